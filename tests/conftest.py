@@ -26,3 +26,12 @@ def real_repo():
         return path
 
     return locate
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real advisories and benchmark files beside the checkout; skipped without it."""
+    for parent in Path(__file__).parents[2:4]:
+        if (parent / "shared" / "benchmark").is_dir():
+            return parent / "shared"
+    pytest.skip("needs the folder `shared` beside the checkout")
