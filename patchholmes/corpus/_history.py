@@ -122,33 +122,36 @@ def _release(order: str) -> list[str]:
     bump = ["@ quillbin/__init__.py", "-__version__", f'+__version__ = "{version}"']
     return ["@ CHANGELOG.md", "=# Changelog", *entry, *bump]
 
-# %% ../../nbs/1_corpus/70_history.ipynb #f2d4fe6b
+# %% ../../nbs/1_corpus/70_history.ipynb #ba64ea22
 def _commit(step: _Step, known: dict[str, _Made], send: IO[bytes], receive: IO[bytes]) -> None:
     orders, original, message, edits = step.orders, step, step.message, step.edits
     parent = known.get(step.branch) or known.get(orders.get("from", "main"))
-    links = f"from {parent.id}\n" if parent else ""
+    links = f"from :{parent.step.time}\n" if parent else ""
     if picked := known.get(orders.get("pick") or orders.get("pick-x", "")):
         original, message, edits = picked.step, picked.step.message, picked.step.edits
         message += f"\n\n(cherry picked from commit {picked.id})" if "pick-x" in orders else ""
     if merged := known.get(orders.get("merge", "")):
         edits = merged.unmerged
-        links += f"merge {merged.id}\nreset refs/heads/{orders['merge']}\n"
+        links += f"merge :{merged.step.time}\n"
     if "release" in orders:
         edits = _release(orders["release"])
     before = parent.files if parent else {}
     files = _apply(before, edits)
-    links, _, forget = links.partition("reset ")
-    stream = f"commit refs/heads/{step.branch}\nmark :1\nauthor {_who(original.author, original.time)}\n"
+    stream = (
+        f"commit refs/heads/{step.branch}\nmark :{step.time}\nauthor {_who(original.author, original.time)}\n"
+    )
     stream += f"committer {_who(step.author, step.time)}\n"
     stream += _data(re.sub(r"\{([\w-]+)\}", lambda label: known[label[1]].id, message) + "\n") + links
     for path in (path for path in files if files[path] != before.get(path)):
         stream += f"M 100644 inline {path}\n{_data(files[path])}"
-    stream += f"\nreset {forget}\n" if forget else "\n"
+    stream += f"\nreset refs/heads/{orders['merge']}\n\n" if merged else "\n"  # a merged branch is deleted
     names = [step.branch, orders.get("label", step.branch)]
     if "release" in orders:
         names.append(tag := "v" + orders["release"].split(":")[0])
-        stream += f"tag {tag}\nfrom :1\ntagger {_who(step.author, step.time)}\n{_data(message + chr(10))}"
-    send.write(f"{stream}get-mark :1\n".encode())
+        stream += (
+            f"tag {tag}\nfrom :{step.time}\ntagger {_who(step.author, step.time)}\n{_data(message + chr(10))}"
+        )
+    send.write(f"{stream}get-mark :{step.time}\n".encode())
     send.flush()
     unmerged = [*parent.unmerged, *edits] if parent and step.branch != "main" else []
     known.update(dict.fromkeys(names, _Made(receive.readline().decode().strip(), step, files, unmerged)))
