@@ -15,24 +15,26 @@ from urllib.parse import quote
 from ..corpus.case import Case
 from ..errors import InputError
 
-# %% ../../nbs/8_display/61_osv.ipynb #09475bcc
+# %% ../../nbs/8_display/61_osv.ipynb #638d3313
 _DATABASES = re.compile(
     r"(ASB-A|PUB-A|ALSA|ALBA|ALEA|BIT|CGA|CURL|CVE|DSA|DLA|ELA|DTSA|GHSA|GO|GSD|HSEC|LBSEC|MAL|OSV|openSUSE-SU"
-    r"|PHSA|PSF|PYSEC|RHBA|RHEA|RHSA|RLSA|RXSA|RSEC|RUSTSEC|SUSE-[SRFO]U|UBUNTU|USN)-|x_"
+    r"|PHSA|PSF|PYSEC|RHBA|RHEA|RHSA|RLSA|RXSA|RSEC|RUSTSEC|SUSE-[SRFO]U|UBUNTU|USN)-"
 )
 
-# %% ../../nbs/8_display/61_osv.ipynb #25b4a215
+# %% ../../nbs/8_display/61_osv.ipynb #1e539d6a
 def osv_fragment(case: Case, fixes: Mapping[str, str | None]) -> dict[str, Any]:
     "An OSV record for `case`. `fixes` maps each full commit id to its web address, if it has one."
     if not fixes:
         raise InputError("Accept a commit first: an OSV fragment lists the accepted fixes.")
     events = [{"introduced": "0"}, *({"fixed": commit} for commit in fixes)]
     repo = re.sub(r"^(https?://)[^/]*@", r"\1", case.repo)  # a URL can hold a password
+    names = list(dict.fromkeys([case.id, *case.advisory.aliases]))
+    known = next(filter(_DATABASES.match, names), f"OSV-0000-{case.id}")
     record = {
         "schema_version": "1.7.0",
-        "id": case.id if _DATABASES.match(case.id) else f"x_{case.id}",
+        "id": known,
         "modified": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
-        "aliases": [alias for alias in case.advisory.aliases if alias != case.id],
+        "aliases": [name for name in names if name != known],
         "details": case.advisory.description,
         "affected": [{"ranges": [{"type": "GIT", "repo": repo, "events": events}]}],
         "references": [{"type": "FIX", "url": quote(url, ":/%+~")} for url in fixes.values() if url],
