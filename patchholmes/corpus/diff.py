@@ -48,7 +48,18 @@ def _labelled(text: str) -> Iterator[tuple[str, str]]:
             old = new = 0
             yield "header", line
 
-# %% ../../nbs/1_corpus/02_diff.ipynb #77a1a863
+# %% ../../nbs/1_corpus/02_diff.ipynb #78cc25e0
+_WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
+
+
+def _decode(data: bytes) -> str:
+    "Git's bytes as text: UTF-8, with any stray byte read as Windows-1252."
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode("utf-8", "surrogateescape").translate(_WINDOWS_1252)
+
+
 def _unquote(name: str) -> str:
     if len(name) < 2 or name[0] != '"' or name[-1] != '"':
         return name
@@ -57,7 +68,7 @@ def _unquote(name: str) -> str:
         return codecs.decode(match[0], "unicode_escape").encode("latin-1")
 
     raw = re.sub(rb'\\(?:[0-3][0-7][0-7]|[abtnvfr"\\])', unescape, name[1:-1].encode("utf-8", "replace"))
-    return raw.decode("utf-8", "replace")
+    return _decode(raw)
 
 
 def _git_path(names: str) -> str | None:
@@ -67,9 +78,10 @@ def _git_path(names: str) -> str | None:
         return new
     return new[2:] if old[1:] == new[1:] and new[1:2] == "/" else None
 
-# %% ../../nbs/1_corpus/02_diff.ipynb #2273cd48
+# %% ../../nbs/1_corpus/02_diff.ipynb #c7598c86
 _FIELDS = re.compile(
-    r"^(diff --git|---|\+\+\+|(?:rename|copy) (?:from|to)|(?:new|deleted) file|Binary files|GIT binary) (.*?)\r?$",
+    r"^(diff --git|---|\+\+\+|(?:rename|copy) (?:from|to)|(?:new|deleted) file|Binary files|GIT binary)"
+    r" (.*?)\r?$",
     re.MULTILINE,
 )
 

@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['words', 'code_words']
 
-# %% ../../nbs/1_corpus/03_tokens.ipynb #9cf4027c
+# %% ../../nbs/1_corpus/03_tokens.ipynb #60729169
 import re
 import threading
 
-import Stemmer
+import Stemmer  # type: ignore[import-not-found]
 
 # %% ../../nbs/1_corpus/03_tokens.ipynb #df09a9d2
 _WORD = re.compile(r"\w+")
@@ -44,10 +44,10 @@ def _stem(tokens: list[str]) -> list[str]:
     stems: list[str] = _local.stemmer.stemWords(tokens)
     return stems
 
-# %% ../../nbs/1_corpus/03_tokens.ipynb #b9ce5392
+# %% ../../nbs/1_corpus/03_tokens.ipynb #59676a4d
 def code_words(text: str) -> list[str]:
     "Each identifier of `text`, whole and then in parts, stemmed, without stop words or single characters."
-    found = []
+    found: list[str] = []
     for word in _WORD.findall(text):
         if len(word) <= _LONGEST:
             parts = _parts(word)
