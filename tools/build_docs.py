@@ -1,0 +1,169 @@
+"""Render the site into _docs/ from the stored outputs, and fail on a broken link or anchor.
+
+Nothing is executed. Quarto is found on the PATH, or the variable QUARTO holds the command that runs it.
+"""
+
+import argparse
+import ast
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from html.parser import HTMLParser
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import yaml
+
+from patchholmes.labs import _blank
+
+ROOT = Path(__file__).resolve().parents[1]
+STAGE, SITE = ROOT / "_proc", ROOT / "_docs"
+PAGES = (".ipynb", ".qmd", ".md")
+
+
+def for_site(notebook: dict[str, Any]) -> dict[str, Any]:
+    "The first cell's heading and summary become the title; `export` cells are folded, `exports` stay open."
+    first, *rest = notebook["cells"]
+    cells = [first]
+    if head := re.match(r"# (.+)\s*((?:^> .*\n?)*)", "".join(first["source"]), re.M):
+        meta = {"title": head[1], "description": " ".join(line[2:] for line in head[2].splitlines())}
+        front = {"cell_type": "raw", "metadata": {}, "source": f"---\n{yaml.safe_dump(meta)}---"}
+        cells = [front, first | {"source": head.string[head.end() :]}]
+    for cell in rest:
+        source = "".join(cell["source"])
+        if cell["cell_type"] == "code":
+            directives = re.findall(r"^#\| *(\w+)", source, re.M)
+            source = re.sub(r"^#\|.*\n?", "", source, flags=re.M)
+            if "hide" in directives or not source.strip():
+                continue
+            if "export" in directives:
+                names = re.findall(r"^(?:(?:async )?def |class |(?=\w+(?::.*)? = ))(\w+)", source, re.M)
+                summary = "Source of " + ", ".join(f"`{name}`" for name in names[:4]) if names else "Imports"
+                source = f"#| code-fold: true\n#| code-summary: {json.dumps(summary)}\n{source}"
+        cells.append(cell | {"source": source})
+    for cell in cells:
+        cell["source"] = "".join(cell["source"]).splitlines(keepends=True)
+    return notebook | {"cells": cells}
+
+
+def described(node: ast.stmt, owner: str = "") -> Iterator[str]:
+    "The signature and docstring of a public function or class, and of its methods."
+    if not isinstance(node, ast.FunctionDef | ast.ClassDef) or node.name.startswith("_"):
+        return
+    name = owner + node.name
+    if isinstance(node, ast.FunctionDef) and "property" not in " ".join(map(ast.unparse, node.decorator_list)):
+        for argument in ast.walk(node.args):
+            if isinstance(argument, ast.arg):
+                argument.annotation = None
+        name += "(" + re.sub(r"^(self|cls)\b(, )?", "", ast.unparse(node.args)) + ")"
+    yield f"`{name}`\n:   {' '.join((ast.get_docstring(node) or 'See its notebook.').split())}\n"
+    if isinstance(node, ast.ClassDef):
+        for member in node.body:
+            yield from described(member, f"{node.name}.")
+
+
+def api_page() -> str:
+    "Every public module, in reading order, from the source."
+    sections = {}
+    for path in (ROOT / "patchholmes").rglob("*.py"):
+        parts, text = path.relative_to(ROOT).with_suffix("").parts, path.read_text("utf-8")
+        notebook = re.search(r"File to edit: .*?nbs/(\S+\.ipynb)", text)
+        if notebook and not any(part.startswith("_") for part in parts):
+            tree = ast.parse(text)
+            entries = "\n".join(entry for node in tree.body for entry in described(node))
+            summary = f"{ast.get_docstring(tree) or ''} [Notebook](../{notebook[1]})"
+            sections[notebook[1]] = f"## {'.'.join(parts[1:])}\n\n{summary}\n\n{entries}"
+    front = "---\ntitle: Python API\ndescription: The public functions and classes of each module.\n---\n\n"
+    return front + "\n".join(sections[name] for name in sorted(sections))
+
+
+def expand(entries: list[Any], unlisted: list[Path]) -> list[Any]:
+    "The sidebar with each pattern replaced by the pages that it matches, which leave `unlisted`."
+    listed: list[Any] = []
+    for entry in entries:
+        if isinstance(entry, dict) and "contents" in entry:
+            if contents := expand(entry["contents"], unlisted):
+                listed.append(entry | {"contents": contents})
+            continue
+        pattern = entry if isinstance(entry, str) else entry["href"]
+        for page in sorted(set(STAGE.glob(pattern)) & set(unlisted)):
+            unlisted.remove(page)
+            listed.append(page.relative_to(STAGE).as_posix() if isinstance(entry, str) else entry)
+    return listed
+
+
+def stage() -> None:
+    "Copy nbs/ to _proc/ as the site shows it."
+    shutil.rmtree(STAGE, ignore_errors=True)
+    shutil.copytree(ROOT / "nbs", STAGE, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    for path in STAGE.rglob("*.ipynb"):
+        notebook = json.loads(path.read_text("utf-8"))
+        notebook = for_site(_blank(notebook) if path.parent.name == "labs" else notebook)
+        path.write_text(json.dumps(notebook), "utf-8")
+    (STAGE / "reference").mkdir(exist_ok=True)
+    (STAGE / "reference" / "api.qmd").write_text(api_page(), "utf-8")
+    config = yaml.safe_load((ROOT / "_quarto.yml").read_text("utf-8"))
+    sidebar = config["website"]["sidebar"]
+    sidebar["contents"] = expand(sidebar["contents"], [p for p in STAGE.rglob("*") if p.suffix in PAGES])
+    (STAGE / "_quarto.yml").write_text(yaml.safe_dump(config, sort_keys=False), "utf-8")
+
+
+class Page(HTMLParser):
+    "The links and the anchors of one HTML file."
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.links: set[str] = set()
+        self.anchors = {""}
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self.links |= {value for name, value in attrs if value and name in ("href", "src")}
+        self.anchors |= {value for name, value in attrs if value and name in ("id", "name")}
+
+
+def broken_links(site: Path) -> Iterator[str]:
+    "Each link within the site that leads nowhere. Links to other sites are not followed."
+    site = site.resolve()
+    pages = {path: Page(path) for path in sorted(site.rglob("*.html"))}
+    for path, page in pages.items():
+        for link in sorted(page.links):
+            url = urlsplit(link)
+            if url.scheme or url.netloc:
+                continue
+            base = site if url.path.startswith("/") else path.parent
+            target = Path(os.path.normpath(base / unquote(url.path).lstrip("/"))) if url.path else path
+            target = target / "index.html" if target.is_dir() else target
+            if not (target.is_relative_to(site) and target.is_file()) or target.suffix in PAGES:
+                yield f"{path.relative_to(site).as_posix()}: no page or file {link}"
+            elif target in pages and unquote(url.fragment) not in pages[target].anchors:
+                yield f"{path.relative_to(site).as_posix()}: no anchor {link}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pages", nargs="*", help="render only these files of nbs/, and check no links")
+    pages = [Path(page).resolve().relative_to(ROOT / "nbs") for page in parser.parse_args().pages]
+    quarto = shlex.split(os.environ.get("QUARTO") or "quarto")
+    if not shutil.which(quarto[0]):
+        sys.exit("Quarto is not installed. Get it from https://quarto.org, or set QUARTO to its command.")
+    stage()
+    for page in pages or ["."]:
+        if subprocess.run([*quarto, "render", str(page)], cwd=STAGE).returncode:
+            sys.exit("Quarto failed.")
+    if not pages:
+        shutil.rmtree(SITE, ignore_errors=True)
+    shutil.copytree(STAGE / "_site", SITE, dirs_exist_ok=True)
+    if not pages and (broken := list(broken_links(SITE))):
+        sys.exit("\n".join([*broken, f"{len(broken)} broken links."]))
+    print(f"The site is in {SITE}.")
+
+
+if __name__ == "__main__":
+    main()
