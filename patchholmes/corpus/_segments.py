@@ -5,19 +5,19 @@
 # %% auto #0
 __all__ = ['Row', 'FIELDS', 'cell', 'strings', 'field', 'row_keys', 'read_segment', 'merge']
 
-# %% ../../nbs/1_corpus/72_segments.ipynb #ed97e636
+# %% ../../nbs/1_corpus/72_segments.ipynb #679a410e
 import re
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from ._log import Diff, Header, read_diffs, read_headers
+
 from ._arrays import Array, Arrays
 from ._caps import BATCH, INDEX
 from ._git import Objects
 from ._postings import Tally, merge_fields, weights
-
-from ._history import Diff, Header, read_diffs, read_headers
 from .tokens import code_words, words
 
 # %% ../../nbs/1_corpus/72_segments.ipynb #571cb721

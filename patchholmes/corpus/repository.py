@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Repository']
 
-# %% ../../nbs/1_corpus/05_repository.ipynb #9488657e
+# %% ../../nbs/1_corpus/05_repository.ipynb #9093ec58
 import os
 import threading
 from collections import OrderedDict
@@ -15,10 +15,11 @@ from itertools import islice
 from pathlib import Path
 from time import monotonic
 
+from ._log import read_diffs, read_headers
+
 from .._text import suggestion
 from . import _trees
 from ._caps import BATCH, SINGLE, Caps
-from ._history import read_diffs, read_headers
 from ._refs import resolve
 from ._tables import Tables
 from .diff import Commit, _decode
