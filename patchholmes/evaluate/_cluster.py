@@ -5,17 +5,16 @@
 # %% auto #0
 __all__ = ['run_on_cluster']
 
-# %% ../../nbs/7_evaluate/54_cluster.ipynb #475fa3b7
+# %% ../../nbs/7_evaluate/54_cluster.ipynb #6b161faa
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..corpus.case import Case
+from ..errors import InputError, PatchHolmesError
 from ._engine import Runner, _ends_the_run, blank_line, by_repository, stamped
 from ._scoring import Line
 from ._systems import System, record
-
-from ..corpus.case import Case
-from ..errors import InputError, PatchHolmesError
 
 # %% ../../nbs/7_evaluate/54_cluster.ipynb #e70196ba
 def _task(cases: list[Case], system: System, repos: str | None, track: str, concurrency: int) -> list[Line]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DEPTH', 'blank_line', 'stamped', 'by_repository', 'default_concurrency', 'Runner']
 
-# %% ../../nbs/7_evaluate/53_engine.ipynb #326b1e6d
+# %% ../../nbs/7_evaluate/53_engine.ipynb #85900022
 import dataclasses
 import functools
 import os
@@ -16,13 +16,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..corpus.repository import _open
-from ._pools import Supplied, is_supplied, pool_retriever
-from ._scoring import Line
-from ._systems import System, phase_one_key, record, scrubbed
 
 from .. import pipeline
 from ..corpus.case import Case
 from ..errors import ModelAccessError, PatchHolmesError
+from ._pools import Supplied, is_supplied, pool_retriever, supplied_pool
+from ._scoring import Line
+from ._systems import System, origin_of, phase_one_key, record, scrubbed
 from .cases import clone_path
 from ..result import _FORMAT, Result
 from ..settings import Settings
@@ -83,12 +83,11 @@ def blank_line(case: Case, error: BaseException | None = None) -> Line:
         "validation": None,
     }
 
-# %% ../../nbs/7_evaluate/53_engine.ipynb #ee9e0fdc
-def stamped(line: Line, case: Case, run: Line, repository: Any = None) -> Line:
-    "`line` with the record of what made it: the system's `run`, and the repository's heads."
-    state, heads = (None, {}) if repository is None else (repository.state, repository.branches)
-    origin = {"repo": scrubbed(case.repo), "state": state, "heads": heads}
-    return line | {"id": case.id, "repo": scrubbed(line["repo"]), "run": run | origin}
+# %% ../../nbs/7_evaluate/53_engine.ipynb #f6c4451b
+def stamped(line: Line, case: Case, run: Line, origin: Line | None = None) -> Line:
+    "`line` with the record of what made it: the system's `run`, and the repository's `origin`."
+    searched = {"repo": scrubbed(case.repo)} | (origin or {"state": None, "heads": {}})
+    return line | {"id": case.id, "repo": scrubbed(line["repo"]), "run": run | searched}
 
 
 def _ends_the_run(error: BaseException) -> bool:
@@ -138,9 +137,11 @@ def _plan(name: str, system: System, track: str, brief: bool) -> _Plan:
         name, system, run, wide, (brief, phase_one_key(dataclasses.replace(system, settings=wide))), brief
     )
 
-# %% ../../nbs/7_evaluate/53_engine.ipynb #fa21d5f7
+# %% ../../nbs/7_evaluate/53_engine.ipynb #4c3cf432
 def _phase_one(plan: _Plan, case: Case, repository: Any) -> Result | Line:
-    retriever = plan.system.retriever or (pool_retriever(case) if case.pool else None)
+    retriever = plan.system.retriever
+    if case.pool and retriever in (None, supplied_pool):
+        retriever = pool_retriever(case)
     advisory = case.on_track(plan.run["track"])
     if not plan.brief:
         return pipeline._phase_one(advisory, repository, plan.wide, retriever)
@@ -168,7 +169,7 @@ def default_concurrency(systems: Iterable[System]) -> int:
     )
     return 4 if not own and any(one.settings.llm_url for one in systems) else 1
 
-# %% ../../nbs/7_evaluate/53_engine.ipynb #e4a5eee8
+# %% ../../nbs/7_evaluate/53_engine.ipynb #800f6333
 _ONE_AT_A_TIME = threading.RLock()  # Dask may run two repositories in one process
 
 
@@ -188,10 +189,10 @@ class Runner:
         plans = [_plan(name, system, self.track, self.brief) for name, system in self.systems.items()]
         threads, writing, ended = _Threads(self.concurrency), threading.Lock(), threading.Event()
 
-        def emit(plan: _Plan, case: Case, repository: Any, line: Line) -> None:
+        def emit(plan: _Plan, case: Case, origin: Line | None, line: Line) -> None:
             with writing:
                 if not ended.is_set():
-                    self.emit(plan.name, case, stamped(line, case, plan.run, repository))
+                    self.emit(plan.name, case, stamped(line, case, plan.run, origin))
 
         try:
             for group in by_repository(cases) if plans else ():
@@ -203,15 +204,15 @@ class Runner:
             with writing:
                 ended.set()
 
-# %% ../../nbs/7_evaluate/53_engine.ipynb #af1a862a
-def _clone(case: Case, repos: str | os.PathLike[str] | None, settings: Settings) -> Any:
-    "The repository, or why it cannot be opened. Either is kept for its other cases."
+# %% ../../nbs/7_evaluate/53_engine.ipynb #41066914
+def _clone(case: Case, repos: str | os.PathLike[str] | None, settings: Settings) -> tuple[Any, Line | None]:
+    "The repository and its record, or why it cannot be opened. Either is kept for its other cases."
     try:
-        repository = _open(clone_path(case, repos, settings), settings)
-        repository.state
-        return repository
+        with _ONE_AT_A_TIME:
+            repository = _open(clone_path(case, repos, settings), settings)
+            return repository, origin_of(repository)
     except Exception as error:
-        return error
+        return error, None
 
 
 def _failure(error: Exception, plan: _Plan, case: Case, refused: dict[str, Exception] | None) -> Line:
@@ -221,7 +222,7 @@ def _failure(error: Exception, plan: _Plan, case: Case, refused: dict[str, Excep
         raise error
     return blank_line(case, error)
 
-# %% ../../nbs/7_evaluate/53_engine.ipynb #6cd157b3
+# %% ../../nbs/7_evaluate/53_engine.ipynb #1c9f5030
 def _answer(
     case: Case,
     plans: list[_Plan],
@@ -232,19 +233,19 @@ def _answer(
 ) -> None:
     "Start every system on one case."
 
-    def finish(plan: _Plan, repository: Any, first: Result) -> None:
+    def finish(plan: _Plan, origin: Line | None, first: Result) -> None:
         try:
             line = _finished(first, plan.system)
         except Exception as error:
             columns = first.candidates[["commit", "rank", "subject"]]
             line = _failure(error, plan, case, refused) | {"candidates": columns.to_dict("records")}
-        emit(plan, case, repository, line)
+        emit(plan, case, origin, line)
 
     shared: dict[tuple[Any, ...], Result | Line] = {}
     supplied = Supplied(case) if is_supplied(case) else None
     for plan in (plan for plan in plans if plan.name not in (refused or ())):
         threads.wait(at_most=threads.limit)
-        source = supplied if supplied and _reads_only_the_pool(plan.system) else clone()
+        source, origin = (supplied, None) if supplied and _reads_only_the_pool(plan.system) else clone()
         if isinstance(source, Exception):
             emit(plan, case, None, blank_line(case, source))
             continue
@@ -255,11 +256,11 @@ def _answer(
         except Exception as error:
             first = _failure(error, plan, case, refused)
         if isinstance(first, Result):
-            threads.start(functools.partial(finish, plan, source, first))
+            threads.start(functools.partial(finish, plan, origin, first))
         else:
-            emit(plan, case, source, first)
+            emit(plan, case, origin, first)
 
 
 def _reads_only_the_pool(system: System) -> bool:
     searches = system.settings.selector == "ircot" and system.settings.ircot_embedder is not None
-    return system.retriever is None and system.settings.validation == "none" and not searches
+    return system.retriever in (None, supplied_pool) and system.settings.validation == "none" and not searches

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FORMAT', 'checked', 'read_lines', 'mend']
 
-# %% ../../nbs/7_evaluate/55_run_file.ipynb #6ddef6f7
+# %% ../../nbs/7_evaluate/55_run_file.ipynb #b3625b6b
 import codecs
 import io
 import json
@@ -13,9 +13,8 @@ import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from ._scoring import Line, warn
-
 from ..errors import InputError
+from ._scoring import Line, warn
 
 # %% ../../nbs/7_evaluate/55_run_file.ipynb #bea51681
 FORMAT = 1

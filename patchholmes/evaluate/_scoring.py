@@ -53,7 +53,7 @@ def line_key(line: Line) -> tuple[str, str]:
     "The key of the case that `line` answers."
     return case_key(line["id"], (line.get("run") or {}).get("repo") or line.get("repo"))
 
-# %% ../../nbs/7_evaluate/50_scoring.ipynb #fcc6a478
+# %% ../../nbs/7_evaluate/50_scoring.ipynb #22df7587
 _NO_LINE = "The run has no line for this case."
 
 
@@ -77,9 +77,7 @@ def paired(lines: Iterable[Line], cases: Sequence[Case]) -> list[Line]:
     by_id = {id: line for (id, repo), line in found.items() if listed[id] == 1 or not repo}
     matched = [found.get(key) or by_id.get(key[0]) for key in keys]
     if absent := [case.id for case, line in zip(cases, matched, strict=True) if line is None]:
-        warn(
-            f"The run has no line for {len(absent)} of {len(cases)} cases ({absent[0]} is one). They are misses."
-        )
+        warn(f"{len(absent)} of {len(cases)} cases, such as {absent[0]}, have no line. They are misses.")
     return [line or {"id": case.id, "error": _NO_LINE} for case, line in zip(cases, matched, strict=True)]
 
 # %% ../../nbs/7_evaluate/50_scoring.ipynb #81563e0a

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['load_run', 'append_result', 'batch', 'score']
 
-# %% ../../nbs/7_evaluate/04_runs.ipynb #10fa788a
+# %% ../../nbs/7_evaluate/04_runs.ipynb #148f2420
 import contextlib
 import hashlib
 import json
@@ -16,15 +16,15 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-from ._run_file import checked, mend, read_lines
-from ._scoring import Line
-from ._systems import System, differences, lacks_model, record, scrubbed, system_of
 from tqdm import tqdm
 
 from .._text import printable, write_atomically
 from ..corpus.case import Case
 from ..errors import InputError
 from . import _scoring
+from ._run_file import checked, mend, read_lines
+from ._scoring import Line
+from ._systems import System, differences, lacks_model, record, scrubbed, system_of
 from .cases import load_cases
 from .significance import bootstrap_interval
 from ..settings import Settings
