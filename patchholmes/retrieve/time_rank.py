@@ -13,23 +13,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-# %% ../../nbs/2_retrieve/02_time_rank.ipynb #b6c865e0
+# %% ../../nbs/2_retrieve/02_time_rank.ipynb #7d14c44b
 Scores = NDArray[np.float64]  # one number for each commit
-Instant = datetime | float  # a moment, or its seconds since 1970
+Instant = datetime | str | float  # a moment, its ISO text, or its seconds since 1970
 
-# %% ../../nbs/2_retrieve/02_time_rank.ipynb #0660e9d6
+# %% ../../nbs/2_retrieve/02_time_rank.ipynb #77258c4f
 def _seconds(time: Instant) -> float:
     "Seconds since 1970. A time with no zone is read as UTC."
+    if isinstance(time, str | np.datetime64):
+        time = datetime.fromisoformat(str(time))
     if isinstance(time, datetime):
         return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
     return float(time)
 
-# %% ../../nbs/2_retrieve/02_time_rank.ipynb #982f0035
+# %% ../../nbs/2_retrieve/02_time_rank.ipynb #9d54a5f9
 def time_rank(times: Sequence[Instant] | NDArray[Any], date: Instant | None) -> Scores:
     "1 for the time nearest to `date`, 1/3 for its neighbours, and so on. All 0 when there is no date."
     if date is None or len(times) == 0:
         return np.zeros(len(times))
-    seconds = np.array([_seconds(time) for time in times])
+    seconds = np.asarray(times)
+    if seconds.dtype.kind not in "if":
+        seconds = np.array([_seconds(time) for time in times])
     r = seconds.argsort(kind="stable").argsort()  # each commit's place in time
     c = r[np.abs(seconds - _seconds(date)).argmin()]  # the date's place
     return np.asarray(1 / (1 + 2 * np.abs(r - c)))
