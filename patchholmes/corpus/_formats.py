@@ -6,7 +6,7 @@
 __all__ = ['Record', 'Retracted', 'checked', 'with_report', 'read_cve', 'read_osv', 'read_nvd', 'read_statement', 'records_in',
            'reader_for', 'merge']
 
-# %% ../../nbs/1_corpus/64_formats.ipynb #94b8512d
+# %% ../../nbs/1_corpus/64_formats.ipynb #462e01ea
 import dataclasses
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -25,11 +25,10 @@ from patchholmes.corpus._values import (
     unique,
     version,
 )
-
 from .advisory import Advisory
 from ..errors import InputError
 
-# %% ../../nbs/1_corpus/64_formats.ipynb #e2bea26c
+# %% ../../nbs/1_corpus/64_formats.ipynb #73fc0558
 Record = Mapping[str, Any]
 
 
@@ -41,7 +40,8 @@ class Retracted(InputError):
         advice = (
             "Its record is not published yet." if state == "reserved" else "To search anyway, pass its text."
         )
-        super().__init__(f"{id or 'The record'} is {state}{f' ({reason[:300]})' if reason else ''}. {advice}")
+        why = f" ({reason[:300].rstrip('.')})" if reason else ""
+        super().__init__(f"{id or 'The record'} is {state}{why}. {advice}")
 
 
 def checked(description: str, name: str | None) -> str:
@@ -157,7 +157,7 @@ def read_cve(record: Record) -> Advisory:
     ]
     return with_report(advisory, first(cna, "title"), texts(scores, "vectorString"))
 
-# %% ../../nbs/1_corpus/64_formats.ipynb #96f30ebf
+# %% ../../nbs/1_corpus/64_formats.ipynb #564e11f2
 def _osv_commits(ranges: list[Any], references: Iterable[str], name: str) -> tuple[str, ...]:
     linked = {commit[:7] for commit in unique(map(commit_in, references))}
     commits = []
@@ -173,7 +173,7 @@ def _extracted(ranges: Any) -> list[Any]:
         event for key in ("versions", "extracted_events") for event in walk(ranges, "database_specific", key)
     ]
 
-
+# %% ../../nbs/1_corpus/64_formats.ipynb #b04ac079
 def read_osv(record: Record) -> Advisory:
     "An OSV record. Its `related` and `upstream` ids are other vulnerabilities, not aliases."
     name = _id(first(record, "id"))
@@ -205,7 +205,7 @@ def read_osv(record: Record) -> Advisory:
     )
     return with_report(advisory, first(record, "summary"), texts(record, "severity", "score"))
 
-# %% ../../nbs/1_corpus/64_formats.ipynb #e60630af
+# %% ../../nbs/1_corpus/64_formats.ipynb #cb1505b6
 def read_nvd(record: Record) -> Advisory:
     "One `cve` object of an NVD 2.0 reply or feed."
     name, description = _id(first(record, "id")), _english(record.get("descriptions"))
@@ -236,7 +236,7 @@ def read_nvd(record: Record) -> Advisory:
     ]
     return with_report(advisory, severity=texts(scores, "cvssData", "vectorString"))
 
-
+# %% ../../nbs/1_corpus/64_formats.ipynb #1969f262
 def read_statement(record: Record) -> Advisory:
     "A statement of project KB."
     name = _id(first(record, "vulnerability_id"))

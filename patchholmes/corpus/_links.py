@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FORGES', 'repository_url', 'commit_in', 'links', 'longest', 'linked_commits', 'without_links']
 
-# %% ../../nbs/1_corpus/63_links.ipynb #c8d5add7
+# %% ../../nbs/1_corpus/63_links.ipynb #05aed697
 import dataclasses
 import re
 from collections.abc import Iterable, Iterator
@@ -13,10 +13,9 @@ from itertools import pairwise
 from urllib.parse import unquote
 
 from ._values import commit_id, unique
-
 from .advisory import Advisory
 
-# %% ../../nbs/1_corpus/63_links.ipynb #f5639162
+# %% ../../nbs/1_corpus/63_links.ipynb #f6a6ac83
 FORGES = ("github.com", "gitlab.com", "bitbucket.org", "codeberg.org", "gitee.com")
 _NOT_OWNERS = {"advisories", "apps", "features", "marketplace", "orgs", "security", "sponsors", "topics"}
 _NOT_OWNERS |= {"user-attachments", "users", ".", ".."}
@@ -29,7 +28,7 @@ _PAGE = re.compile(
 _GITHUB = {"raw.githubusercontent.com", "codeload.github.com", "api.github.com", "redirect.github.com"}
 _KERNEL = "https://git.kernel.org/pub/scm/linux/kernel/git/stable/linux"
 
-
+# %% ../../nbs/1_corpus/63_links.ipynb #3e492b04
 def repository_url(link: str) -> str | None:
     "The repository that a web or clone address points into, if its shape tells."
     if not (found := _ADDRESS.fullmatch(unquote(link.strip()[:2000]).replace(" ", "%20"))):
@@ -58,7 +57,7 @@ def repository_url(link: str) -> str | None:
         f"https://{host}{found[2] or ''}/{path}" if path and (host != "gitlab.com" or "/" in path) else None
     )
 
-# %% ../../nbs/1_corpus/63_links.ipynb #5e658d56
+# %% ../../nbs/1_corpus/63_links.ipynb #570c056b
 _URL = re.compile(r"(?:\b(?:https?|git)://|\b(?:www\.)?git(?:hub|lab)\.com/)[^\s<>\"'`\])]+", re.I)
 _HEX = r"([0-9a-f]{7,64})(?![0-9a-z])"
 _SHAPES = [
@@ -78,7 +77,7 @@ def commit_in(link: str) -> str | None:
     "The commit that a link shows, or the id itself if `link` is one."
     plain = unquote(link.strip()[:2000]).rstrip(".,;:")
     found = (match[1].lower() for shape in _SHAPES if (match := re.search(shape, plain, re.I)))
-    return commit_id(plain) or next(found, None)
+    return commit_id(re.sub(r"(\.patch|\.diff|#.*)$", "", plain)) or next(found, None)
 
 # %% ../../nbs/1_corpus/63_links.ipynb #f7340e1e
 _BARE = re.compile(r"(?<![\w/.=-])[0-9a-f]{7,64}(?![\w-]|\.\w)", re.I | re.A)
@@ -133,7 +132,7 @@ def linked_commits(advisory: Advisory) -> list[str]:
     prose = _in_prose(_URL.sub("link", advisory.description))
     return longest([*advisory.commits, *map(commit_in, links(advisory)), *prose])
 
-# %% ../../nbs/1_corpus/63_links.ipynb #726e1c7b
+# %% ../../nbs/1_corpus/63_links.ipynb #2afca252
 _REVEALING = re.compile(
     r"/(?:pulls?|pull-requests?|pullrequests?|merge_requests|compare|commits?|commitdiff|changesets?)(?:[/?]|$)"
     r"|\.(?:patch|diff)\b|/cl/\d|-review\.googlesource|//(?:review|gerrit|codereview)\.|[?;&]a=(?:commit|patch)"
@@ -144,7 +143,7 @@ _REVEALING = re.compile(
 )
 _PULL = re.compile(r"\b((?:pull|merge)[ -]requests?|[PM]Rs?)(?:,? (?:and )?[#!]?\d+\b|[#!]\d+)+", re.I)
 
-
+# %% ../../nbs/1_corpus/63_links.ipynb #a146cb12
 def without_links(advisory: Advisory, fixes: Iterable[str] = ()) -> Advisory:
     "The advisory without anything that gives away a linked commit or one of `fixes`. Its report is dropped."
     starts = {commit[:6] for commit in (*fixes, *linked_commits(advisory))}

@@ -5,24 +5,24 @@
 # %% auto #0
 __all__ = ['COLUMNS', 'FIELDS', 'squashed', 'split_row', 'repository_address', 'read_case']
 
-# %% ../../nbs/1_corpus/65_rows.ipynb #63c70cde
+# %% ../../nbs/1_corpus/65_rows.ipynb #e2508dde
 import ast
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import date
+from functools import lru_cache
 from typing import Any
 
 from ._documents import Number, check_shape, walk
 from ._formats import checked, with_report
 from ._links import FORGES, commit_in, longest, repository_url
 from ._values import advisory_id, cwe_id, instant, is_blank, quoted, trimmed, unique
-
 from .advisory import Advisory
 from .case import _FORMAT, Case
 from ..errors import InputError
 
-# %% ../../nbs/1_corpus/65_rows.ipynb #6ce9e770
+# %% ../../nbs/1_corpus/65_rows.ipynb #5f902dc7
 COLUMNS = {
     "id": "id cve cve_id advisory_id vulnerability_id vuln_id ghsa_id case_id",
     "repo": "repo repository repo_url repository_url git_url repo_name",
@@ -38,12 +38,14 @@ COLUMNS = {
     "packages": "packages package",
     "repositories": "repositories",
     "linked_commits": "linked_commits",
-    "fix_commits": "fix_commits fix_commit_ids fix_commit fix_commit_id patch fix fixes commits commit commit_id",
+    "fix_commits": "fix_commits fix_commit_ids fix_commit fix_commit_id"
+    " patch patches fix fixes commits commit commit_id",
     "pool": "pool",
     "format": "format",
 }
 
 
+@lru_cache(maxsize=4_096)
 def squashed(heading: Any) -> str:
     "A heading without case, spaces, punctuation or a remark in brackets."
     return re.sub(r"\([^()]*\)|[\W_]", "", str(heading)).lower()
@@ -66,7 +68,7 @@ def split_row(row: Mapping[Any, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
             known[field] = extra.pop(heading)
     return known, extra
 
-# %% ../../nbs/1_corpus/65_rows.ipynb #e8e28dd9
+# %% ../../nbs/1_corpus/65_rows.ipynb #5262c716
 def _items(value: Any, separator: str = r"[\s|;,]+") -> list[str]:
     if isinstance(value, str) and re.match(r"\s*[\[(]\s*['\"\])]", value):
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
@@ -91,7 +93,7 @@ def _commits(value: Any) -> tuple[str, ...]:
         )
     return tuple(longest(map(commit_in, items)))
 
-
+# %% ../../nbs/1_corpus/65_rows.ipynb #2e29b3e6
 def _versions(value: Any) -> tuple[str, ...]:
     if isinstance(value, float) and not isinstance(value, Number):
         raise InputError(f"{value} is stored as a number, where 1.1 and 1.10 are the same. Store it as text.")
@@ -119,9 +121,9 @@ def repository_address(repo: str, owner: str = "") -> str:
     url = repository_url(repo)
     return url if url and url.split("/")[2] in FORGES else repo
 
-# %% ../../nbs/1_corpus/65_rows.ipynb #e9395c54
+# %% ../../nbs/1_corpus/65_rows.ipynb #e904e782
 def read_case(known: dict[str, Any], extra: dict[str, Any], orders: Collection[str] = ()) -> Case:
-    "The case in the two halves from `split_row`. A missing id, repository or description is left empty."
+    "The case from the halves of `split_row`. A missing id, repository or description is left empty."
 
     def cell(field: str, read: Any) -> Any:
         try:
@@ -130,9 +132,7 @@ def read_case(known: dict[str, Any], extra: dict[str, Any], orders: Collection[s
             raise InputError(f"{field}: {error}") from None
 
     if not re.fullmatch(rf"{_FORMAT}(\.0)?", stored := str(known.get("format", _FORMAT)).strip()):
-        raise InputError(
-            f"This case has format {quoted(stored)}; this version of PatchHolmes reads format {_FORMAT}."
-        )
+        raise InputError(f"The format is {quoted(stored)}; this PatchHolmes reads format {_FORMAT}.")
     name, description = (
         cell("id", lambda value: advisory_id(_text(value)) or _text(value)),
         cell("description", _text),
