@@ -5,28 +5,25 @@
 # %% auto #0
 __all__ = ['cve_report', 'cwe_report', 'introduce']
 
-# %% ../../nbs/4_select/59_reports.ipynb #faca3268
-import re
+# %% ../../nbs/4_select/59_reports.ipynb #9bb1dc02
+import dataclasses
 
+from ..corpus._links import linked_commits, without_links
 from ..corpus.advisory import Advisory
 from ._quoting import as_data
 from ..settings import Settings
 
-# %% ../../nbs/4_select/59_reports.ipynb #ffa40ed7
-_LINK = re.compile(
-    r"https?://[^\s\"'<>]{0,500}?(?:commit|/pulls?/|/pull-requests/|/compare/|/merge_requests/|[0-9a-f]{12})[^\s\"'<>]*"
-    r"|(?<![\w.-])(?=[0-9a-f]*[0-9])(?=[0-9a-f]*[a-f])[0-9a-f]{7,64}(?![\w-])",
-    re.IGNORECASE,
-)
+# %% ../../nbs/4_select/59_reports.ipynb #7101b456
 _LONGEST = 40_000
 
 
-def _quoted(text: str, settings: Settings) -> str:
-    return as_data(
-        _LINK.sub("[link removed]", text[: 2 * _LONGEST]) if settings.ignore_links else text, _LONGEST
-    )
+def _quoted(text: str, advisory: Advisory, settings: Settings) -> str:
+    if settings.ignore_links:
+        prose = dataclasses.replace(advisory, description=text[: 2 * _LONGEST])
+        text = without_links(prose, linked_commits(advisory)).description
+    return as_data(text, _LONGEST)
 
-# %% ../../nbs/4_select/59_reports.ipynb #fb4ca4f3
+# %% ../../nbs/4_select/59_reports.ipynb #a3c4de7c
 def cve_report(advisory: Advisory, settings: Settings) -> str:
     "The full record, or failing that the advisory's own fields."
     dates = {"Reserved": advisory.reserved, "Published": advisory.published}
@@ -40,7 +37,7 @@ def cve_report(advisory: Advisory, settings: Settings) -> str:
     }
     lines = [f"{name}: {date.date()}" for name, date in dates.items() if date]
     lines += [f"{name}: {', '.join(values)}" for name, values in lists.items() if values]
-    return _quoted(advisory.report or "\n".join([advisory.description, *lines]), settings)
+    return _quoted(advisory.report or "\n".join([advisory.description, *lines]), advisory, settings)
 
 
 def cwe_report(cwes: tuple[str, ...]) -> str:
@@ -53,7 +50,10 @@ def cwe_report(cwes: tuple[str, ...]) -> str:
 
 def introduce(advisory: Advisory, settings: Settings) -> str:
     "The part of a prompt that presents the vulnerability."
-    parts = ["The vulnerability:", _quoted(f"{advisory.id or ''}\n{advisory.description}".lstrip(), settings)]
+    parts = [
+        "The vulnerability:",
+        _quoted(f"{advisory.id or ''}\n{advisory.description}".lstrip(), advisory, settings),
+    ]
     if settings.full_report:
         parts += [
             "Its full record:",

@@ -5,27 +5,29 @@
 # %% auto #0
 __all__ = ['ircot']
 
-# %% ../../nbs/4_select/08_ircot.ipynb #b048e36c
+# %% ../../nbs/4_select/08_ircot.ipynb #3546fa40
 import dataclasses
 import re
+import threading
 from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
-from ..corpus.repository import Repository
-from ._reports import introduce
-from .tools import Toolbox
 
 from ..corpus.advisory import Advisory
+from ..corpus.repository import Repository
 from ._models import Meter, ModelError
 from ._quoting import DATA_RULE
 from ._referee import Referee
+from ._reports import introduce
 from .render import render_commit
 from .selection import Selection, final_ranking
+from .tools import Toolbox
 from ..settings import Settings
 
-# %% ../../nbs/4_select/08_ircot.ipynb #1204d1fe
+# %% ../../nbs/4_select/08_ircot.ipynb #b8dd01d8
 _PASSAGE = 1_500
+_EMBEDDING = threading.Lock()  # a batch runs conversations in threads
 
 
 def _search(query: str, advisory: Advisory, repository: Repository, settings: Settings) -> dict[str, str]:
@@ -35,12 +37,14 @@ def _search(query: str, advisory: Advisory, repository: Repository, settings: Se
     own = settings.replace(
         embedder=settings.ircot_embedder, query_prompt=None, document_prompt=None, embed_url=None
     )
-    hits = dense(Advisory(query), repository, own.replace(keep=settings.ircot_hits))["commit"]
+    with _EMBEDDING:
+        hits = dense(Advisory(query), repository, own.replace(keep=settings.ircot_hits))["commit"]
     return {commit.id: render_commit(commit, advisory, _PASSAGE) for commit in repository.read(list(hits))}
 
-# %% ../../nbs/4_select/08_ircot.ipynb #223eb518
-_PROMPT = f"""Work out which commit fixed a vulnerability. Each turn, write one short paragraph that takes your
-reasoning a step further. Once you know, end with "So the answer is:" and the commit's id. {DATA_RULE}"""
+# %% ../../nbs/4_select/08_ircot.ipynb #61abf868
+_PROMPT = f"""Work out which commit fixed a vulnerability. Each turn, write one short paragraph that takes
+your reasoning a step further. Once you know, end with "So the answer is:" and the commit's id.
+{DATA_RULE}"""
 
 
 def _answer(thought: str, shown: Iterable[str]) -> str | None:

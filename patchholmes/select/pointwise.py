@@ -5,21 +5,21 @@
 # %% auto #0
 __all__ = ['Verdict', 'rank_verdicts', 'pointwise']
 
-# %% ../../nbs/4_select/07_pointwise.ipynb #c046a3fc
+# %% ../../nbs/4_select/07_pointwise.ipynb #8fb147b6
 from dataclasses import replace
 from typing import Annotated, Any
 
 import pandas as pd
-from ..corpus.repository import Repository
-from ._reports import cve_report, cwe_report, introduce
-from .agent import _converse
-from .tools import Toolbox
 
 from ..corpus.advisory import Advisory
+from ..corpus.repository import Repository
 from ._models import Meter
 from ._quoting import DATA_RULE
 from ._referee import Referee
+from ._reports import cve_report, cwe_report, introduce
+from .agent import _converse
 from .selection import Selection
+from .tools import Toolbox
 from ..settings import Settings
 
 # %% ../../nbs/4_select/07_pointwise.ipynb #8d4cad5c
