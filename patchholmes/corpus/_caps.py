@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from .diff import FileDiff, _decode, _describe
 
-# %% ../../nbs/1_corpus/53_caps.ipynb #0aa54fcf
+# %% ../../nbs/1_corpus/53_caps.ipynb #46b77605
 @dataclass(frozen=True)
 class Caps:
     "Limits in bytes."
@@ -24,7 +24,7 @@ class Caps:
     context: int  # lines
 
 
-INDEX = Caps(commit=64_000, file=32_000, generated=1_000, blob=4_000_000, context=0)
+INDEX = Caps(commit=64_000, file=32_000, generated=2_000, blob=4_000_000, context=0)
 BATCH = Caps(commit=64_000, file=32_000, generated=2_000, blob=4_000_000, context=3)
 SINGLE = Caps(commit=8_000_000, file=1_000_000, generated=200_000, blob=32_000_000, context=3)
 

@@ -5,22 +5,23 @@
 # %% auto #0
 __all__ = ['Row', 'FIELDS', 'cell', 'strings', 'field', 'row_keys', 'read_segment', 'merge']
 
-# %% ../../nbs/1_corpus/72_segments.ipynb #679a410e
+# %% ../../nbs/1_corpus/72_segments.ipynb #f5d53deb
 import re
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
-from ._log import Diff, Header, read_diffs, read_headers
 
 from ._arrays import Array, Arrays
 from ._caps import BATCH, INDEX
 from ._git import Objects
+from ._log import Diff, Header, read_diffs, read_headers
 from ._postings import Tally, merge_fields, weights
 from .tokens import code_words, words
 
-# %% ../../nbs/1_corpus/72_segments.ipynb #571cb721
+# %% ../../nbs/1_corpus/72_segments.ipynb #fb786854
 def _column(name: str, cells: Sequence[bytes]) -> Arrays:
     ends = np.cumsum([0, *map(len, cells)], dtype=np.int64)
     return {f"{name}.data": np.frombuffer(b"".join(cells), np.uint8), f"{name}.ends": ends}
@@ -36,7 +37,7 @@ def strings(segment: Arrays, name: str) -> list[str]:
     "All the strings of a column, in which each ends with a NUL."
     data, ends = segment[f"{name}.data"], segment[f"{name}.ends"]
     cuts = [*ends[::256].tolist(), len(data)]  # one wide character would widen a single long string
-    blocks = (str(data[start:end].data, "utf-8") for start, end in zip(cuts, cuts[1:], strict=False))
+    blocks = (str(data[start:end].data, "utf-8") for start, end in pairwise(cuts))
     return [string for block in blocks for string in block.split("\0")[:-1]]
 
 
@@ -48,9 +49,9 @@ def field(segment: Arrays, name: str) -> Arrays:
 def _ended(*texts: str) -> bytes:
     return "".join(text.replace("\0", " ") + "\0" for text in texts).encode()
 
-# %% ../../nbs/1_corpus/72_segments.ipynb #61ef645a
+# %% ../../nbs/1_corpus/72_segments.ipynb #d2347a4d
 Row = dict[str, bytes]
-_LINE_NUMBERS = re.compile(rb"\n@@ [^@]*@@")
+_GITS_OWN_WORDS = re.compile(rb"\n(?:@@ [^@]*@@|\\.*)")  # line numbers, and "No newline at end of file"
 
 
 def _commit_rows(objects: Objects, headers: list[Header]) -> Iterator[Row]:
@@ -74,7 +75,7 @@ def _code_rows(objects: Objects, headers: list[Header]) -> Iterator[Row]:
         yield {
             "code_message": header.message.encode(),
             "code_paths": paths,
-            "code_diff": _LINE_NUMBERS.sub(b"\n", hunks),
+            "code_diff": _GITS_OWN_WORDS.sub(b"\n", hunks),
             "paths": paths,
             "changes": np.array([(c.added, c.deleted, ord(c.status)) for c in changes], "<i4").tobytes(),
             "patches": zlib.compress(patch, 1) if patch else b"",

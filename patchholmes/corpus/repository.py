@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Repository']
 
-# %% ../../nbs/1_corpus/05_repository.ipynb #9093ec58
+# %% ../../nbs/1_corpus/05_repository.ipynb #8b24d4e7
 import os
 import threading
 from collections import OrderedDict
@@ -15,11 +15,10 @@ from itertools import islice
 from pathlib import Path
 from time import monotonic
 
-from ._log import read_diffs, read_headers
-
 from .._text import suggestion
 from . import _trees
 from ._caps import BATCH, SINGLE, Caps
+from ._log import read_diffs, read_headers
 from ._refs import resolve
 from ._tables import Tables
 from .diff import Commit, _decode
@@ -64,9 +63,9 @@ class _Reader(Tables):
             )
             yield Commit(header.id, header.message, header.author, date, header.parents, files)
 
-# %% ../../nbs/1_corpus/05_repository.ipynb #e6a5d73d
+# %% ../../nbs/1_corpus/05_repository.ipynb #c23dad23
 class Repository(_Reader):
-    "A git repository, from a path or from a URL that is cloned into the cache. It shows the refs as they were when it was opened."
+    "A git repository, from a path or from a URL that is cloned into the cache."
 
     def files(self, revision: str) -> Iterator[tuple[str, str]]:
         "The path and content of each text file of up to 1 MB, at a revision."
