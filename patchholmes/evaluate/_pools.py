@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['pool_retriever', 'supplied_pool', 'Supplied', 'is_supplied']
 
-# %% ../../nbs/7_evaluate/52_pools.ipynb #252a3fb6
-from collections.abc import Callable
+# %% ../../nbs/7_evaluate/52_pools.ipynb #5894b267
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -45,7 +45,7 @@ def supplied_pool(advisory: Advisory, repository: Any) -> pd.DataFrame:
     "The retriever of a system that must never fall back on Phase 1. A case's pool takes its place."
     raise InputError("The case has no pool.")
 
-# %% ../../nbs/7_evaluate/52_pools.ipynb #3515307f
+# %% ../../nbs/7_evaluate/52_pools.ipynb #5a6b5f44
 class Supplied:
     "The commits whose text came with a case."
 
@@ -69,6 +69,9 @@ class Supplied:
         text = self._texts[full := self.resolve(rev)]
         files = tuple(parse_diff(text.get("diff") or ""))
         return Commit(full, text.get("message") or "", "", datetime.fromtimestamp(0, UTC), files=files)
+
+    def read(self, ids: Iterable[str]) -> Iterator[Commit]:
+        return map(self.commit, ids)
 
     def commit_url(self, commit: str) -> None:
         return None

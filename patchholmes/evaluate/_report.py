@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Trial', 'one_of', 'Experiment', 'report']
 
-# %% ../../nbs/7_evaluate/57_report.ipynb #c73857d7
+# %% ../../nbs/7_evaluate/57_report.ipynb #3c068dc9
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from .exports import Table, _file_names, save_trec
 
 from .._text import suggestion, write_atomically
 from ..corpus.case import Case
 from ..errors import InputError
 from ._scoring import METRICS, MISSES, Line, case_row, repository_key, summary
+from .exports import Table, _file_names, save_trec
 from .significance import bootstrap_interval, holm, mcnemar
 
 # %% ../../nbs/7_evaluate/57_report.ipynb #bdf7b154
@@ -151,10 +151,8 @@ class _Views(Table):
         ]
         return Table(rows, columns=["system", "baseline", "metric", "wins", "losses", "p", "p_holm"])
 
-# %% ../../nbs/7_evaluate/57_report.ipynb #c4083284
-class Experiment(_Views):
-    "The table that `experiment` returns."
-
+# %% ../../nbs/7_evaluate/57_report.ipynb #7c4ac2d0
+class _Breakdowns(_Views):
     def misses(self) -> Table:
         "How many CVEs each system got right at rank 1, and where it lost the others."
         kinds = {trial.name: [row["miss"] or "hit" for row in trial.rows] for trial in self._ran}
@@ -187,6 +185,10 @@ class Experiment(_Views):
         ]
         rows.sort(key=lambda row: (_SIZES.index(row[column]) if row[column] in _SIZES else 9, -row["cases"]))
         return Table(rows, columns=["system", column, "cases", metric, "low", "high"])
+
+# %% ../../nbs/7_evaluate/57_report.ipynb #2733ae2e
+class Experiment(_Breakdowns):
+    "The table that `experiment` returns."
 
     @property
     def runs(self) -> dict[str, list[Line]]:

@@ -64,7 +64,7 @@ def _escaped(table: pd.DataFrame, escape: Callable[[str], str], number: Callable
     plain = pd.DataFrame(cells, table.index, table.columns, dtype=object).rename(index=label, columns=label)
     return plain.rename_axis(index=label, columns=label)
 
-# %% ../../nbs/7_evaluate/56_exports.ipynb #568662b9
+# %% ../../nbs/7_evaluate/56_exports.ipynb #0d02885f
 class Table(pd.DataFrame):
     "A DataFrame whose text stays text in `to_csv`, `to_markdown` and `to_latex`."
 
@@ -72,7 +72,7 @@ class Table(pd.DataFrame):
     def _constructor(self) -> Callable[..., "Table"]:
         return Table
 
-    def _export(self, method: str, escape: Callable[[str], str], *args: Any, **options: Any) -> Any:
+    def _export(self, method: str, escape: Callable[[str], str], /, *args: Any, **options: Any) -> Any:
         number = _rounded if method != "to_csv" else lambda value: value
         if style := options.pop("float_format", None):
             number = functools.partial(_styled, style)
