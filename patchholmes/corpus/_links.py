@@ -79,7 +79,7 @@ def commit_in(link: str) -> str | None:
     found = (match[1].lower() for shape in _SHAPES if (match := re.search(shape, plain, re.I)))
     return commit_id(re.sub(r"(\.patch|\.diff|#.*)$", "", plain)) or next(found, None)
 
-# %% ../../nbs/1_corpus/63_links.ipynb #f7340e1e
+# %% ../../nbs/1_corpus/63_links.ipynb #343cad58
 _BARE = re.compile(r"(?<![\w/.=-])[0-9a-f]{7,64}(?![\w-]|\.\w)", re.I | re.A)
 _FIXING = (
     r"fix(?:e[sd])?(?!:)|patch(?:e[sd])?|resolve[sd]|address(?:es|ed)|remediated|corrected|before|prior to"
@@ -95,6 +95,15 @@ _LATER = re.compile(
     r"\W{0,3}(?:(?:and|or) (?:earlier|before|prior)|introduc|(?:is|are) (?:vulnerable|affected))", re.I
 )
 
+# %% ../../nbs/1_corpus/63_links.ipynb #3aacced0
+def _is_mixed(word: str) -> bool:
+    "Digits and letters, as in most commit ids, but not a digest or the curve Ed25519."
+    return (
+        bool(re.search(r"\d", word) and re.search(r"[a-f].", word))
+        and len(word) not in (32, 64)
+        and word != "ed25519"
+    )
+
 
 def _in_prose(text: str) -> Iterator[str]:
     if text.startswith("In the Linux kernel, the following"):  # the fix's own message: it cites other commits
@@ -107,9 +116,9 @@ def _in_prose(text: str) -> Iterator[str]:
         if (cues and not cues[-1]["fix"]) or _LATER.match(text, found.end()):
             continue
         listed = start - previous < 10 and re.fullmatch(r"\W*(and|or)?\W*", text[previous:start])
-        mixed = re.search(r"\d", word) and re.search(r"[a-f].", word) and len(word) not in (32, 64)
+        named = _NAMED.search(before) and re.search(r"\d", word)
         hinted = (cues and len(before) - cues[-1].end() < 25) or re.search(r"(\bsee |\w@)$", before, re.I)
-        if len(word) == 40 or _NAMED.search(before) or listed or (mixed and hinted):
+        if len(word) == 40 or named or listed or (hinted and _is_mixed(word)):
             previous = found.end()
             yield word
 
@@ -143,7 +152,7 @@ _REVEALING = re.compile(
 )
 _PULL = re.compile(r"\b((?:pull|merge)[ -]requests?|[PM]Rs?)(?:,? (?:and )?[#!]?\d+\b|[#!]\d+)+", re.I)
 
-# %% ../../nbs/1_corpus/63_links.ipynb #a146cb12
+# %% ../../nbs/1_corpus/63_links.ipynb #f55cc0e0
 def without_links(advisory: Advisory, fixes: Iterable[str] = ()) -> Advisory:
     "The advisory without anything that gives away a linked commit or one of `fixes`. Its report is dropped."
     starts = {commit[:6] for commit in (*fixes, *linked_commits(advisory))}
@@ -156,8 +165,10 @@ def without_links(advisory: Advisory, fixes: Iterable[str] = ()) -> Advisory:
         return bool(commit_in(link) or _REVEALING.search(unquote(link)) or is_fix(link))
 
     def word(found: re.Match[str]) -> str:
-        named = len(found[0]) > 6 and _NAMED.search(found.string[max(0, found.start() - 40) : found.start()])
-        return "[id removed]" if named or len(found[0]) == 40 or is_fix(found[0]) else found[0]
+        text, (start, end) = found.string, found.span()
+        named = _NAMED.search(text[max(0, start - 40) : start]) and re.search(r"\d", found[0])
+        is_id = _BARE.match(text, start) and (named or _is_mixed(found[0].lower()))
+        return "[id removed]" if is_id or end - start == 40 or is_fix(found[0]) else found[0]
 
     def versions(values: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(v for v in values if not is_fix(v) and not re.search(r"\d{14}-[0-9a-f]{12}", v))

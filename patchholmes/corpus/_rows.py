@@ -121,9 +121,9 @@ def repository_address(repo: str, owner: str = "") -> str:
     url = repository_url(repo)
     return url if url and url.split("/")[2] in FORGES else repo
 
-# %% ../../nbs/1_corpus/65_rows.ipynb #e904e782
+# %% ../../nbs/1_corpus/65_rows.ipynb #868a1ec3
 def read_case(known: dict[str, Any], extra: dict[str, Any], orders: Collection[str] = ()) -> Case:
-    "The case from the halves of `split_row`. A missing id, repository or description is left empty."
+    "The case from the halves of `split_row`. A missing id, repo or description stays empty."
 
     def cell(field: str, read: Any) -> Any:
         try:
