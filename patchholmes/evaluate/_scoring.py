@@ -6,7 +6,8 @@
 __all__ = ['Line', 'METRICS', 'MISSES', 'ranking_and_key', 'repository_key', 'case_key', 'line_key', 'warn', 'paired',
            'require_key', 'tally', 'slim', 'case_row', 'usage', 'summary']
 
-# %% ../../nbs/7_evaluate/50_scoring.ipynb #fd9b591e
+# %% ../../nbs/7_evaluate/50_scoring.ipynb #42fce011
+import functools
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -125,7 +126,15 @@ def slim(line: Line) -> Line:
         return line | short | {"selection": selection | {"trace": steps}}
     return line | short
 
-# %% ../../nbs/7_evaluate/50_scoring.ipynb #b43ed65c
+# %% ../../nbs/7_evaluate/50_scoring.ipynb #ff05d222
+@functools.lru_cache(maxsize=4096)
+def _measure(ranks: tuple[int, ...], recorded: int) -> dict[str, float]:
+    "The metrics depend only on where the fixes are, and a sweep meets the same places again and again."
+    unretrieved = [f"absent {number}" for number in range(recorded - len(ranks))]
+    ranking = [str(rank) for rank in range(1, max(ranks, default=0) + 1)]
+    return measure(ranking, [*map(str, ranks), *unretrieved])
+
+
 def case_row(line: Line, case: Case) -> Line:
     "The metrics of one case, the kind of miss, and the cost."
     ranking, fixes = ranking_and_key(line, case)
@@ -133,7 +142,8 @@ def case_row(line: Line, case: Case) -> Line:
     depth = ((line.get("run") or {}).get("settings") or {}).get("top_k")
     in_pool = not fixes.isdisjoint(ranking[:depth])
     scored = [] if error else ranking
-    rank = min(fix_ranks(scored, fixes), default=None)
+    ranks = fix_ranks(scored, fixes)
+    rank = min(ranks, default=None)
     read = any(_abbreviates(one, fix) for one in selection.get("read") or () for fix in fixes)
     miss = "error" if error else MISSES[0] if read else MISSES[1] if in_pool else MISSES[2]
     abstained = line.get("outcome") == "abstained"
@@ -141,7 +151,7 @@ def case_row(line: Line, case: Case) -> Line:
         "id": case.id,
         "commit": scored[0] if scored and not abstained else None,
         "rank": rank,
-        **measure(scored, fixes),
+        **_measure(tuple(ranks), len(fixes)),
         "in_pool": in_pool,
         "miss": None if rank == 1 else miss,
         "fixes": sorted(fixes),

@@ -65,7 +65,8 @@ def has_phase_two(system: System) -> bool:
     "Whether anything will choose among the candidates."
     return system.selector is not None or (system.settings.selector != "none" and has_model(system))
 
-# %% ../../nbs/7_evaluate/51_systems.ipynb #eb4aba0b
+# %% ../../nbs/7_evaluate/51_systems.ipynb #ad2d659c
+@functools.lru_cache(maxsize=256)
 def scrubbed(text: str) -> str:
     "`text` with the credentials and the query of each address removed."
     text = re.sub(r"(?i)(https?://)[^/\s]*@", r"\1", text)
