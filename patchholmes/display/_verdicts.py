@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Verdict', 'Verdicts']
 
-# %% ../../nbs/8_display/60_verdicts.ipynb #9579bfbd
+# %% ../../nbs/8_display/60_verdicts.ipynb #8ae9e39d
 import hashlib
 import json
 import os
@@ -19,11 +19,12 @@ from filelock import FileLock
 from .._text import decode, read_bytes, write_atomically
 from ..corpus.case import _FORMAT, Case
 from ..errors import InputError
+from ..evaluate._scoring import case_key
 
 Verdict = Literal["accepted", "rejected"]
 _FIELDS: dict[Verdict, str] = {"accepted": "fix_commits", "rejected": "rejected_commits"}
 
-# %% ../../nbs/8_display/60_verdicts.ipynb #e3663eb5
+# %% ../../nbs/8_display/60_verdicts.ipynb #b556855e
 def _read(path: Path) -> list[dict[str, Any]]:
     lines = []
     text = decode(read_bytes(path, 500_000_000)) if path.exists() else ""
@@ -34,7 +35,11 @@ def _read(path: Path) -> list[dict[str, Any]]:
             line = json.loads(written)
         except (ValueError, RecursionError):
             line = None
-        is_case = isinstance(line, dict) and {"id", "repo"} <= line.keys() and "candidates" not in line
+        is_case = (
+            isinstance(line, dict)
+            and "candidates" not in line
+            and all(isinstance(line.get(name), str) for name in ("id", "repo"))
+        )
         if not is_case or not all(isinstance(line.get(name, []), list) for name in _FIELDS.values()):
             raise InputError(f"{path}, line {number}, is not a case. Name another file with verdicts=.")
         if (version := line.get("format", _FORMAT)) not in range(1, _FORMAT + 1):
@@ -44,12 +49,7 @@ def _read(path: Path) -> list[dict[str, Any]]:
         lines.append(line)
     return lines
 
-
-def _key(identifier: str, repo: str) -> tuple[str, str]:
-    "One name for the spellings of a case: any letter case, with or without `.git`."
-    return str(identifier).lower(), str(repo).lower().rstrip("/").removesuffix(".git").rstrip("/")
-
-# %% ../../nbs/8_display/60_verdicts.ipynb #820844c2
+# %% ../../nbs/8_display/60_verdicts.ipynb #5b887f66
 class Verdicts:
     "A file of verdicts. Its lock is kept in the folder `locks`."
 
@@ -60,11 +60,11 @@ class Verdicts:
 
     def _load(self) -> None:
         self._lines = _read(self.path)
-        self._by_key = {_key(line["id"], line["repo"]): line for line in self._lines}
+        self._by_key = {case_key(line["id"], line["repo"]): line for line in self._lines}
 
     def of(self, case: Case) -> dict[str, Verdict]:
         "The verdict on each commit judged for `case`."
-        line = self._by_key.get(_key(case.id, case.repo), {})
+        line = self._by_key.get(case_key(case.id, case.repo), {})
         return {commit: verdict for verdict, name in _FIELDS.items() for commit in line.get(name, ())}
 
     def record(self, case: Case, commits: Iterable[str], verdict: Verdict | None) -> None:
@@ -73,7 +73,7 @@ class Verdicts:
         with FileLock(self._lock):
             self._load()
             judged = self.of(case) | dict.fromkeys(commits, verdict)
-            line = self._by_key.get(_key(case.id, case.repo))
+            line = self._by_key.get(case_key(case.id, case.repo))
             if line is None:
                 self._lines.append(line := case.to_dict())
             for kind, name in _FIELDS.items():
