@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DEPTH', 'blank_line', 'stamped', 'by_repository', 'default_concurrency', 'Runner']
 
-# %% ../../nbs/7_evaluate/53_engine.ipynb #85900022
+# %% ../../nbs/7_evaluate/53_engine.ipynb #d54f93e8
 import dataclasses
 import functools
 import os
@@ -15,10 +15,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..corpus.repository import _open
-
-from .. import pipeline
+from .. import _seams, pipeline
 from ..corpus.case import Case
+from ..corpus.repository import _open
 from ..errors import ModelAccessError, PatchHolmesError
 from ._pools import Supplied, is_supplied, pool_retriever, supplied_pool
 from ._scoring import Line
@@ -83,10 +82,10 @@ def blank_line(case: Case, error: BaseException | None = None) -> Line:
         "validation": None,
     }
 
-# %% ../../nbs/7_evaluate/53_engine.ipynb #f6c4451b
+# %% ../../nbs/7_evaluate/53_engine.ipynb #79fefb99
 def stamped(line: Line, case: Case, run: Line, origin: Line | None = None) -> Line:
     "`line` with the record of what made it: the system's `run`, and the repository's `origin`."
-    searched = {"repo": scrubbed(case.repo)} | (origin or {"state": None, "heads": {}})
+    searched: Line = {"repo": scrubbed(case.repo)} | (origin or {"state": None, "heads": {}})
     return line | {"id": case.id, "repo": scrubbed(line["repo"]), "run": run | searched}
 
 
@@ -96,7 +95,7 @@ def _ends_the_run(error: BaseException) -> bool:
         models is not None and isinstance(error, models.ReplayError)
     )
 
-# %% ../../nbs/7_evaluate/53_engine.ipynb #ac326a8f
+# %% ../../nbs/7_evaluate/53_engine.ipynb #c85fedd4
 class _WithoutHistory(Result):
     family = property(lambda self: self.candidates.head(0))
     releases = property(lambda self: [])
@@ -106,11 +105,10 @@ def _finished(first: Result, system: System) -> Line:
     "Phase 2 and the gates, after a Phase 1 that other systems may share."
     settings, table = system.settings, first.candidates
     kind = _WithoutHistory if isinstance(first.repository, Supplied) else Result
-    start = kind(**vars(first) | {"settings": settings, "candidates": table.head(settings.top_k)})
-    result = pipeline._finish(start, system.selector, system.model)
-    if result._refusal:
-        raise result._refusal
-    line = result.to_dict()
+    start = dataclasses.replace(kind(**vars(first)), settings=settings, candidates=table.head(settings.top_k))
+    result = pipeline._before(start, system.model)
+    result = pipeline._after(pipeline._phase_two(result, system.selector, system.model), system.model)
+    line: Line = result.to_dict()
     if len(table) > settings.top_k:
         rest = table[~table["commit"].isin(result.candidates["commit"])]
         rest = rest.assign(rank=range(len(result.candidates) + 1, len(result.candidates) + len(rest) + 1))
@@ -137,7 +135,7 @@ def _plan(name: str, system: System, track: str, brief: bool) -> _Plan:
         name, system, run, wide, (brief, phase_one_key(dataclasses.replace(system, settings=wide))), brief
     )
 
-# %% ../../nbs/7_evaluate/53_engine.ipynb #4c3cf432
+# %% ../../nbs/7_evaluate/53_engine.ipynb #fed74e2f
 def _phase_one(plan: _Plan, case: Case, repository: Any) -> Result | Line:
     retriever = plan.system.retriever
     if case.pool and retriever in (None, supplied_pool):
@@ -145,7 +143,7 @@ def _phase_one(plan: _Plan, case: Case, repository: Any) -> Result | Line:
     advisory = case.on_track(plan.run["track"])
     if not plan.brief:
         return pipeline._phase_one(advisory, repository, plan.wide, retriever)
-    table = pipeline._retrieve(advisory, repository, plan.wide, retriever)
+    table = _seams.retrieve(advisory, repository, plan.wide, retriever)
     ids = table["commit"].array[: plan.wide.top_k].tolist()
     confidence = table.attrs.get("confidence") if retriever is None else None
     notes = [*repository.notes, *table.attrs.get("notes", ())]

@@ -57,12 +57,12 @@ def _tests(trials: Sequence[Trial], baseline: str | None, metric: str) -> dict[s
         name: test._asdict() | {"p_holm": p} for (name, test), p in zip(tests.items(), corrected, strict=True)
     }
 
-# %% ../../nbs/7_evaluate/57_report.ipynb #6fadc838
+# %% ../../nbs/7_evaluate/57_report.ipynb #ed3d61e2
 _SIZES = ("under 1,000", "1,000 to 4,999", "5,000 to 19,999", "20,000 to 99,999", "100,000 or more")
 
 
 def _traits(case: Case, lines: Sequence[Line]) -> Line:
-    run = next((line["run"] for line in lines if (line.get("run") or {}).get("commits")), {})
+    run: Line = next((line["run"] for line in lines if (line.get("run") or {}).get("commits")), {})
     size = _SIZES[sum(run["commits"] >= edge for edge in (1_000, 5_000, 20_000, 100_000))] if run else None
     inferred = {
         "language": run.get("language"),

@@ -44,11 +44,12 @@ def _for_markdown(text: str) -> str:
     text = " ".join(text.split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*\[\]|$~^{}]|(?<![^\W_])[_@]|_(?![^\W_])", r"\\\g<0>", text)
 
-# %% ../../nbs/7_evaluate/56_exports.ipynb #b850e83f
+# %% ../../nbs/7_evaluate/56_exports.ipynb #d007281f
 def _rounded(number: Any) -> str:
     if not isinstance(number, float | np.floating):
         return str(number)
-    return format(number, ".1e" if 0 < abs(number) < 0.001 else ".3f" if abs(number) < 1000 else ".0f")
+    size = abs(float(number))
+    return format(number, ".1e" if 0 < size < 0.001 else ".3f" if size < 1000 else ".0f")
 
 
 def _escaped(table: pd.DataFrame, escape: Callable[[str], str], number: Callable[[Any], Any]) -> pd.DataFrame:
