@@ -51,7 +51,8 @@ def picks(rank):
     """A player with no state: it lists, reads the candidate at `rank`, and submits it."""
 
     def move(request):
-        text = "\n".join(message["content"] or "" for message in request["messages"])
+        contents = [message["content"] or "" for message in request["messages"]]
+        text = "\n".join(one if isinstance(one, str) else one[0]["text"] for one in contents)
         listed = re.search(rf"^{rank}\. ([0-9a-f]{{12}})", text, re.MULTILINE)
         if not listed:
             return call("list_candidates")

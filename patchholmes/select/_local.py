@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Local', 'smol_tools', 'Supplied']
 
-# %% ../../nbs/4_select/55_local.ipynb #3eecadb4
+# %% ../../nbs/4_select/55_local.ipynb #62e53165
 import functools
 import threading
 import time
@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..errors import InputError, ModelAccessError
 from patchholmes.select._replies import (
     ChatModel,
     Message,
@@ -23,24 +24,20 @@ from patchholmes.select._replies import (
     failure,
     without_keys,
 )
-
-from ..errors import InputError, ModelAccessError
 from ..settings import Settings
 
-# %% ../../nbs/4_select/55_local.ipynb #187294b7
+# %% ../../nbs/4_select/55_local.ipynb #09186788
 _LARGE = 4_000_000_000
 
 
 def _check_size(name: str) -> None:
-    from huggingface_hub import snapshot_download
+    from patchholmes.retrieve._hub import _listed_size, _stated_size
 
-    files = snapshot_download(name, allow_patterns="model*.safetensors", dry_run=True)
-    if (size := sum(file.file_size or 0 for file in files if file.will_download)) > _LARGE:
-        raise ValueError(
-            f"it is a download of {size / 1e9:.0f} GB, which needs the setting allow_large_download"
-        )
+    size = _stated_size(name)
+    if size > _LARGE or (size := _listed_size(name)) > _LARGE:
+        raise ValueError(f"a download of about {size / 1e9:.0f} GB needs the setting allow_large_download")
 
-
+# %% ../../nbs/4_select/55_local.ipynb #50b81b10
 @functools.lru_cache(maxsize=1)
 def _load(name: str, offline: bool, allow_large: bool) -> tuple[Any, Any]:
     import torch
@@ -143,7 +140,13 @@ def smol_tools(schemas: Sequence[Message]) -> list[Any]:
         )
     return tools
 
-# %% ../../nbs/4_select/55_local.ipynb #c87a33b3
+# %% ../../nbs/4_select/55_local.ipynb #717a090c
+def _sorted(error: Exception, keys: list[Any]) -> Exception:
+    codes = [getattr(holder, "status_code", None) for holder in (error, getattr(error, "response", None))]
+    status = next((code for code in codes if isinstance(code, int)), None)
+    return failure(status, without_keys(f"{type(error).__name__}: {error}", keys))
+
+# %% ../../nbs/4_select/55_local.ipynb #03f48b32
 class Supplied(ChatModel):
     "A smolagents `Model`."
 
@@ -183,10 +186,6 @@ class Supplied(ChatModel):
         except (ModelAccessError, ReplayError):
             raise
         except Exception as error:
-            status = getattr(error, "status_code", None) or getattr(
-                getattr(error, "response", None), "status_code", None
-            )
-            said = without_keys(f"{type(error).__name__}: {error}", keys)
-            raise failure(status if isinstance(status, int) else None, said) from None
+            raise _sorted(error, keys) from None
         counts = (usage.input_tokens, usage.output_tokens) if usage else (None, None)
         return Reply(without_keys(text, keys), calls, *counts)

@@ -5,22 +5,20 @@
 # %% auto #0
 __all__ = ['configured', 'load_model', 'chat', 'Meter']
 
-# %% ../../nbs/4_select/57_models.ipynb #e65f6c57
+# %% ../../nbs/4_select/57_models.ipynb #6c7edb89
 import dataclasses
-import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..errors import ModelAccessError
 from ._endpoint import Endpoint
 from ._local import Local, Supplied
 from ._recording import Recorder, Replay, digest
 from ._replies import ChatModel, Message, Reply
 from ._replies import ModelError as ModelError
 from ._replies import ReplayError as ReplayError
-
-from ..errors import ModelAccessError
 from .selection import Selection
 from ..settings import Settings
 
@@ -59,11 +57,17 @@ def chat(model: Any, messages: Sequence[Message], *, logprobs: bool = False) -> 
     "The reply of `model`, from `load_model` or smolagents, to messages that each have a role and a content."
     return (model if isinstance(model, ChatModel) else Supplied(model)).ask(messages, logprobs=logprobs)
 
-# %% ../../nbs/4_select/57_models.ipynb #8cce2d6f
+# %% ../../nbs/4_select/57_models.ipynb #c067778a
 def _total(counts: list[int | None]) -> int | None:
     return None if not counts or None in counts else sum(filter(None, counts))
 
 
+def _cost(read: int | None, written: int | None, settings: Settings) -> float | None:
+    if read is None or written is None or settings.input_price is None or settings.output_price is None:
+        return None
+    return (read * settings.input_price + written * settings.output_price) / 1e6
+
+# %% ../../nbs/4_select/57_models.ipynb #7e49dd96
 class Meter:
     "Asks a model about one list of candidates, and keeps count."
 
@@ -87,12 +91,9 @@ class Meter:
             self._unclaimed = {"seconds": round(time.monotonic() - start, 3)}
         self._requests += reply.requests
         self._replies.append(reply)
-        text = re.split("</think>", reply.text)[-1].strip()
-        self._unclaimed |= {
-            "text": text,
-            "input_tokens": reply.input_tokens,
-            "output_tokens": reply.output_tokens,
-        }
+        text = reply.text.rpartition("</think>")[2].strip()
+        counts = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
+        self._unclaimed |= {"text": text, **counts}
         return dataclasses.replace(reply, text=text)
 
     def claim(self) -> dict[str, Any]:
@@ -104,9 +105,7 @@ class Meter:
         "`selection` with the requests, tokens, time and cost so far."
         read = _total([reply.input_tokens for reply in self._replies])
         written = _total([reply.output_tokens for reply in self._replies])
-        price_in, price_out, cost = self._settings.input_price, self._settings.output_price, None
-        if read is not None and written is not None and price_in is not None and price_out is not None:
-            cost = (read * price_in + written * price_out) / 1e6
+        cost = _cost(read, written, self._settings)
         totals: dict[str, Any] = {"input_tokens": read, "output_tokens": written, "cost": cost}
         return dataclasses.replace(
             selection, requests=self._requests, seconds=time.monotonic() - self._start, **totals

@@ -28,13 +28,13 @@ def _name(names: str) -> str:
 def _pattern(*choices: str) -> re.Pattern[str]:
     return re.compile("|".join(choices), re.IGNORECASE)
 
-# %% ../../nbs/4_select/50_tags.ipynb #23b23435
-_CODE = r"""c h cc cpp cxx c\+\+ hh hpp hxx inc inl ipp m mm s asm cu y yy l ll rl re py pyx pxd pyi pyw go rs java
-    kt kts scala groovy clj cljs cljc cs fs vb swift dart js jsx mjs cjs ts tsx mts cts vue svelte astro coffee
-    php php\d phtml ctp module rb rake pl pm cgi lua tcl r jl ex exs erl hrl hs ml mli nim zig d v sv sol vy
-    move f f90 pas el lisp scm vim sh bash zsh fish ps1 bat cmd sql proto xs awk"""
-_TEMPLATE = """html? xhtml jsp jspx jspf asp aspx cshtml razor erb haml slim twig tpl tmpl gohtml j2 jinja2? hbs
-    handlebars mustache ejs pug njk liquid vm ftl jelly gsp mako heex eex xslt? css scss sass less"""
+# %% ../../nbs/4_select/50_tags.ipynb #32664451
+_CODE = r"""c h cc cpp cxx c\+\+ hh hpp hxx inc inl ipp m mm s asm cu y yy l ll rl re py pyx pxd pyi pyw
+    go rs java kt kts scala groovy clj cljs cljc cs fs vb swift dart js jsx mjs cjs ts tsx mts cts vue
+    svelte astro coffee php php\d phtml ctp module rb rake pl pm cgi lua tcl r jl ex exs erl hrl hs ml mli
+    nim zig d v sv sol vy move f f90 pas el lisp scm vim sh bash zsh fish ps1 bat cmd sql proto xs awk"""
+_TEMPLATE = """html? xhtml jsp jspx jspf asp aspx cshtml razor erb haml slim twig tpl tmpl gohtml j2
+    jinja2? hbs handlebars mustache ejs pug njk liquid vm ftl jelly gsp mako heex eex xslt?"""
 SOURCE = _pattern(_extension(f"{_CODE} {_TEMPLATE}") + r"|\.(?:c|h|py|php|sh|pl)\.in$")
 
 # %% ../../nbs/4_select/50_tags.ipynb #e6cb26e1
@@ -54,14 +54,14 @@ TEST = _pattern(
     _extension("t phpt test feature bats"),
 )
 
-# %% ../../nbs/4_select/50_tags.ipynb #bafb91e4
+# %% ../../nbs/4_select/50_tags.ipynb #20b19c02
 CONFIG = _pattern(
     _folder(r"\.circleci \.github/workflows"),
     _name(r"""\.[^/.]+ (?:gnu)?makefile(?:\.\w+)? dockerfile(?:\.\w+)? cmakelists\.txt requirements[^/]*\.txt
         setup\.py gemfile rakefile pipfile jenkinsfile vagrantfile go\.(?:mod|sum) configure(?:\.\w+)?
         meson\.build manifest\.in kconfig [^/]+\.gradle\.kts (?:grunt|gulp)file\.js"""),
-    _extension("""json json5 ya?ml toml ini cfg conf config xml properties lock gradle cmake mk am ac m4 bazel bzl
-        gemspec csproj vcxproj sln props plist env nix tf spec"""),
+    _extension("""json json5 ya?ml toml ini cfg conf config xml properties lock gradle cmake mk
+        am ac m4 bazel bzl gemspec csproj vcxproj sln props plist env nix tf spec"""),
 )
 DOC = _pattern(
     r"^(?:docs?|documentation|man)/",

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['digest', 'Recorder', 'Replay']
 
-# %% ../../nbs/4_select/56_recording.ipynb #8b686872
+# %% ../../nbs/4_select/56_recording.ipynb #a726a4e3
 import dataclasses
 import functools
 import hashlib
@@ -17,10 +17,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ._replies import ChatModel, Message, ModelError, ReplayError, Reply
-
 from .._text import decode, read_bytes
 from ..errors import InputError, PatchHolmesWarning
+from ._replies import ChatModel, Message, ModelError, ReplayError, Reply
 
 # %% ../../nbs/4_select/56_recording.ipynb #e64c7252
 _FORMAT = 1
@@ -100,22 +99,23 @@ def _read(path: Path, modified: int, size: int) -> dict[str, list[_Entry]]:
         warnings.warn(f"Skipped {damaged} damaged line(s) of {path}.", PatchHolmesWarning, stacklevel=2)
     return entries
 
-# %% ../../nbs/4_select/56_recording.ipynb #c1c73532
+# %% ../../nbs/4_select/56_recording.ipynb #fd29d1af
+def _entries(path: str) -> dict[str, list[_Entry]]:
+    file = Path(path).expanduser().absolute()
+    try:
+        status = file.stat()
+        return _read(file, status.st_mtime_ns, status.st_size)
+    except OSError as error:
+        raise ReplayError(f"Cannot read the recording {path}: {error.strerror}.") from None
+    except InputError as error:
+        raise ReplayError(str(error)) from None
+
+# %% ../../nbs/4_select/56_recording.ipynb #d64727fd
 class Replay(ChatModel):
     "The replies that `path` holds from the model `name`, or from its only model."
 
     def __init__(self, path: str, name: str | None) -> None:
-        self.name, self._path = name, Path(path).expanduser().absolute()
-        try:
-            status = self._path.stat()
-            self._entries = _read(self._path, status.st_mtime_ns, status.st_size)
-        except (OSError, InputError) as error:
-            cause = (
-                f"Cannot read the recording {path}: {error.strerror}."
-                if isinstance(error, OSError)
-                else error
-            )
-            raise ReplayError(str(cause)) from None
+        self.name, self._path, self._entries = name, path, _entries(path)
         models = {model for entries in self._entries.values() for model, _, _ in entries}
         if name is None and len(models) == 1:
             self.name = next(iter(models))
@@ -140,8 +140,8 @@ class Replay(ChatModel):
         if not found:
             turn = 1 + sum(message["role"] == "assistant" for message in messages)
             raise ReplayError(
-                f"{self._path} has no reply to the prompt of step {turn}: the prompt has changed since it was recorded "
-                "(the system prompt, the advisory, the candidates, a budget or the tools). Record it again."
+                f"{self._path} has no reply to the prompt of step {turn}: the prompt has changed since it "
+                "was recorded (the system prompt, the advisory, the candidates, a budget or the tools)."
             )
         outcome = ([entry for entry in found if entry[1] == scope] or found)[-1][2]
         if isinstance(outcome, dict):

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['schema', 'Referee']
 
-# %% ../../nbs/4_select/52_referee.ipynb #c416080f
+# %% ../../nbs/4_select/52_referee.ipynb #1801914e
+import copy
 import inspect
 import json
 from collections.abc import Callable
@@ -49,7 +50,22 @@ def _plain(value: Any) -> Any:
     except (ValueError, TypeError, RecursionError):
         return "(not JSON)"
 
-# %% ../../nbs/4_select/52_referee.ipynb #58782eb9
+# %% ../../nbs/4_select/52_referee.ipynb #df07b323
+def _dispatch(tools: dict[str, Callable[..., str]], name: str | None, arguments: Any) -> str:
+    if name is None or name not in tools:
+        problem = "you called no tool" if name is None else f"there is no tool {one_line(name, 60)!r}"
+        return f"Error: {problem}. Call one of: {', '.join(tools)}."
+    try:
+        values = _arguments(tools[name], arguments)
+    except ValueError as error:
+        return f"Error: {name} did not run, because {error}."
+    return str(tools[name](**values))
+
+# %% ../../nbs/4_select/52_referee.ipynb #45f843f4
+_BLANK: dict[str, Any] = {"step": 0, "tool": None, "arguments": {}, "reply": "", "text": "", "error": None}
+_BLANK |= {"input_tokens": None, "output_tokens": None, "seconds": 0.0}
+
+# %% ../../nbs/4_select/52_referee.ipynb #c46533c5
 class Referee:
     "Runs the methods in `tools` for a player, one step a call, until a stop rule holds."
 
@@ -74,7 +90,7 @@ class Referee:
             self.stop_reason = "repeated" if name else "no_tool_call"
             reply = "Error: the same action twice in a row. This run is over."
         else:
-            reply = self._reply(name, arguments)
+            reply = _dispatch({tool.__name__: tool for tool in self.tools}, name, arguments)
         error = reply.removeprefix("Error: ") if reply.startswith("Error: ") else None
         self._note(tool=name, arguments=arguments, reply=reply, error=error, **details)
         if self.steps >= self.max_steps:
@@ -87,26 +103,4 @@ class Referee:
         self._note(error=error, **details)
 
     def _note(self, **fields: Any) -> None:
-        blank = {
-            "step": self.steps + 1,
-            "tool": None,
-            "arguments": {},
-            "reply": "",
-            "text": "",
-            "error": None,
-        }
-        self.trace.append(blank | {"input_tokens": None, "output_tokens": None, "seconds": 0.0} | fields)
-
-    def _reply(self, name: str | None, arguments: Any) -> str:
-        return _dispatch({tool.__name__: tool for tool in self.tools}, name, arguments)
-
-# %% ../../nbs/4_select/52_referee.ipynb #df07b323
-def _dispatch(tools: dict[str, Callable[..., str]], name: str | None, arguments: Any) -> str:
-    if name is None or name not in tools:
-        problem = "you called no tool" if name is None else f"there is no tool {one_line(name, 60)!r}"
-        return f"Error: {problem}. Call one of: {', '.join(tools)}."
-    try:
-        values = _arguments(tools[name], arguments)
-    except ValueError as error:
-        return f"Error: {name} did not run, because {error}."
-    return str(tools[name](**values))
+        self.trace.append(copy.deepcopy(_BLANK) | {"step": self.steps + 1} | fields)

@@ -5,13 +5,12 @@
 # %% auto #0
 __all__ = ['Fate', 'compress', 'fates', 'render_commit', 'render_file', 'render_overview']
 
-# %% ../../nbs/4_select/03_render.ipynb #3ab56c56
+# %% ../../nbs/4_select/03_render.ipynb #c01b3cbf
 from typing import Literal
-
-from ._quoting import FRAME, as_data, clean, fit, one_line
 
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit, FileDiff
+from ._quoting import FRAME, as_data, clean, fit, one_line
 from .priority import file_tag, priority
 
 # %% ../../nbs/4_select/03_render.ipynb #e0aa51be
@@ -23,7 +22,7 @@ def compress(text: str) -> str:
     "A file's diff without its context lines."
     return "".join(line + "\n" for line in text.split("\n") if line and not line.startswith(" "))
 
-# %% ../../nbs/4_select/03_render.ipynb #793599f1
+# %% ../../nbs/4_select/03_render.ipynb #cfb95c71
 def _priority(file: FileDiff, advisory: Advisory) -> int:
     return priority(file.path, file.added, file.deleted, advisory.description, binary=file.binary)
 
@@ -31,7 +30,8 @@ def _priority(file: FileDiff, advisory: Advisory) -> int:
 def _line(file: FileDiff, advisory: Advisory, note: str) -> str:
     tag, origin = file_tag(file.path, binary=file.binary), f" (was {file.old_path})" if file.old_path else ""
     name = one_line(file.path + origin) + (" (incomplete)" if file.truncated else "")
-    return f"{_priority(file, advisory):4} {tag} +{file.added} -{file.deleted} {name}{'' if file.binary else note}\n"
+    counts = f"+{file.added} -{file.deleted}"
+    return f"{_priority(file, advisory):4} {tag} {counts} {name}{'' if file.binary else note}\n"
 
 
 def _body(file: FileDiff, fate: Fate) -> str:
@@ -40,14 +40,14 @@ def _body(file: FileDiff, fate: Fate) -> str:
     text = clean(file.text).removesuffix("\n") + "\n"
     return text if fate == "whole" else compress(text)
 
-# %% ../../nbs/4_select/03_render.ipynb #8adc3837
+# %% ../../nbs/4_select/03_render.ipynb #29468b49
 def _header(commit: Commit, advisory: Advisory, room: int, diffs: bool) -> tuple[str, list[FileDiff], str]:
     "The text above the manifest, the files that it lists, and the text below it."
     files = sorted(commit.files, key=lambda file: -_priority(file, advisory))
     title = f"commit {commit.id}\ndate {commit.date.date().isoformat()}\n\n"
     legend = f"\n\nFiles changed: {len(files)} (priority, tag, lines added and deleted, path)\n"
     room -= len(title + legend) + 1
-    lengths = [len(_line(file, advisory, "")) for file in files]
+    lengths = [len(_line(file, advisory, "")) for file in files[: max(1, room // 10)]]  # no more can fit
     spare = room - sum(lengths) - (sum(len(_body(file, "whole")) for file in files) if diffs else 0)
     message = fit(clean(commit.message).strip(), max(room // 4, spare))
     room -= len(message)
