@@ -5,27 +5,32 @@
 # %% auto #0
 __all__ = ['encode']
 
-# %% ../../nbs/2_retrieve/53_endpoint.ipynb #e1ee69ea
+# %% ../../nbs/2_retrieve/53_endpoint.ipynb #7fc8bc6e
 import os
 import re
 import warnings
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import numpy as np
 from numpy.typing import NDArray
-from ._encoder import prompt
 
 from .._text import printable
 from ..errors import ModelAccessError, PatchHolmesError, PatchHolmesWarning
+from ._encoder import prompt
 from ..settings import Settings
 
-# %% ../../nbs/2_retrieve/53_endpoint.ipynb #bbb2be3a
+# %% ../../nbs/2_retrieve/53_endpoint.ipynb #301a175b
 def _key(settings: Settings) -> str:
     hosts = {urlsplit(url).netloc for url in (settings.embed_url, settings.llm_url) if url}
     shared = os.environ.get("PATCHHOLMES_API_KEY", "") if len(hosts) == 1 else ""
-    return (os.environ.get("PATCHHOLMES_EMBED_API_KEY") or shared).strip()
+    key = (os.environ.get("PATCHHOLMES_EMBED_API_KEY") or shared).strip()
+    if not (key.isascii() and key.isprintable()):
+        raise ModelAccessError(
+            "The embeddings key has a character that cannot be sent, such as a line break."
+        )
+    return key
 
 
 def _vectors(reply: Any, count: int) -> list[Any]:
@@ -56,17 +61,25 @@ def _request(client: Any, model: str, texts: list[str]) -> list[Any]:
         return _request(client, model, [texts[0][: len(texts[0]) // 2]])
     return _vectors(reply.http_response.json(), len(texts))
 
-# %% ../../nbs/2_retrieve/53_endpoint.ipynb #d7fd616d
+# %% ../../nbs/2_retrieve/53_endpoint.ipynb #bb41260f
 def encode(texts: Sequence[str], settings: Settings, query: bool) -> NDArray[np.float32]:
     "A vector for each of `texts`, from `settings.embed_url`."
     import openai
 
-    url, key = str(settings.embed_url).rstrip("/").removesuffix("/embeddings"), _key(settings)
+    url, key = (
+        str(settings.embed_url).partition("?")[0].rstrip("/").removesuffix("/embeddings"),
+        _key(settings),
+    )
     where = f"The embeddings endpoint at {urlsplit(url).netloc.rpartition('@')[2]}"
     inputs = [prompt(settings, query) + text or " " for text in texts]
     limits = {"timeout": settings.llm_timeout, "max_retries": settings.llm_retries}
+    options: dict[str, Any] = {
+        **limits,
+        "default_query": dict(parse_qsl(urlsplit(settings.embed_url or "").query)),
+    }
     try:
-        with openai.OpenAI(base_url=url, api_key=key or "none", **limits) as client:
+        with openai.OpenAI(base_url=url, api_key=key or "none", **options) as client:
+            client.organization = client.project = None  # OpenAI's variables are not for this server
             batches = (inputs[start : start + 32] for start in range(0, len(inputs), 32))
             return np.array([row for batch in batches for row in _request(client, settings.embedder, batch)])
     except openai.APIStatusError as error:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['load', 'fingerprint']
 
-# %% ../../nbs/2_retrieve/51_hub.ipynb #d3ab1696
+# %% ../../nbs/2_retrieve/51_hub.ipynb #eecdf213
 import contextlib
 import functools
 import hashlib
@@ -13,7 +13,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, PatchHolmesError
+from ..errors import ModelAccessError, PatchHolmesError
 from ..settings import Settings
 
 _LIMIT = 2 * 10**9
@@ -34,14 +34,14 @@ def _listed_size(name: str) -> int:
         file.size or get_hf_file_metadata(hf_hub_url(name, file.rfilename)).size or 0 for file in weights
     )
 
-# %% ../../nbs/2_retrieve/51_hub.ipynb #35752324
+# %% ../../nbs/2_retrieve/51_hub.ipynb #129f8353
 def _downloadable(names: list[str], settings: Settings) -> str:
     "The first of `names` that the hub has, if it may be downloaded."
     name, *others = names
     size = _stated_size(name)
     if size <= _LIMIT or settings.allow_large_download:
         if settings.offline:
-            raise InputError(f"The model {name} is not on this machine, and the setting offline is on.")
+            raise ModelAccessError(f"The model {name} is not on this machine, and the setting offline is on.")
         try:
             size = _listed_size(name)
         except Exception as error:
@@ -53,17 +53,17 @@ def _downloadable(names: list[str], settings: Settings) -> str:
                 ) from None
             if others:
                 return _downloadable(others, settings)
-            raise InputError(
+            raise ModelAccessError(
                 f"{name!r} is neither a folder nor a Hugging Face model that you may read."
             ) from None
     if size > _LIMIT and not settings.allow_large_download:
-        raise InputError(
+        raise ModelAccessError(
             f"The model {name} is a download of about {size / 1e9:.0f} GB. To allow it, set "
             "allow_large_download=true. Or choose a smaller embedder, or an endpoint with embed_url."
         )
     return name
 
-# %% ../../nbs/2_retrieve/51_hub.ipynb #36a2ed35
+# %% ../../nbs/2_retrieve/51_hub.ipynb #c101af3c
 def _is_cached(name: str) -> bool:
     from huggingface_hub import try_to_load_from_cache
 
@@ -86,23 +86,25 @@ def _opened(kind: str, name: str, *, local: bool) -> Any:
         return getattr(sentence_transformers, kind)(name, local_files_only=local)
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
-        raise (InputError if local else PatchHolmesError)(f"Cannot load the model {name}: {cause}") from error
+        raise (ModelAccessError if local else PatchHolmesError)(
+            f"Cannot load the model {name}: {cause}"
+        ) from error
     finally:
         if bars:
             logging.enable_progress_bar()
 
-# %% ../../nbs/2_retrieve/51_hub.ipynb #05d4ab1f
+# %% ../../nbs/2_retrieve/51_hub.ipynb #1d29f197
 def load(kind: str, name: str, settings: Settings) -> Any:
     "The sentence-transformers class `kind` on the model `name`, on a GPU where there is one."
     if not name.strip():
-        raise InputError("The embedder's name is empty.")
+        raise ModelAccessError("The embedder's name is empty.")
     if (folder := Path(name).expanduser()).is_dir():
         return _opened(kind, str(folder), local=True)
     if name.startswith((".", "~")) or folder.is_absolute():
-        raise InputError(f"There is no model folder {name}.")
+        raise ModelAccessError(f"There is no model folder {name}.")
     names = [name] if "/" in name else [f"sentence-transformers/{name}", name]
     for cached in filter(_is_cached, names):
-        with contextlib.suppress(InputError):  # its download was cut short
+        with contextlib.suppress(ModelAccessError):  # its download was cut short
             return _opened(kind, cached, local=True)
     return _opened(kind, _downloadable(names, settings), local=False)
 

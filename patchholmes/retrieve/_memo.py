@@ -49,11 +49,11 @@ class Memo:
             self._values.clear()
             self._used = 0
 
-# %% ../../nbs/2_retrieve/50_memo.ipynb #97016cf1
+# %% ../../nbs/2_retrieve/50_memo.ipynb #539d1afe
 PER_ADVISORY = Memo(256 * 2**20)
 PER_REPOSITORY = Memo(256 * 2**20)
 
 
 def identity(repository: Repository) -> Hashable:
     "What a stage's result depends on in `repository`."
-    return repository.cache_dir, repository.state, len(repository)
+    return repository._folder.path, repository.state

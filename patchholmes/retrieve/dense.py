@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['embed', 'nearest', 'commit_text', 'commit_vectors']
 
-# %% ../../nbs/2_retrieve/04_dense.ipynb #8a939685
+# %% ../../nbs/2_retrieve/04_dense.ipynb #5843d3bb
 import hashlib
 import json
 from collections.abc import Sequence
@@ -13,13 +13,13 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from ..corpus.repository import Repository
-from ._memo import PER_REPOSITORY, identity
-from ._vectors import Vectors, stored
 
 from ..corpus.diff import Commit
+from ..corpus.repository import Repository
 from ..errors import PatchHolmesError
 from . import _encoder, _endpoint, _hub
+from ._memo import PER_REPOSITORY, identity
+from ._vectors import Vectors, stored
 from .truncation import truncate
 from ..settings import Settings
 
@@ -84,7 +84,7 @@ def _embed_once(
     path = _store(repository, f"{_recipe(settings, query=query)}-texts")
     return stored(path, keys, lambda some: embed([by_key[key] for key in some], settings, query=query))
 
-# %% ../../nbs/2_retrieve/04_dense.ipynb #0b5b35b5
+# %% ../../nbs/2_retrieve/04_dense.ipynb #90ccc286
 def _vectors_at(positions: Sequence[int], repository: Repository, settings: Settings) -> Vectors:
     "The vectors of some commits."
 
@@ -103,6 +103,3 @@ def commit_vectors(repository: Repository, settings: Settings | None = None) -> 
     chosen = settings or Settings.load()
     key = "vectors", identity(repository), _recipe(chosen), chosen.diff_budget
     return PER_REPOSITORY.get(key, lambda: _vectors_at(range(len(repository)), repository, chosen))
-
-
-# PRACTICE

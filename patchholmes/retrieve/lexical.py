@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['bm25_scores', 'top_hits']
 
-# %% ../../nbs/2_retrieve/01_lexical.ipynb #629b78dd
+# %% ../../nbs/2_retrieve/01_lexical.ipynb #41794f3e
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from ..corpus.repository import Repository
-from ._memo import PER_REPOSITORY, identity
 
+from ..corpus.repository import Repository
 from ..corpus.tokens import words
 from ..errors import InputError
+from ._memo import PER_REPOSITORY, identity
 from ..settings import Settings
 
 # %% ../../nbs/2_retrieve/01_lexical.ipynb #7fdf8960

@@ -5,62 +5,46 @@
 # %% auto #0
 __all__ = ['bm25', 'bm25_time', 'dense', 'hybrid']
 
-# %% ../../nbs/2_retrieve/06_retrievers.ipynb #05a4c6d0
-import numpy as np
+# %% ../../nbs/2_retrieve/06_retrievers.ipynb #1cdf7ac6
 import pandas as pd
-from ..corpus.repository import Repository
-from ._legs import SIGNALS, Ranking, dense_leg, fuse, lexical_leg, table
 
 from ..corpus.advisory import Advisory
+from ..corpus.repository import Repository
+from ._legs import ids_at, ranked, table
 from ..settings import Settings
 
-# PLAIN
-
-# %% ../../nbs/2_retrieve/06_retrievers.ipynb #75a39907
-def _lexical(
-    advisory: Advisory, repository: Repository, settings: Settings, names: tuple[str, ...]
-) -> pd.DataFrame:
-    (positions, scores), signals = lexical_leg(advisory, repository, settings, names)
-    notes = (
-        []
-        if len(positions)
-        else ["No commit shares a telling word with the advisory: the newest come first."]
-    )
-    if spare := min(settings.keep, len(repository)) - len(positions):  # the other commits follow, with 0
-        others = np.setdiff1d(np.arange(len(repository)), positions, assume_unique=True)[::-1][:spare]
-        zeros = np.zeros(spare)
-        positions, scores = np.append(positions, others), np.append(scores, zeros)
-        signals = {name: np.append(values, zeros) for name, values in signals.items()}
-    result = table(repository, Ranking(positions, scores), {f"{name}_score": signals[name] for name in names})
-    if notes and len(result):
+# %% ../../nbs/2_retrieve/06_retrievers.ipynb #b7565edd
+def _run(name: str, advisory: Advisory, repository: Repository, settings: Settings | None) -> pd.DataFrame:
+    settings = settings or Settings.load()
+    ranking, columns, notes = ranked(name, advisory, repository, settings, settings.keep)
+    result = table(repository, ranking, columns)
+    if notes:
         result.attrs["notes"] = notes
     return result
 
-# %% ../../nbs/2_retrieve/06_retrievers.ipynb #f142e285
+
+def _top(advisory: Advisory, repository: Repository, settings: Settings) -> tuple[list[str], list[str]]:
+    "For a sweep: the first `top_k` ids of `settings.retriever` and its notes, with no table."
+    keep = min(settings.top_k, settings.keep)
+    ranking, _, notes = ranked(settings.retriever, advisory, repository, settings, keep)
+    return ids_at(repository, ranking.positions), notes
+
+# %% ../../nbs/2_retrieve/06_retrievers.ipynb #c5e509a8
 def bm25(advisory: Advisory, repository: Repository, settings: Settings | None = None) -> pd.DataFrame:
     "Commits by the weighted sum of BM25 over their message and their diff."
-    return _lexical(advisory, repository, settings or Settings.load(), ("message", "diff"))
+    return _run("bm25", advisory, repository, settings)
 
 
 def bm25_time(advisory: Advisory, repository: Repository, settings: Settings | None = None) -> pd.DataFrame:
     "Commits by the weighted sum of the two BM25 scores and the two time ranks."
-    return _lexical(advisory, repository, settings or Settings.load(), SIGNALS)
+    return _run("bm25-time", advisory, repository, settings)
 
 
-# LEXICAL
-
-# %% ../../nbs/2_retrieve/06_retrievers.ipynb #8ce7a679
 def dense(advisory: Advisory, repository: Repository, settings: Settings | None = None) -> pd.DataFrame:
     "Commits by the cosine between their vector and the description's."
-    return table(repository, dense_leg(advisory, repository, settings or Settings.load()), {})
+    return _run("dense", advisory, repository, settings)
 
-# %% ../../nbs/2_retrieve/06_retrievers.ipynb #76443ff1
+
 def hybrid(advisory: Advisory, repository: Repository, settings: Settings | None = None) -> pd.DataFrame:
     "The lexical and the dense leg fused by RRF, with each leg's rank and score."
-    settings = settings or Settings.load()
-    lexical, _ = lexical_leg(advisory, repository, settings)
-    fused, legs = fuse(lexical, dense_leg(advisory, repository, settings), settings.rrf_k, settings.keep)
-    return table(repository, fused, legs)
-
-
-# HYBRID
+    return _run("hybrid", advisory, repository, settings)
