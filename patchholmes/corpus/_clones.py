@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Remote', 'parse_remote', 'clone_folder', 'locked', 'fetch']
 
-# %% ../../nbs/1_corpus/51_clones.ipynb #2c4c6e27
+# %% ../../nbs/1_corpus/51_clones.ipynb #90815427
 import hashlib
 import os
 import re
@@ -17,9 +17,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ._git import GitError, cause, program, run
-
 from .._text import printable
+from ._git import GitError, cause, program, run
 from ..errors import InputError
 from ..settings import Settings
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['markers', 'Folder', 'index']
 
-# %% ../../nbs/1_corpus/74_index.ipynb #721cf810
+# %% ../../nbs/1_corpus/74_index.ipynb #3c22e45a
 import json
 import os
 import sys
@@ -18,14 +18,14 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+
+from .._text import printable, write_atomically
 from ._arrays import FORMAT, Array, Arrays, Unusable, load, save
 from ._clones import locked
 from ._git import Objects
 from ._refs import digest, read_graph
 from ._segments import cell, merge, row_keys, strings
 from ._workers import Job, cores, run_jobs
-
-from .._text import printable, write_atomically
 from ..errors import InputError, PatchHolmesWarning
 from ..settings import Settings
 
@@ -169,7 +169,7 @@ def _build(folder: Folder, kind: str, ids: list[str], extra: Arrays, target: Pat
     head = {"keys": np.array(keys), "packs": _packs(folder.objects)} | extra
     save(target, chain(head.items(), merge(segments, source, row)))
 
-# %% ../../nbs/1_corpus/74_index.ipynb #a3d800d1
+# %% ../../nbs/1_corpus/74_index.ipynb #6b3d247a
 def _graph(folder: Folder) -> tuple[list[str], Arrays]:
     "The commits in order, and the positions of their parents."
     graph = read_graph(folder.objects, folder.tips)
@@ -193,7 +193,7 @@ def index(folder: Folder, kind: str, ids: Callable[[], list[str]]) -> Arrays:
         folder.mark()
         return found
     known = None if kind == "commits" else ids()
-    with locked(folder.path / "lock"):
+    with locked(folder.path.with_suffix(".lock")):
         folder.mark()
         if found := current():
             return found

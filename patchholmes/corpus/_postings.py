@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Tokeniser', 'hashes', 'Tally', 'merge_fields', 'weights', 'columns', 'search', 'add_up']
 
-# %% ../../nbs/1_corpus/71_postings.ipynb #ffe6a09a
+# %% ../../nbs/1_corpus/71_postings.ipynb #be960aa8
 import hashlib
 from array import array
 from collections import defaultdict
@@ -14,8 +14,8 @@ from functools import lru_cache
 from itertools import count
 
 import numpy as np
-from ._arrays import Array, Arrays
 
+from ._arrays import Array, Arrays
 from .diff import _decode
 
 # %% ../../nbs/1_corpus/71_postings.ipynb #0795939c

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Location', 'locate', 'digest', 'read_refs', 'resolve', 'in_order', 'read_graph']
 
-# %% ../../nbs/1_corpus/52_refs.ipynb #a2885c79
+# %% ../../nbs/1_corpus/52_refs.ipynb #d382e723
 import hashlib
 import heapq
 import os
@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ._git import GitError, Objects, run
-
 from .diff import _decode
 from ..errors import InputError
 

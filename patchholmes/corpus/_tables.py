@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Tables']
 
-# %% ../../nbs/1_corpus/75_tables.ipynb #85f0046f
+# %% ../../nbs/1_corpus/75_tables.ipynb #25f99bb0
 import math
 import os
 import threading
@@ -20,14 +20,14 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 import numpy as np
+
+from .._text import suggestion
 from ._arrays import Array, Arrays, save
 from ._clones import fetch, parse_remote
 from ._index import Folder, index
 from ._postings import add_up, columns, search
 from ._refs import digest, locate, read_refs
 from ._segments import FIELDS, cell, field, strings
-
-from .._text import suggestion
 from .diff import _decode
 from ..errors import InputError, PatchHolmesWarning
 from ..settings import Settings

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Entry', 'entries', 'text_files', 'export']
 
-# %% ../../nbs/1_corpus/55_trees.ipynb #e3a085f6
+# %% ../../nbs/1_corpus/55_trees.ipynb #85f6d398
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,7 +13,6 @@ from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from ._git import Objects
-
 from .diff import _decode
 from ..errors import InputError
 
