@@ -5,22 +5,25 @@
 # %% auto #0
 __all__ = ['run_on_cluster']
 
-# %% ../../nbs/7_evaluate/54_cluster.ipynb #6b161faa
+# %% ../../nbs/7_evaluate/54_cluster.ipynb #4d4452c4
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..corpus.case import Case
-from ..errors import InputError, PatchHolmesError
-from ._engine import Runner, _ends_the_run, blank_line, by_repository, stamped
+from ..errors import InputError, ModelAccessError, PatchHolmesError
+from ._engine import Runner, blank_line, by_repository, stamped
 from ._scoring import Line
 from ._systems import System, record
 
-# %% ../../nbs/7_evaluate/54_cluster.ipynb #e70196ba
-def _task(cases: list[Case], system: System, repos: str | None, track: str, concurrency: int) -> list[Line]:
+# %% ../../nbs/7_evaluate/54_cluster.ipynb #32eed78d
+def _task(cases: list[Case], system: System, *how: Any) -> tuple[list[Line], str | None]:
     lines: list[Line] = []
-    Runner({"": system}, lambda _, __, line: lines.append(line), repos, track, concurrency).run(cases)
-    return lines
+    try:
+        Runner({"": system}, lambda _, __, line: lines.append(line), *how).run(cases)
+    except InputError as refusal:
+        return lines, str(refusal)
+    return lines, None
 
 # %% ../../nbs/7_evaluate/54_cluster.ipynb #c5031fb8
 def _connect(address: str) -> Any:
@@ -37,7 +40,7 @@ def _connect(address: str) -> Any:
     except OSError:
         raise PatchHolmesError(f"No Dask scheduler answered at {address}.") from None
 
-# %% ../../nbs/7_evaluate/54_cluster.ipynb #034e63ce
+# %% ../../nbs/7_evaluate/54_cluster.ipynb #b748e57e
 def run_on_cluster(
     address: str,
     cases: Sequence[Case],
@@ -61,11 +64,16 @@ def run_on_cluster(
             if task.cancelled():
                 raise PatchHolmesError(f"The scheduler at {address} dropped the work. Run again to resume.")
             try:
-                lines = task.result()
+                lines, refusal = task.result()
+            except OSError as error:
+                raise PatchHolmesError(
+                    f"Lost the cluster at {address} ({error}). Run again to resume."
+                ) from None
             except Exception as error:
-                if _ends_the_run(error) or isinstance(error, OSError):
-                    raise
+                refusal = None
                 lines = [stamped(blank_line(case, error), case, record(system, track)) for case in group]
             task.release()
             for line in lines:
                 write(line)
+            if refusal:
+                raise ModelAccessError(refusal)

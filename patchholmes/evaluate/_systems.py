@@ -6,7 +6,7 @@
 __all__ = ['System', 'system_of', 'has_model', 'lacks_model', 'has_phase_two', 'scrubbed', 'name_of', 'record', 'origin_of',
            'differences', 'phase_one_key']
 
-# %% ../../nbs/7_evaluate/51_systems.ipynb #9a547241
+# %% ../../nbs/7_evaluate/51_systems.ipynb #5b9d4fac
 import dataclasses
 import functools
 import inspect
@@ -19,6 +19,7 @@ from importlib import metadata
 from typing import Any
 
 import patchholmes
+from ..corpus._trees import entries
 from ..errors import InputError
 from ..settings import Settings
 
@@ -95,10 +96,11 @@ def name_of(thing: Any) -> str | None:
     except (OSError, TypeError):
         return name
 
-# %% ../../nbs/7_evaluate/51_systems.ipynb #5b9cae4f
+# %% ../../nbs/7_evaluate/51_systems.ipynb #dd71403b
 def record(system: System, track: str) -> dict[str, Any]:
     "The `run` field of a line, before the repository's part."
     values = {field.name: getattr(system.settings, field.name) for field in dataclasses.fields(Settings)}
+    del values["cache"]  # a folder of this machine
     values |= {name: scrubbed(value) for name, value in values.items() if name.endswith("_url") and value}
     return {
         "track": track,
@@ -109,22 +111,20 @@ def record(system: System, track: str) -> dict[str, Any]:
         "versions": _versions(),
     }
 
-# %% ../../nbs/7_evaluate/51_systems.ipynb #72d24de9
+# %% ../../nbs/7_evaluate/51_systems.ipynb #0c787191
 _ENDINGS = {
     **{"C": "c", "C++": "cc cpp cxx", "C#": "cs", "Go": "go", "Java": "java", "JavaScript": "js jsx mjs cjs"},
     **{"Kotlin": "kt", "Perl": "pl pm", "PHP": "php", "Python": "py", "Ruby": "rb", "Rust": "rs"},
     **{"Scala": "scala", "Swift": "swift", "TypeScript": "ts tsx"},
 }
-_LANGUAGES = {ending: language for language, endings in _ENDINGS.items() for ending in endings.split()}
 
 
 def origin_of(repository: Any) -> dict[str, Any]:
-    "What was searched. The language is the one whose files were changed most often."
-    changes: Counter[str] = Counter()
-    for path, count in repository._changes["path"].value_counts().items():
-        if language := _LANGUAGES.get(repository._paths[path].rpartition(".")[2]):
-            changes[language] += count
-    language = max(sorted(changes), key=changes.__getitem__, default=None)
+    "What was searched. The language is the one with the most files at the head."
+    files = entries(repository._objects, repository._head or repository._ids[-1])
+    endings = Counter(file.path.rpartition(b".")[2].decode("ascii", "replace") for file in files)
+    counts = {language: sum(endings[one] for one in own.split()) for language, own in _ENDINGS.items()}
+    language = max(counts, key=counts.__getitem__) if any(counts.values()) else None
     return {
         "state": repository.state,
         "heads": repository.branches,

@@ -48,7 +48,7 @@ def append_result(path: str | os.PathLike[str], line: dict[str, Any]) -> None:
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
 
-# %% ../../nbs/7_evaluate/04_runs.ipynb #cc4d3adf
+# %% ../../nbs/7_evaluate/04_runs.ipynb #4e8d9a91
 def _done(out: Path, current: Line, retry: set[tuple[str, str]]) -> dict[tuple[str, str], Line]:
     "The bookkeeping of each line that stays in `out`. Failed lines of the cases in `retry` are removed."
 
@@ -59,14 +59,14 @@ def _done(out: Path, current: Line, retry: set[tuple[str, str]]) -> dict[tuple[s
     for line in read_lines(out) if out.exists() else ():
         if not isinstance((line.get("run") or {}).get("settings"), dict):
             raise InputError(f"{out} was not written by batch, so it cannot be resumed. Name another file.")
-        if changed := differences(line["run"], current):
+        if not stays(line):
+            removing = True
+        elif changed := differences(line["run"], current):
             raise InputError(
                 f"{out} was run with other settings: {'; '.join(changed)}. Use those, or name another file."
             )
-        if stays(line):
-            done[_scoring.line_key(line)] = _scoring.tally(line)
         else:
-            removing = True
+            done[_scoring.line_key(line)] = _scoring.tally(line)
     if removing:
         write_atomically(out, "".join(json.dumps(line) + "\n" for line in read_lines(out) if stays(line)))
     return done
@@ -104,7 +104,7 @@ def _progress(total: int, done: int = 0) -> Any:
     live = sys.stderr.isatty() or "ipykernel" in sys.modules
     return tqdm(total=total, initial=done, unit="case", leave=False, delay=1, mininterval=0.2 if live else 30)
 
-# %% ../../nbs/7_evaluate/04_runs.ipynb #a0577565
+# %% ../../nbs/7_evaluate/04_runs.ipynb #14c93720
 def _fill(
     out: Path, system: System, cases: list[Case], done: dict[Any, Line], scheduler: str | None, *how: Any
 ) -> None:
@@ -117,7 +117,8 @@ def _fill(
             append_result(out, line)
             done[_scoring.line_key(line)] = _scoring.tally(line)
             if line["error"]:
-                bar.write(printable(f"{line['id']}: {line['error']}"), file=sys.stderr)
+                say = bar.write if sys.stderr.isatty() else print
+                say(printable(f"{line['id']}: {line['error']}"), file=sys.stderr)
             bar.update()
 
         if scheduler is None:
