@@ -36,7 +36,7 @@ from ..select.selection import Selection
 from ..select.tools import Toolbox
 from ..settings import Settings
 
-# %% ../../nbs/8_display/54_agent.ipynb #95943a72
+# %% ../../nbs/8_display/54_agent.ipynb #10fdada6
 _TOOL_TONES = {
     "list_candidates": "pink",
     "read_commit": "sky",
@@ -52,10 +52,12 @@ def _step_html(step: Mapping[str, Any]) -> str:
     tokens = [
         f"{step[key]:,} {key.replace('_', ' ')}" for key in ("input_tokens", "output_tokens") if step.get(key)
     ]
+    said = str(step.get("text") or "")
+    said = "" if tool and said.startswith("{") and said.endswith("}") else said  # only the call, as JSON
     called = card(code(call), _TOOL_TONES.get(str(tool), "grey")) if tool else ""
     return "".join(
         [
-            section("The model says", plain(step["text"]) if step.get("text") else ""),
+            section("The model says", said and plain(said)),
             called or f"<p>{dim('No tool was called in this step.')}</p>",
             card(escape(step["error"]), "red") if step.get("error") else "",
             section(" · ".join([f"Reply: {len(reply):,} characters", *tokens]), reply and patch_html(reply)),
@@ -242,7 +244,7 @@ class _Game(_Board):
                 self.offer_commits(self.toolbox.ids)
             self.show(_reveal(self.examples, self.toolbox) if self.toolbox.stop_reason else _step_html(step))
 
-# %% ../../nbs/8_display/54_agent.ipynb #3aeb242a
+# %% ../../nbs/8_display/54_agent.ipynb #e6685197
 def be_the_agent(case: Case | None = None, *, settings: Settings | None = None) -> Any:
     "The four tools as buttons, with the agent's budgets; then the reveal and your score."
     examples = Examples(case, 11, settings or Settings.load(retriever="bm25-time"))
@@ -257,6 +259,8 @@ def be_the_agent(case: Case | None = None, *, settings: Settings | None = None) 
     listing, read, read_file, submit = game.buttons.values()
     for control in game.buttons.values():
         control.layout.width = "10em"
+    for control in (game.commit, game.file, game.reasoning):
+        control.style.description_width = "6em"
     tools = [row(listing), row(read, game.commit), row(read_file, game.file), row(submit, game.reasoning)]
     return frame(
         row(examples.menu, button("Start again", restart)), game.heading, *tools, game.status, game.screen

@@ -5,24 +5,25 @@
 # %% auto #0
 __all__ = ['truncation', 'priority']
 
-# %% ../../nbs/8_display/53_budgets.ipynb #e0916ab4
+# %% ../../nbs/8_display/53_budgets.ipynb #009efd8d
 from functools import cache
+from itertools import groupby
 from typing import Any
 
 import ipywidgets as w
-from ._examples import Examples
 
 from .._html import TONES, bar, chip, code, dim, escape, fold, plain, table
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..corpus.diff import Commit
 from ._controls import frame, live, row, slider
+from ._examples import Examples
 from ..retrieve.truncation import BUCKETS, Line, explain
 from ..select.priority import file_tag, priority_terms, shared_words
 from ..select.render import fates, render_commit
 from ..settings import Settings
 
-# %% ../../nbs/8_display/53_budgets.ipynb #a4e41ea6
+# %% ../../nbs/8_display/53_budgets.ipynb #fa24ecc1
 _BUCKET_TONES = {"path": "pink", "hunk": "green", "change": "orange", "context": "sky"}
 _MOST_LINES = 3_000
 
@@ -33,6 +34,18 @@ def _line_html(line: Line) -> str:
     return f'<span style="border-left:5px solid {colour};{look}">{escape(line.text[:300].rstrip())}\n</span>'
 
 
+def _map_html(lines: list[Line]) -> str:
+    "The whole diff as one strip, from its first character to its last, with what is kept in colour."
+    total, stops, done = max(sum(len(line.text) for line in lines), 1), [], 0
+    for colour, run in groupby(
+        lines, lambda line: TONES[_BUCKET_TONES[line.bucket]] if line.kept else "#8883"
+    ):
+        start, done = done, done + sum(len(line.text) for line in run)
+        stops.append(f"{colour} {start / total:.2%} {done / total:.2%}")
+    fill = f"linear-gradient(90deg,{','.join(stops)})"
+    return f'<div title="The whole diff" style="height:1em;margin:.4em 0;background:{fill}"></div>'
+
+# %% ../../nbs/8_display/53_budgets.ipynb #7c6f7117
 def _truncation_html(diff: str, budget: int, show_dropped: bool) -> str:
     lines, rows = explain(diff, budget), []
     for number, bucket in enumerate(BUCKETS, start=1):
@@ -46,14 +59,15 @@ def _truncation_html(diff: str, budget: int, show_dropped: bool) -> str:
     rest = dim(f"… {len(shown) - _MOST_LINES:,} more lines") if len(shown) > _MOST_LINES else ""
     return (
         f'<div class="ph-title">Keeps {used:,} of {len(diff):,} characters</div>'
+        + _map_html(lines)
         + table(["Bucket", "Lines kept", "Characters", ""], rows, wide=3)
         + f'<div class="ph-scroll"><pre>{"".join(map(_line_html, shown[:_MOST_LINES]))}{rest}</pre></div>'
     )
 
-# %% ../../nbs/8_display/53_budgets.ipynb #e44d6bc2
+# %% ../../nbs/8_display/53_budgets.ipynb #b0b6bd7e
 def truncation(source: str | Case | None = None, *, settings: Settings | None = None) -> Any:
     "A budget slider over a diff, or over a case's fix, with kept and dropped lines coloured by bucket."
-    examples = None if isinstance(source, str) else Examples(source, 7, settings)
+    examples = None if isinstance(source, str) else Examples(source, 1, settings)
 
     @cache
     def diff(_: int) -> str:
@@ -64,7 +78,7 @@ def truncation(source: str | Case | None = None, *, settings: Settings | None = 
 
     def fit(_: Any = None) -> None:
         budget.max = max(len(current()), 1)
-        budget.value = min(budget.max // 2, (settings or Settings()).diff_budget)
+        budget.value = min(budget.max * 3 // 5, (settings or Settings()).diff_budget)
 
     budget, dropped = (
         slider("Budget", 0, 0, 1, 1),

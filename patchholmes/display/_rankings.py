@@ -79,7 +79,7 @@ def _strip(hits: pd.DataFrame, advisory: Advisory, fixes: Collection[str]) -> st
         shapes.append(_text(x(time), 108, "▲", "middle") + _text(x(time), 124, "the fix", "middle", 600))
     return _svg(130, shapes, "The time rank of each commit, by date")
 
-# %% ../../nbs/8_display/52_rankings.ipynb #41276e53
+# %% ../../nbs/8_display/52_rankings.ipynb #78452d28
 def _weights_html(examples: Examples, weights: dict[str, float], days: int) -> str:
     repository, fixes, advisory = examples.repository, examples.fixes, examples.case.advisory
     moved = {
@@ -117,17 +117,18 @@ def _weights_html(examples: Examples, weights: dict[str, float], days: int) -> s
     return (
         f'{examples.heading()}<div class="ph-title">The fix is {_place(rank)} {was}</div>'
         + _strip(hits, advisory, fixes)
+        + f'<div style="text-align:right">{" + ".join(chip(*pair) for pair in _SIGNALS.items())}</div>'
         + table(["#", "Commit", "Subject", "Weight × signal", "Score"], rows, wide=2, marked=marked)
     )
 
-# %% ../../nbs/8_display/52_rankings.ipynb #ff7106ce
+# %% ../../nbs/8_display/52_rankings.ipynb #15715262
 def weights(case: Case | None = None, *, settings: Settings | None = None) -> Any:
     "Sliders for the four lexical weights and the advisory's dates, over the ranking that they give."
     examples = Examples(case, 3, settings)
     start = {name: float(getattr(examples.settings, f"{name}_weight")) for name in _SIGNALS}
     sliders = {name: slider(name.capitalize(), start[name], 0, 1, 0.01) for name in _SIGNALS}
     for name, tone in _SIGNALS.items():
-        sliders[name].style.handle_color = TONES[tone]
+        sliders[name].style.handle_color, sliders[name].style.description_width = TONES[tone], "4.5em"
     days = slider("Move the dates (days)", 0, -180, 180, 1)
 
     def reset() -> None:
@@ -142,7 +143,7 @@ def weights(case: Case | None = None, *, settings: Settings | None = None) -> An
     controls = [row(message, reserve), row(diff, publish), row(days, button("Reset", reset))]
     return frame(row(examples.menu), *controls, panel)
 
-# %% ../../nbs/8_display/52_rankings.ipynb #9f76c036
+# %% ../../nbs/8_display/52_rankings.ipynb #0defdba1
 _Name = Callable[[Any], str]
 _TOP, _PITCH, _WIDTH = 10, 24, 236
 
@@ -152,7 +153,8 @@ def _column(x: int, title: str, texts: Sequence[tuple[str, bool]], tone: str) ->
     for number, (text, is_fix) in enumerate(texts):
         y, edge = 24 + number * _PITCH, ' stroke="currentColor" stroke-width="1.5"' * is_fix
         yield f'<rect x="{x}" y="{y}" width="{_WIDTH}" height="21" rx="4" fill="{TONES[tone]}38"{edge}/>'
-        yield _text(x + 6, y + 15, text, weight=700 if is_fix else 400)
+        words = _text(6, 15, text, weight=700 if is_fix else 400)
+        yield f'<svg x="{x}" y="{y}" width="{_WIDTH - 3}" height="21">{words}</svg>'  # clips long text
 
 
 def _curve(x: int, start: int, end: int, tone: str, bold: bool) -> str:
@@ -160,7 +162,7 @@ def _curve(x: int, start: int, end: int, tone: str, bold: bool) -> str:
     look = f'fill="none" stroke="{TONES[tone]}" stroke-width="{3.5 if bold else 1.3}"'
     return f'<path d="M{x} {a}C{x + 47} {a} {x + 47} {b} {x + 94} {b}" {look}/>'
 
-# %% ../../nbs/8_display/52_rankings.ipynb #cd0d7b9c
+# %% ../../nbs/8_display/52_rankings.ipynb #81f4b719
 def _fusion_html(legs: dict[str, list[Any]], k: int, name: _Name, fixes: Collection[Any]) -> str:
     scores = rrf(legs.values(), k)
     ranks = {
@@ -171,7 +173,10 @@ def _fusion_html(legs: dict[str, list[Any]], k: int, name: _Name, fixes: Collect
 
     def texts(title: str, shown: list[Any]) -> list[tuple[str, bool]]:
         return [
-            (label(f"{ranks[title][one]}. {'★ ' * (one in fixes)}{name(one)}", 34), one in fixes)
+            (
+                label(f"{ranks[title][one]}. {'★ ' * (one in fixes)}{name(one)}", 28 if one in fixes else 33),
+                one in fixes,
+            )
             for one in shown
         ]
 
