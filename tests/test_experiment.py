@@ -16,6 +16,7 @@ from patchholmes import pipeline
 from patchholmes.corpus.case import Case
 from patchholmes.display import plots
 from patchholmes.errors import InputError, ModelAccessError, PatchHolmesWarning
+from patchholmes.evaluate._systems import _PAPER_ONLY
 from patchholmes.evaluate.exports import Table
 from patchholmes.evaluate.runs import batch, score
 from patchholmes.evaluate.significance import holm
@@ -65,6 +66,7 @@ def test_an_experiment_a_batch_and_a_saved_run_agree(cases, tmp_path):
     batch(cases[:4], tmp_path / "run.jsonl")
     both = ph.experiment({"fresh": ph.Settings(), "saved": tmp_path / "run.jsonl"}, cases[:4])
     fresh, saved = both.runs.values()
+    assert both.errors.tolist() == [0, 0]
     assert rankings(fresh) == rankings(saved)
     assert [line["confidence"] for line in fresh] == [line["confidence"] for line in saved]
     assert [line["run"] for line in fresh] == [line["run"] for line in saved]
@@ -80,6 +82,14 @@ def test_every_point_of_a_grid_equals_a_separate_find(cases):
             ph.find(c.advisory, c.repo, settings).candidates.commit.tolist() for c in cases[:2]
         ]
     assert len({str(rankings(lines)) for lines in swept.runs.values()}) == 5
+
+
+def test_sweeping_what_the_default_retriever_does_not_read_is_pointed_out(cases):
+    point = dict.fromkeys(_PAPER_ONLY, 1)
+    with pytest.warns(PatchHolmesWarning, match="does not read"):
+        swept = ph.experiment({"default": ph.Settings()}, cases[:1], grid=[{}, point])
+    alone = ph.find(cases[0].advisory, cases[0].repo, ignore_links=True, **point).candidates.commit.tolist()
+    assert [rankings(lines) for lines in swept.runs.values()] == [[alone]] * 2
 
 
 def test_a_sweep_of_the_weights_searches_once_for_each_case(cases, monkeypatch):

@@ -120,6 +120,13 @@ def test_a_line_has_100_candidates_when_the_selector_sees_fewer(cases, repos, ou
     assert (score(out, [beyond])["recall@10"], score(out, [beyond])["ceiling"]) == (1, 0)
 
 
+def test_the_gates_of_find_apply(cases, repos, out):
+    gates = {"retriever": "bm25-time", "abstention": "features", "abstain_below": 1.0}
+    assert batch(cases[:2], out, repos=repos, **gates)["abstained"] == 2
+    assert all(line["reason"] and len(line["candidates"]) == 100 for line in load_run(out))
+    assert score(out, cases[:2])["micro_f1"] == 0 < score(out, cases[:2])["recall@100"]
+
+
 def test_each_repository_is_opened_once(command, monkeypatch):
     opened, real = [], _engine._open
     monkeypatch.setattr(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DEPTH', 'blank_line', 'stamped', 'by_repository', 'default_concurrency', 'Runner']
 
-# %% ../../nbs/7_evaluate/53_engine.ipynb #d54f93e8
+# %% ../../nbs/7_evaluate/53_engine.ipynb #b50ded14
 import dataclasses
 import functools
 import os
@@ -24,6 +24,7 @@ from ._scoring import Line
 from ._systems import System, origin_of, phase_one_key, record, scrubbed
 from .cases import clone_path
 from ..result import _FORMAT, Result
+from ..retrieve.retrievers import _top
 from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/53_engine.ipynb #0fc5d242
@@ -135,7 +136,7 @@ def _plan(name: str, system: System, track: str, brief: bool) -> _Plan:
         name, system, run, wide, (brief, phase_one_key(dataclasses.replace(system, settings=wide))), brief
     )
 
-# %% ../../nbs/7_evaluate/53_engine.ipynb #fed74e2f
+# %% ../../nbs/7_evaluate/53_engine.ipynb #a3be38cb
 def _phase_one(plan: _Plan, case: Case, repository: Any) -> Result | Line:
     retriever = plan.system.retriever
     if case.pool and retriever in (None, supplied_pool):
@@ -143,12 +144,14 @@ def _phase_one(plan: _Plan, case: Case, repository: Any) -> Result | Line:
     advisory = case.on_track(plan.run["track"])
     if not plan.brief:
         return pipeline._phase_one(advisory, repository, plan.wide, retriever)
-    table = _seams.retrieve(advisory, repository, plan.wide, retriever)
-    ids = table["commit"].array[: plan.wide.top_k].tolist()
-    confidence = table.attrs.get("confidence") if retriever is None else None
-    notes = [*repository.notes, *table.attrs.get("notes", ())]
-    found = {"commit": ids[0] if ids else None, "candidates": ids, "confidence": confidence, "notes": notes}
-    return blank_line(case) | found
+    if retriever is None and plan.wide.retriever != "evidence":
+        (ids, notes), confidence = _top(advisory, repository, plan.wide), None
+    else:
+        table = _seams.retrieve(advisory, repository, plan.wide, retriever)
+        ids, notes = table["commit"].iloc[: plan.wide.top_k].tolist(), table.attrs.get("notes", [])
+        confidence = table.attrs.get("confidence") if retriever is None else None
+    found = {"commit": ids[0] if ids else None, "candidates": ids, "confidence": confidence}
+    return blank_line(case) | found | {"notes": [*repository.notes, *notes]}
 
 # %% ../../nbs/7_evaluate/53_engine.ipynb #29b855e4
 def by_repository(cases: Iterable[Case]) -> list[list[Case]]:

@@ -150,7 +150,7 @@ def differences(stored: dict[str, Any], current: dict[str, Any]) -> list[str]:
     changed = [name for name in now if name not in _OPERATIONAL and then.get(name, now[name]) != now[name]]
     return [f"{name} was {then[name]!r} and is now {now[name]!r}" for name in changed]
 
-# %% ../../nbs/7_evaluate/51_systems.ipynb #0386f863
+# %% ../../nbs/7_evaluate/51_systems.ipynb #d59fac17
 _LATER = {
     *("selector", "max_steps", "commit_budget", "file_budget", "agent_tools", "full_report", "show_reasons"),
     *(
@@ -165,10 +165,12 @@ _LATER = {
     *("llm_max_tokens", "temperature", "input_price", "output_price", "record", "replay"),
     *("abstention", "abstain_below", "validation", "min_confidence", "cascade_below"),
 }
+_PAPER_ONLY = {"message_weight", "diff_weight", "reserve_weight", "publish_weight", "rrf_k"}
 
 
 def phase_one_key(system: System) -> tuple[Any, ...]:
     "Equal for systems whose Phase 1 is the same."
-    ignored = _LATER if system.retriever is None else ()  # the user's function may read any setting
+    unread = _LATER | _PAPER_ONLY if system.settings.retriever == "evidence" else _LATER
+    ignored = unread if system.retriever is None else ()  # the user's function may read any setting
     changes = sorted(item for item in system.settings.changes().items() if item[0] not in ignored)
     return id(system.retriever), *changes

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Planned', 'plan', 'choose_baseline', 'carry_out']
 
-# %% ../../nbs/7_evaluate/58_trials.ipynb #0d8caa18
+# %% ../../nbs/7_evaluate/58_trials.ipynb #19f255d4
 import dataclasses
 import inspect
 import itertools
@@ -14,15 +14,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ._report import Trial, one_of
-
 from ..corpus.case import Case
 from ..errors import InputError
 from ._engine import Runner, default_concurrency
 from ._pools import supplied_pool
+from ._report import Trial, one_of
 from ._run_file import read_lines
 from ._scoring import Line, paired, warn
 from patchholmes.evaluate._systems import (
+    _PAPER_ONLY,
     System,
     has_phase_two,
     lacks_model,
@@ -67,7 +67,7 @@ def _points(grid: Any) -> list[dict[str, Any]]:
         raise InputError("The grid has no points: give each setting at least one value.")
     return points
 
-# %% ../../nbs/7_evaluate/58_trials.ipynb #d66bea82
+# %% ../../nbs/7_evaluate/58_trials.ipynb #e5a0ff39
 Planned = list[tuple[Trial, System | Path]]
 
 
@@ -93,6 +93,10 @@ def plan(systems: Any, grid: Any, base: Settings, model: Any) -> Planned:
         if isinstance(system, Path):
             planned[str(name)] = Trial(str(name), str(name)), system
             continue
+        swept = {key for point in points for key in point}
+        by_default = system.retriever is None and system.settings.retriever == "evidence"
+        if by_default and "retriever" not in swept and (idle := sorted(swept & _PAPER_ONLY)):
+            warn(f"{name} uses the evidence retriever, which does not read {idle[0]}. Sweep it on hybrid.")
         for point in points:
             settings = system.settings.replace(**point | {"ignore_links": True})
             shown = {key: _shown(key, getattr(settings, key)) for key in point}
