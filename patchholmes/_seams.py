@@ -5,20 +5,20 @@
 # %% auto #0
 __all__ = ['retrieve', 'show', 'select']
 
-# %% ../nbs/6_pipeline/50_seams.ipynb #6aa74478
+# %% ../nbs/6_pipeline/50_seams.ipynb #5741b8ad
 import dataclasses
 import importlib
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from .corpus.repository import Repository
-from .select.selection import Selection
 
 from .corpus.advisory import Advisory
+from .corpus.repository import Repository
 from .errors import InputError
+from .select.selection import Selection
 from .settings import Settings
 
 # %% ../nbs/6_pipeline/50_seams.ipynb #017e28c6
@@ -75,14 +75,16 @@ def show(table: pd.DataFrame, repository: Repository) -> pd.DataFrame:
     rest = {name: table[name].array for name in table if name not in front}
     return pd.DataFrame({**front, **rest})
 
-# %% ../nbs/6_pipeline/50_seams.ipynb #a70ca7fb
-def _candidate(pick: Any, ids: list[str]) -> str:
+# %% ../nbs/6_pipeline/50_seams.ipynb #b20110eb
+def _candidate(pick: Any, ids: list[str], known: Container[str] = ()) -> str:
+    if isinstance(pick, str) and pick in known:
+        return pick
     matches = [one for one in ids if one.startswith(str(pick).strip().lower())]
     if len(matches) != 1:
         raise InputError(f"The selector chose {pick!r}, which names {len(matches)} of the candidates.")
     return matches[0]
 
-# %% ../nbs/6_pipeline/50_seams.ipynb #f3f7f585
+# %% ../nbs/6_pipeline/50_seams.ipynb #6fff9ab0
 def select(
     advisory: Advisory,
     candidates: pd.DataFrame,
@@ -108,6 +110,6 @@ def select(
     ids = candidates["commit"].tolist()
     return dataclasses.replace(
         choice,
-        commit=_candidate(choice.commit, ids) if choice.commit else None,
-        ranking=tuple(_candidate(one, ids) for one in choice.ranking),
+        commit=_candidate(choice.commit, ids, repository._position) if choice.commit else None,
+        ranking=tuple(_candidate(one, ids, repository._position) for one in choice.ranking),
     )

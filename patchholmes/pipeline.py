@@ -5,22 +5,23 @@
 # %% auto #0
 __all__ = ['find']
 
-# %% ../nbs/6_pipeline/01_pipeline.ipynb #26d8ca53
+# %% ../nbs/6_pipeline/01_pipeline.ipynb #7a308e7a
 import dataclasses
 import os
 from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
+
 from ._seams import retrieve as _retrieve
 from ._seams import select as _select
 from ._seams import show as _show
+from .corpus._links import linked_commits, without_links
+from .corpus.advisory import Advisory
 from .corpus.repository import Repository, _open
+from .errors import InputError, ModelAccessError
 from .result import Result
 from .select.selection import Selection
-
-from .corpus.advisory import Advisory
-from .errors import InputError, ModelAccessError
 from .settings import Settings
 
 # %% ../nbs/6_pipeline/01_pipeline.ipynb #b137636f
@@ -37,11 +38,17 @@ def _phase_one(advisory: Advisory, repository: Repository, settings: Settings, r
         reason=None if len(table) else "no commit matches the advisory",
     )
 
-# %% ../nbs/6_pipeline/01_pipeline.ipynb #35c900b8
+# %% ../nbs/6_pipeline/01_pipeline.ipynb #8f0eefe9
 def _reordered(result: Result, selection: Selection) -> Result:
     picks = [selection.commit, *selection.ranking] if selection.commit else selection.ranking
     order = list(dict.fromkeys([*picks, *result.candidates["commit"]]))
-    table = result.candidates.set_index("commit").loc[order].reset_index()
+    table = result.candidates
+    if found := [one for one in picks if one not in set(table["commit"])]:  # a selector may search too
+        unranked = pd.DataFrame(
+            {"commit": list(dict.fromkeys(found)), "rank": float("nan"), "score": float("nan")}
+        )
+        table = pd.concat([table, _show(unranked, result.repository)])
+    table = table.set_index("commit").loc[order[: len(result.candidates)]].reset_index()
     return dataclasses.replace(
         result,
         candidates=table.assign(rank=range(1, len(table) + 1)),
@@ -50,7 +57,7 @@ def _reordered(result: Result, selection: Selection) -> Result:
         error=selection.error,
     )
 
-# %% ../nbs/6_pipeline/01_pipeline.ipynb #57446344
+# %% ../nbs/6_pipeline/01_pipeline.ipynb #a023adf6
 def _phase_two(result: Result, selector: Any, model: Any) -> Result:
     settings = result.settings
     if result.reason or (selector is None and settings.selector == "none"):
@@ -68,8 +75,19 @@ def _phase_two(result: Result, selector: Any, model: Any) -> Result:
         and result.confidence >= settings.cascade_below
     ):  # type: ignore[operator]
         return dataclasses.replace(result, selection=Selection(None, stop_reason="confident"))
-    selection = _select(result.advisory, result.candidates, result.repository, settings, selector, model)
+    selection = _select(
+        _for_the_model(result), result.candidates, result.repository, settings, selector, model
+    )
     return _reordered(result, selection)
+
+
+def _for_the_model(result: Result) -> Advisory:
+    "The advisory as a selector may see it."
+    if not (result.settings.ignore_links and linked_commits(result.advisory)):
+        return result.advisory
+    from patchholmes.corpus._formats import with_report
+
+    return with_report(without_links(result.advisory))
 
 
 def _has_model(settings: Settings) -> bool:
@@ -101,7 +119,16 @@ def _after(result: Result, model: Any) -> Result:
     changes = after(result.advisory, result.commit, result.repository, result.settings, model, result.notes)
     return dataclasses.replace(result, **changes)
 
-# %% ../nbs/6_pipeline/01_pipeline.ipynb #9c67a09d
+# %% ../nbs/6_pipeline/01_pipeline.ipynb #497ecf0a
+def _finish(result: Result, selector: Any, model: Any) -> Result:
+    try:
+        result = _before(result, model)
+        result = _phase_two(result, selector, model)
+        return _after(result, model)
+    except ModelAccessError as refusal:
+        return dataclasses.replace(result, error=str(refusal), _refusal=refusal)
+
+# %% ../nbs/6_pipeline/01_pipeline.ipynb #772e52db
 def find(
     advisory: Advisory | str | os.PathLike[str] | dict[str, Any],
     repo: Repository | str | os.PathLike[str] | None = None,
@@ -125,10 +152,4 @@ def find(
     advisory = load_advisory(advisory, settings)
     repository = _open(infer_repository(advisory) if repo is None else repo, settings)
 
-    result = _phase_one(advisory, repository, settings, retriever)
-    try:
-        result = _before(result, model)
-        result = _phase_two(result, selector, model)
-        return _after(result, model)
-    except ModelAccessError as refusal:
-        return dataclasses.replace(result, error=str(refusal), _refusal=refusal)
+    return _finish(_phase_one(advisory, repository, settings, retriever), selector, model)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Result']
 
-# %% ../nbs/6_pipeline/02_result.ipynb #d8a021d2
+# %% ../nbs/6_pipeline/02_result.ipynb #04b8140f
 import dataclasses
 import json
 import math
@@ -17,12 +17,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from .corpus.repository import Repository
-from .select.selection import Selection
 
 from ._text import printable, write_atomically
 from .corpus.advisory import Advisory
+from .corpus.repository import Repository
 from .errors import InputError, ModelAccessError
+from .select.selection import Selection
 from .settings import Settings
 
 # %% ../nbs/6_pipeline/02_result.ipynb #55327d02
@@ -44,7 +44,7 @@ def _plain(value: Any) -> Any:
         return value.isoformat()
     return value if isinstance(value, int | str) else str(value)
 
-# %% ../nbs/6_pipeline/02_result.ipynb #458bfa4b
+# %% ../nbs/6_pipeline/02_result.ipynb #ccea662c
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class _Fields:
     advisory: Advisory
@@ -55,6 +55,7 @@ class _Fields:
     confidence: float | None = None
     reason: str | None = None
     error: str | None = None
+    attempt: float | None = None
     validation: Any = None
     notes: tuple[str, ...] = ()
     _refusal: ModelAccessError | None = field(default=None)
@@ -87,7 +88,7 @@ class _Fields:
 
         return first_releases(self.repository, self._first) if self._first else []
 
-# %% ../nbs/6_pipeline/02_result.ipynb #ba8ee46b
+# %% ../nbs/6_pipeline/02_result.ipynb #8356eefc
 def _as_dict(result: _Fields) -> dict[str, Any]:
     data: dict[str, Any] = _plain(
         {
@@ -99,6 +100,7 @@ def _as_dict(result: _Fields) -> dict[str, Any]:
             "outcome": result.outcome,
             "reason": result.reason,
             "confidence": result.confidence,
+            "attempt": result.attempt,
             "error": result.error,
             "notes": result.notes,
             "family": result.family.to_dict("records"),

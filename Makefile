@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+export VIRTUAL_ENV := $(CURDIR)/.venv
+TORCH := $(shell grep '^torch==' constraints.txt)
+
+.PHONY: demo test lab docs export check install
+
+demo: install
+	$(BIN)/patchholmes demo
+
+test: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lab: install
+	$(BIN)/jupyter lab nbs/index.ipynb
+
+docs: install
+	$(BIN)/python tools/build_docs.py
+
+# Write the package and the README from the notebooks.
+export: install
+	$(BIN)/python tools/export.py
+
+check: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/python tools/export.py --check
+
+install: .venv/installed
+
+# PyTorch's usual Linux build brings gigabytes of CUDA. Take a wheel that pip finds locally, else the CPU
+# build; where there is none, the last step installs the usual one.
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit("PatchHolmes needs Python 3.11 or later; try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt uv
+	$(BIN)/pip install -q --no-index --no-deps --no-compile $(TORCH) 2>/dev/null \
+		|| $(BIN)/uv pip install -q --no-deps --torch-backend cpu $(TORCH) || true
+	$(BIN)/uv pip install -q --compile-bytecode -c constraints.txt -e '.[dev]'
+	touch $@
