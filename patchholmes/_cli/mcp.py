@@ -14,10 +14,9 @@ from .options import add_command, settings_from
 from ..errors import InputError
 from ..settings import _CHOICES
 
-# %% ../../nbs/9_cli/41_mcp.ipynb #a752030d
+# %% ../../nbs/9_cli/41_mcp.ipynb #af12c700
 def _mcp(args: argparse.Namespace) -> None:
     from patchholmes.evaluate._mcp import Docket, Session, serve
-
     from patchholmes.evaluate.cases import load_cases
     from patchholmes.evaluate.runs import _check, _sole_writer
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Docket', 'Session', 'serve']
 
-# %% ../../nbs/7_evaluate/80_mcp.ipynb #9e995196
+# %% ../../nbs/7_evaluate/80_mcp.ipynb #19fdb9f7
 import dataclasses
 import time
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from ..errors import InputError, PatchHolmesError
 from . import _engine
 from ._pools import Supplied, is_supplied
 from ._scoring import case_key
-from ._systems import scrubbed, system_of
+from ._systems import origin_of, scrubbed, system_of
 from .cases import clone_path
 from .runs import _done, append_result
 from ..result import Result
@@ -55,7 +55,7 @@ class _Game:
         parts = (settings.system_prompt or SYSTEM_PROMPT, introduce(self.toolbox.advisory, settings))
         return "\n\n".join([f"Case {one_line(self.case.id)} is open. {facts}", *parts])
 
-# %% ../../nbs/7_evaluate/80_mcp.ipynb #3ca14304
+# %% ../../nbs/7_evaluate/80_mcp.ipynb #861e5549
 class Docket:
     "The cases that the run lacks, and how to begin and save one."
 
@@ -68,6 +68,7 @@ class Docket:
         self._plan, self.settings = _engine._plan("", system, track, False), system.settings
         done = _done(out, self._plan.run, set())
         keyed = {case_key(case.id, scrubbed(case.repo)): case for case in cases}
+        self.failed: list[Case] = []
         self.ids = {case.id.upper() for case in cases}
         self.left = [
             dataclasses.replace(case, fix_commits=()) for key, case in keyed.items() if key not in done
@@ -91,7 +92,8 @@ class Docket:
             game.toolbox.selection(), seconds=time.monotonic() - game.start
         )
         line = _engine._finished(game.first, self._plan.system)
-        append_result(self._out, _engine.stamped(line, game.case, self._plan.run, game.first.repository))
+        origin = None if is_supplied(game.case) else origin_of(game.first.repository)
+        append_result(self._out, _engine.stamped(line, game.case, self._plan.run, origin))
         self.left.remove(game.case)
 
     def lacks(self, wanted: str) -> str:
@@ -101,14 +103,13 @@ class Docket:
         some = ", ".join(one_line(case.id) for case in self.left[:20]) or "none"
         return f"Error: {one_line(wanted, 80)} {problem}. Unanswered: {some}."
 
-# %% ../../nbs/7_evaluate/80_mcp.ipynb #d3779f3f
+# %% ../../nbs/7_evaluate/80_mcp.ipynb #939305d2
 class Session:
     "The five tools, with one case open at a time."
 
     def __init__(self, cases: Docket) -> None:
         self._cases, settings = cases, cases.settings
         self._game: _Game | None = None
-        self._failed: list[Case] = []
         blank = Toolbox(Advisory(""), pd.DataFrame({"commit": []}), cast(Repository, None), settings)
         self.schemas = [schema(tool) for tool in (self.open_case, *blank.tools)]
 
@@ -118,14 +119,17 @@ class Session:
         if game and wanted in ("", game.case.id.upper()):
             return game.briefing()
         left = self._cases.left
-        case = next((c for c in left if (c.id.upper() == wanted if wanted else c not in self._failed)), None)
+        case = next(
+            (c for c in left if (c.id.upper() == wanted if wanted else c not in self._cases.failed)), None
+        )
         if case is None:
             return self._cases.lacks(wanted)
         try:
             new = self._cases.begin(case)
-        except PatchHolmesError as error:
-            self._failed.append(case)
-            return f"Error: {case.id} cannot be opened: {scrubbed(str(error))} Call open_case for the next."
+        except Exception as error:  # as in a batch, one case must not stop the rest
+            self._cases.failed.append(case)
+            cause = one_line(_engine.blank_line(case, error)["error"])
+            return f"Error: {one_line(case.id)} cannot be opened: {cause} Call open_case for the next."
         if game and game.toolbox.steps:
             game.toolbox.stop_reason = game.toolbox.stop_reason or "abandoned"
             self._cases.save(game)
