@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MESSAGE_LIMIT', 'Header', 'parse_header', 'read_headers', 'Diff', 'read_diffs']
 
-# %% ../../nbs/1_corpus/54_log.ipynb #4578e2a1
+# %% ../../nbs/1_corpus/54_log.ipynb #387a4e05
 import re
 import tempfile
 import zlib
@@ -17,6 +17,7 @@ from typing import IO, NamedTuple
 from ._caps import Caps, Change, keep, measure
 from ._git import GitError, Objects
 from .diff import _decode
+from ..errors import InputError
 
 # %% ../../nbs/1_corpus/54_log.ipynb #22a25ffc
 MESSAGE_LIMIT = 64_000
@@ -45,7 +46,7 @@ def _recode(data: bytes, encoding: bytes | None) -> str:
             data = data.decode(encoding.decode()).encode()
     return _decode(data).replace("\0", " ").strip()
 
-# %% ../../nbs/1_corpus/54_log.ipynb #8cf3d2ad
+# %% ../../nbs/1_corpus/54_log.ipynb #4f81ca88
 def parse_header(commit: str, content: bytes) -> Header:
     "The fields of a commit object."
     head, _, body = content.partition(b"\n\n")
@@ -67,7 +68,7 @@ def read_headers(objects: Objects, ids: Sequence[str]) -> list[Header]:
     boundary, headers = objects.boundary(), []
     for commit, content in zip(ids, objects.contents(ids), strict=True):
         if content is None:
-            raise GitError(f"The repository no longer has the commit {commit}.")
+            raise InputError(f"The repository has no commit {commit}.")
         header = parse_header(commit, content)
         headers.append(header._replace(parents=()) if commit in boundary else header)
     return headers

@@ -72,7 +72,7 @@ def locate(path: Path) -> Location:
             raise InputError(f"{path} is not a git repository, nor a tracked folder of the one around it.")
     return location
 
-# %% ../../nbs/1_corpus/52_refs.ipynb #11845b7a
+# %% ../../nbs/1_corpus/52_refs.ipynb #86e6fb8a
 def digest(lines: Iterable[str]) -> str:
     "A short hash of some lines, in any order."
     return hashlib.sha256("\n".join(sorted(lines)).encode("utf-8", "replace")).hexdigest()[:20]
@@ -90,7 +90,11 @@ def read_refs(location: Location) -> dict[str, str]:
     if head := location.ask("rev-parse", "--verify", "HEAD"):
         targets["HEAD"] = head
     commits = location.objects.look_up([f"{target}^{{commit}}" for target in targets.values()])
-    return {name: commit for name, commit in zip(targets, commits, strict=True) if commit}
+    refs = {name: commit for name, commit in zip(targets, commits, strict=True) if commit}
+    for name in ("HEAD", "refs/heads/main", "refs/heads/master", *refs):
+        if name in refs:  # a bare repository's HEAD often names a branch that was never pushed
+            return refs | {"HEAD": refs[name]}
+    return {}
 
 # %% ../../nbs/1_corpus/52_refs.ipynb #54355a54
 def resolve(revision: str, refs: Mapping[str, str], objects: Objects) -> str | None:

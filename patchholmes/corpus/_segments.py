@@ -49,7 +49,7 @@ def field(segment: Arrays, name: str) -> Arrays:
 def _ended(*texts: str) -> bytes:
     return "".join(text.replace("\0", " ") + "\0" for text in texts).encode()
 
-# %% ../../nbs/1_corpus/72_segments.ipynb #d2347a4d
+# %% ../../nbs/1_corpus/72_segments.ipynb #31b41648
 Row = dict[str, bytes]
 _GITS_OWN_WORDS = re.compile(rb"\n(?:@@ [^@]*@@|\\.*)")  # line numbers, and "No newline at end of file"
 
@@ -65,7 +65,7 @@ def _plain_rows(objects: Objects, headers: list[Header]) -> Iterator[Row]:
         diff = b"".join(change.text for change in changes)
         yield {"message": header.message.encode(), "diff": diff, "missing": _ended(*missing)}
 
-
+# %% ../../nbs/1_corpus/72_segments.ipynb #db7b7655
 def _code_rows(objects: Objects, headers: list[Header]) -> Iterator[Row]:
     diffs = read_diffs(objects, [header for header in headers if len(header.parents) < 2], INDEX)
     for header in headers:

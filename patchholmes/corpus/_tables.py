@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Tables']
 
-# %% ../../nbs/1_corpus/75_tables.ipynb #25f99bb0
+# %% ../../nbs/1_corpus/75_tables.ipynb #29f0a73d
 import math
 import os
 import threading
@@ -24,7 +24,7 @@ import numpy as np
 from .._text import suggestion
 from ._arrays import Array, Arrays, save
 from ._clones import fetch, parse_remote
-from ._index import Folder, index
+from ._index import Folder, index, sound
 from ._postings import add_up, columns, search
 from ._refs import digest, locate, read_refs
 from ._segments import FIELDS, cell, field, strings
@@ -58,7 +58,7 @@ def _folder_name(path: Path, subfolder: str) -> str:
 def _named(refs: dict[str, str], *places: str) -> dict[str, str]:
     return {ref.split("/", 2)[2]: commit for ref, commit in refs.items() if ref.startswith(places)}
 
-# %% ../../nbs/1_corpus/75_tables.ipynb #4ae8c9c6
+# %% ../../nbs/1_corpus/75_tables.ipynb #b5f330ec
 class _Source:
     def __init__(self, source: str | os.PathLike[str], settings: Settings | None = None) -> None:
         settings = settings or Settings.load()
@@ -77,7 +77,7 @@ class _Source:
             raise InputError(f"The repository {self.source} is empty: it has no commits.")
         self.tags = _named(self._refs, "refs/tags/")
         self.branches = _named(self._refs, "refs/heads/", "refs/remotes/")
-        self._head = self._refs.get("HEAD")
+        self._head = self._refs["HEAD"]
         self._folder = Folder(self._objects, self._refs, self.name, self.source, settings)
         self.state = self._folder.state
         self._lock = threading.RLock()
@@ -101,8 +101,8 @@ class _Source:
             "The diffs of those files are left out, and nothing is downloaded."
         )
 
-# %% ../../nbs/1_corpus/75_tables.ipynb #05525acd
-class _Commits(_Source):
+# %% ../../nbs/1_corpus/75_tables.ipynb #31c6035d
+class _Indexed(_Source):
     @property
     def cache_dir(self) -> Path:
         "This repository's folder in the cache."
@@ -127,9 +127,15 @@ class _Commits(_Source):
     def _ids(self) -> list[str]:
         return [key.decode().rstrip("~") for key in self._index("commits")["keys"].tolist()]
 
-    @cached_property
+# %% ../../nbs/1_corpus/75_tables.ipynb #adb969f3
+class _Commits(_Indexed):
+    @property
     def commits(self) -> "pd.DataFrame":
         "One row for each commit, oldest first. Times are seconds since 1970."
+        return self._commits.copy(deep=False)  # so that a caller's changes stay the caller's
+
+    @cached_property
+    def _commits(self) -> "pd.DataFrame":
         import pandas as pd
 
         stored = self._index("commits")
@@ -184,7 +190,7 @@ class _Changes(_Commits):
         packed = (cell(stored, "patches", position) for position in positions)
         return [_decode(zlib.decompress(patch)) if patch else "" for patch in packed]
 
-# %% ../../nbs/1_corpus/75_tables.ipynb #4736dee2
+# %% ../../nbs/1_corpus/75_tables.ipynb #84f19617
 class Tables(_Changes):
     "What is answered from the index."
 
@@ -216,7 +222,7 @@ class Tables(_Changes):
             if key not in self._loaded:
                 gaps = str(len(self._index("code")["missing.data"]))
                 file = self.cache_dir / "memos" / f"memo-{self.state}-{digest([name, gaps])}.arrays"
-                if (found := self._folder.open(file)) is None:
+                if (found := sound(file, self.name)) is None:
                     found = {label: np.asarray(array) for label, array in build().items()}
                     with suppress(OSError):  # a read-only cache costs time, not the answer
                         file.parent.mkdir(exist_ok=True)

@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['Entry', 'entries', 'text_files', 'export']
 
-# %% ../../nbs/1_corpus/55_trees.ipynb #85f6d398
+# %% ../../nbs/1_corpus/55_trees.ipynb #465c467a
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from ._git import Objects
+from ._git import GitError, Objects
 from .diff import _decode
 from ..errors import InputError
 
-# %% ../../nbs/1_corpus/55_trees.ipynb #aeb92289
+# %% ../../nbs/1_corpus/55_trees.ipynb #0a1e835b
 class Entry(NamedTuple):
     "One file of a tree."
 
@@ -36,11 +36,17 @@ def entries(objects: Objects, commit: str) -> list[Entry]:
     return found
 
 
-def text_files(objects: Objects, commit: str, limit: int = 1_000_000) -> Iterator[tuple[str, str]]:
-    "The path and text of each file that is present, not binary, and at most `limit` bytes."
-    files = [entry for entry in entries(objects, commit) if entry.mode != "120000"]
+def text_files(objects: Objects, commit: str, on_missing: Callable[[], None]) -> Iterator[tuple[str, str]]:
+    "The path and text of each file that is present, not binary, and of at most 1 MB."
+    try:
+        files = [entry for entry in entries(objects, commit) if entry.mode != "120000"]
+    except GitError:  # a clone without trees
+        on_missing()
+        return
     sizes = objects.look_up([entry.blob for entry in files], "objectsize")
-    files = [entry for entry, size in zip(files, sizes, strict=True) if size and int(size) <= limit]
+    if None in sizes:
+        on_missing()
+    files = [entry for entry, size in zip(files, sizes, strict=True) if size and int(size) <= 1_000_000]
     for entry, content in zip(files, objects.contents([entry.blob for entry in files]), strict=True):
         if content is not None and b"\0" not in content[:8_000]:
             yield _decode(entry.path), _decode(content)

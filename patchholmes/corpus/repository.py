@@ -25,7 +25,7 @@ from .diff import Commit, _decode
 from ..errors import InputError
 from ..settings import Settings
 
-# %% ../../nbs/1_corpus/05_repository.ipynb #f4dd3a1c
+# %% ../../nbs/1_corpus/05_repository.ipynb #2d226ff6
 class _Reader(Tables):
     "What is read straight from git."
 
@@ -45,7 +45,7 @@ class _Reader(Tables):
 
     def read(self, ids: Iterable[str]) -> Iterator[Commit]:
         "Many commits, in the order given, with at most 64 kB of each diff."
-        rest, full = iter([ids] if isinstance(ids, str) else ids), len(next(iter(self._refs.values())))
+        rest, full = iter([ids] if isinstance(ids, str) else ids), len(self._head)
         while batch := list(islice(rest, 1_000)):
             whole = [len(name) == full and not name.strip("0123456789abcdef") for name in batch]
             yield from self._read(
@@ -63,13 +63,13 @@ class _Reader(Tables):
             )
             yield Commit(header.id, header.message, header.author, date, header.parents, files)
 
-# %% ../../nbs/1_corpus/05_repository.ipynb #c23dad23
+# %% ../../nbs/1_corpus/05_repository.ipynb #671b6b64
 class Repository(_Reader):
     "A git repository, from a path or from a URL that is cloned into the cache."
 
     def files(self, revision: str) -> Iterator[tuple[str, str]]:
         "The path and content of each text file of up to 1 MB, at a revision."
-        return _trees.text_files(self._objects, self.resolve(revision))
+        return _trees.text_files(self._objects, self.resolve(revision), self._note_missing)
 
     def file(self, revision: str, path: str) -> str:
         "The content of one file at a revision."
