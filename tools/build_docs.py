@@ -57,7 +57,9 @@ def described(node: ast.stmt, owner: str = "") -> Iterator[str]:
     if not isinstance(node, ast.FunctionDef | ast.ClassDef) or node.name.startswith("_"):
         return
     name = owner + node.name
-    if isinstance(node, ast.FunctionDef) and "property" not in " ".join(map(ast.unparse, node.decorator_list)):
+    if isinstance(node, ast.FunctionDef) and "property" not in " ".join(
+        map(ast.unparse, node.decorator_list)
+    ):
         for argument in ast.walk(node.args):
             if isinstance(argument, ast.arg):
                 argument.annotation = None
@@ -83,35 +85,37 @@ def api_page() -> str:
     return front + "\n".join(sections[name] for name in sorted(sections))
 
 
-def expand(entries: list[Any], unlisted: list[Path]) -> list[Any]:
+def expand(entries: list[Any], folder: Path, unlisted: list[Path]) -> list[Any]:
     "The sidebar with each pattern replaced by the pages that it matches, which leave `unlisted`."
     listed: list[Any] = []
     for entry in entries:
         if isinstance(entry, dict) and "contents" in entry:
-            if contents := expand(entry["contents"], unlisted):
+            if contents := expand(entry["contents"], folder, unlisted):
                 listed.append(entry | {"contents": contents})
             continue
         pattern = entry if isinstance(entry, str) else entry["href"]
-        for page in sorted(set(STAGE.glob(pattern)) & set(unlisted)):
+        for page in sorted(set(folder.glob(pattern)) & set(unlisted)):
             unlisted.remove(page)
-            listed.append(page.relative_to(STAGE).as_posix() if isinstance(entry, str) else entry)
+            listed.append(page.relative_to(folder).as_posix() if isinstance(entry, str) else entry)
     return listed
 
 
-def stage() -> None:
-    "Copy nbs/ to _proc/ as the site shows it."
-    shutil.rmtree(STAGE, ignore_errors=True)
-    shutil.copytree(ROOT / "nbs", STAGE, ignore=shutil.ignore_patterns(".*", "__pycache__"))
-    for path in STAGE.rglob("*.ipynb"):
+def stage(folder: Path) -> None:
+    "Copy nbs/ to `folder` as the site shows it."
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(ROOT / "nbs", folder, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    for path in folder.rglob("*.ipynb"):
         notebook = json.loads(path.read_text("utf-8"))
         notebook = for_site(_blank(notebook) if path.parent.name == "labs" else notebook)
         path.write_text(json.dumps(notebook), "utf-8")
-    (STAGE / "reference").mkdir(exist_ok=True)
-    (STAGE / "reference" / "api.qmd").write_text(api_page(), "utf-8")
+    (folder / "reference").mkdir(exist_ok=True)
+    (folder / "reference" / "api.qmd").write_text(api_page(), "utf-8")
     config = yaml.safe_load((ROOT / "_quarto.yml").read_text("utf-8"))
     sidebar = config["website"]["sidebar"]
-    sidebar["contents"] = expand(sidebar["contents"], [p for p in STAGE.rglob("*") if p.suffix in PAGES])
-    (STAGE / "_quarto.yml").write_text(yaml.safe_dump(config, sort_keys=False), "utf-8")
+    sidebar["contents"] = expand(
+        sidebar["contents"], folder, [p for p in folder.rglob("*") if p.suffix in PAGES]
+    )
+    (folder / "_quarto.yml").write_text(yaml.safe_dump(config, sort_keys=False), "utf-8")
 
 
 class Page(HTMLParser):
@@ -153,7 +157,7 @@ def main() -> None:
     quarto = shlex.split(os.environ.get("QUARTO") or "quarto")
     if not shutil.which(quarto[0]):
         sys.exit("Quarto is not installed. Get it from https://quarto.org, or set QUARTO to its command.")
-    stage()
+    stage(STAGE)
     for page in pages or ["."]:
         if subprocess.run([*quarto, "render", str(page)], cwd=STAGE).returncode:
             sys.exit("Quarto failed.")

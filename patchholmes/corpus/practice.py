@@ -62,7 +62,7 @@ def _case(line: str, path: Path) -> Case:
     extra = {name: row[name] for name in ("source", "note")}
     return Case(row["id"], str(path), advisory, tuple(row["fix_commits"]), extra=extra)
 
-# %% ../../nbs/1_corpus/04_practice.ipynb #b51eddd1
+# %% ../../nbs/1_corpus/04_practice.ipynb #23e58876
 def _build_once(sources: Path, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-", ignore_cleanup_errors=True) as folder:
@@ -79,7 +79,10 @@ def _build_once(sources: Path, path: Path) -> None:
 
 def _whole(path: Path) -> bool:
     parts = ("HEAD", "objects/pack/*.pack", "objects/pack/*.idx", "refs")
-    return all(any(path.glob(part)) for part in parts)
+    refs = (path / "packed-refs").exists() or all(
+        any(path.glob(f"refs/{kind}/*")) for kind in ("heads", "tags")
+    )
+    return refs and all(any(path.glob(part)) for part in parts)
 
 # %% ../../nbs/1_corpus/04_practice.ipynb #8c6db8ff
 def practice(settings: Settings | None = None) -> Practice:
