@@ -4,12 +4,12 @@
 
 # %% auto #0
 __all__ = ['PALETTE', 'TONES', 'STYLE', 'escape', 'link', 'view', 'dim', 'code', 'chip', 'card', 'section', 'fold', 'columns',
-           'plain', 'bar', 'table']
+           'plain', 'bar', 'legend', 'table']
 
-# %% ../nbs/0_base/49_html.ipynb #506efae0
+# %% ../nbs/0_base/49_html.ipynb #f7ab561a
 import html
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ._text import printable
@@ -100,13 +100,18 @@ def plain(text: str) -> str:
     "Text whose line breaks matter."
     return f'<div class="ph-scroll"><pre><span>{escape(text)}</span></pre></div>'
 
-# %% ../nbs/0_base/49_html.ipynb #d2f7e202
+# %% ../nbs/0_base/49_html.ipynb #ce5209cb
 def bar(parts: Iterable[tuple[float, str]], *, width: float = 7) -> str:
     "A bar `width` ems long, filled from the left by (share, tone) parts."
     fills = (
         f'<span style="width:{max(share, 0):.1%};background:{TONES[tone]}"></span>' for share, tone in parts
     )
     return f'<span class="ph-bar" style="width:{width}em">{"".join(fills)}</span>'
+
+
+def legend(tones: Mapping[str, str]) -> str:
+    "A swatch beside each name."
+    return " &ensp;".join(f"{bar([(1, tone)], width=0.8)} {dim(name)}" for name, tone in tones.items())
 
 
 def table(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['trace_player', 'be_the_agent']
 
-# %% ../../nbs/8_display/54_agent.ipynb #8b317caa
+# %% ../../nbs/8_display/54_agent.ipynb #873400cf
 import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -22,6 +22,7 @@ from patchholmes.display._controls import (
     frame,
     label,
     live,
+    refill,
     reporting,
     row,
     slider,
@@ -181,7 +182,7 @@ def _progress(examples: Examples, toolbox: Toolbox) -> str:
     meter = bar([(toolbox.steps / most, "blue")], width=10)
     return f"{examples.heading()}<p>{meter} <b>{toolbox.steps} of {most}</b> steps used</p>"
 
-# %% ../../nbs/8_display/54_agent.ipynb #cd4298cb
+# %% ../../nbs/8_display/54_agent.ipynb #8ef3c607
 class _Board:
     "The controls, and which of them can be used now."
 
@@ -203,15 +204,13 @@ class _Board:
 
     def offer_commits(self, commits: Sequence[str]) -> None:
         names = (label(f"{n}. {one[:12]} {self.examples.subject(one)}") for n, one in enumerate(commits, 1))
-        self.commit.options = list(zip(names, commits, strict=True))
-        self.commit.index = 0 if commits else None
+        refill(self.commit, zip(names, commits, strict=True), 0)
 
     def offer_files(self) -> None:
         read = self.commit.value in self.toolbox.read
         files = self.examples.repository.commit(self.commit.value).files if read else ()
         if (options := tuple((label(file.path), file.path) for file in files)) != self.file.options:
-            self.file.options = options
-            self.file.index = 0 if options else None
+            refill(self.file, options, 0)
         self.enable()
 
     def enable(self) -> None:

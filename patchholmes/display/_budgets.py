@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['truncation', 'priority']
 
-# %% ../../nbs/8_display/53_budgets.ipynb #009efd8d
+# %% ../../nbs/8_display/53_budgets.ipynb #d408b742
 from functools import cache
 from itertools import groupby
 from typing import Any
 
 import ipywidgets as w
 
-from .._html import TONES, bar, chip, code, dim, escape, fold, plain, table
+from .._html import TONES, bar, chip, code, dim, escape, fold, legend, plain, table
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..corpus.diff import Commit
@@ -91,7 +91,7 @@ def truncation(source: str | Case | None = None, *, settings: Settings | None = 
     panel = live(lambda: _truncation_html(current(), budget.value, dropped.value), budget, dropped, *menus)
     return frame(row(*menus), row(budget, dropped), panel)
 
-# %% ../../nbs/8_display/53_budgets.ipynb #59ab2a06
+# %% ../../nbs/8_display/53_budgets.ipynb #ef722b7b
 _TERM_TONES = {"base": "blue", "size": "orange", "named": "green"}
 _FATES = {
     "whole": ("whole", "green"),
@@ -113,10 +113,9 @@ def _priority_html(commit: Commit, advisory: Advisory, budget: int) -> str:
         rows.append([f"{code(path)} {words}", *numbers, total, f"{len(file.text):,}", chip(*_FATES[fate])])
     text, left = render_commit(commit, advisory, budget), list(outcome.values()).count("omitted")
     heads = ["File", "Base", "Size", "Named", "Huge", "Priority", "Characters", "The agent gets"]
-    key = " + ".join(chip(name, tone) for name, tone in _TERM_TONES.items())
     return (
         f'<div class="ph-title">The budget leaves out {left} of {len(files)} files</div>'
-        f"<p>{code(commit.id[:12])} {escape(commit.subject)} &ensp;{key}</p>"
+        f"<p>{code(commit.id[:12])} {escape(commit.subject)} &ensp;{legend(_TERM_TONES)}</p>"
         f'<div class="ph-scroll">{table(heads, rows, wide=0)}</div>'
         + fold(f"The {len(text):,} characters that <code>read_commit</code> returns", plain(text))
     )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['weights', 'fusion']
 
-# %% ../../nbs/8_display/52_rankings.ipynb #b77435d9
+# %% ../../nbs/8_display/52_rankings.ipynb #e9284a87
 import dataclasses
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
@@ -14,7 +14,7 @@ from typing import Any
 
 import pandas as pd
 
-from .._html import TONES, bar, chip, code, dim, escape, table
+from .._html import TONES, bar, chip, code, dim, escape, legend, table
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ._controls import button, frame, label, live, row, slider
@@ -79,7 +79,7 @@ def _strip(hits: pd.DataFrame, advisory: Advisory, fixes: Collection[str]) -> st
         shapes.append(_text(x(time), 108, "▲", "middle") + _text(x(time), 124, "the fix", "middle", 600))
     return _svg(130, shapes, "The time rank of each commit, by date")
 
-# %% ../../nbs/8_display/52_rankings.ipynb #78452d28
+# %% ../../nbs/8_display/52_rankings.ipynb #8979849c
 def _weights_html(examples: Examples, weights: dict[str, float], days: int) -> str:
     repository, fixes, advisory = examples.repository, examples.fixes, examples.case.advisory
     moved = {
@@ -117,7 +117,7 @@ def _weights_html(examples: Examples, weights: dict[str, float], days: int) -> s
     return (
         f'{examples.heading()}<div class="ph-title">The fix is {_place(rank)} {was}</div>'
         + _strip(hits, advisory, fixes)
-        + f'<div style="text-align:right">{" + ".join(chip(*pair) for pair in _SIGNALS.items())}</div>'
+        + f'<div style="text-align:right">{legend(_SIGNALS)}</div>'
         + table(["#", "Commit", "Subject", "Weight × signal", "Score"], rows, wide=2, marked=marked)
     )
 

@@ -91,7 +91,7 @@ def from_case(case: Case, repos: Location | None, settings: Settings) -> Item:
         dataclasses.replace(case, fix_commits=()), lambda: _open(clone_path(case, repos, settings), settings)
     )
 
-# %% ../../nbs/8_display/62_review.ipynb #b6a993ef
+# %% ../../nbs/8_display/62_review.ipynb #a7fb43f4
 def least_sure_first(items: Iterable[Item]) -> list[Item]:
     return sorted(
         items, key=lambda item: -1 if item.data.get("confidence") is None else item.data["confidence"]
@@ -111,7 +111,12 @@ def from_run(
         item = from_case(case, repos, settings)
         if repos is None and os.path.isdir(opened):
             item.connect = partial(_open, opened, settings)
-        item.data = {**line, "description": line.get("description") or case.advisory.description}
+        ranked = [{"rank": rank, **one} for rank, one in enumerate(line.get("candidates") or (), start=1)]
+        item.data = {
+            **line,
+            "description": described.description or case.advisory.description,
+            "candidates": ranked,
+        }
         items.append(item)
     return items
 

@@ -5,12 +5,14 @@
 # %% auto #0
 __all__ = ['explore']
 
-# %% ../../nbs/8_display/64_workbench.ipynb #dca81847
+# %% ../../nbs/8_display/64_workbench.ipynb #c3481cb9
+import dataclasses
 import json
 import os
 import re
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +23,8 @@ from .._markup import advisory_html, remarks_html, report_html
 from .._text import write_atomically
 from ..corpus.case import Case
 from ..corpus.repository import Repository, _open
-from ._candidates import detail_html, outsider, row_label, rows
-from ._controls import button, dropdown, frame, label, reporting, row, textbox
+from ._candidates import copies, detail_html, outsider, queue_label, row_label, rows
+from ._controls import button, dropdown, frame, refill, reporting, row, textbox
 from ._osv import osv_fragment
 from ._review import Item, from_result, kind_of, load_items
 from ._verdicts import Verdict, Verdicts
@@ -31,14 +33,14 @@ from ..pipeline import find
 from ..result import Result
 from ..settings import Settings
 
-# %% ../../nbs/8_display/64_workbench.ipynb #3b64bb7c
+# %% ../../nbs/8_display/64_workbench.ipynb #cd8ddca2
 class _Browser:
     def __init__(self, verdicts: Verdicts, status: Any) -> None:
         self.verdicts, self.status = verdicts, status
         self.item: Item
         self.rows: list[dict[str, Any]] = []
         self.copies: list[str] = []  # the chosen commit and its backports
-        self.listing = w.Select(rows=7, layout={"width": "auto"}).add_class("ph-candidates")
+        self.listing = w.Select(rows=7, layout={"width": "auto"})
         self.other, self.detail = dropdown("Compare with"), w.HTML()
         self.drawing = False
         for control in (self.listing, self.other):
@@ -55,9 +57,10 @@ class _Browser:
         self.item, judged = item, self.verdicts.of(item.case)
         self.rows = rows(item, [*judged, *filter(None, [chosen, other])])
         options = [(row_label(one, judged.get(one["commit"])), one["commit"]) for one in self.rows]
+        place = {commit: number for number, (_, commit) in enumerate(options)}
         self.drawing = True
-        self.listing.options, self.other.options = options, [("nothing", None), *options]
-        self.listing.value, self.other.value = chosen or (options[0][1] if options else None), other
+        refill(self.listing, options, place.get(chosen, 0))
+        refill(self.other, [("nothing", None), *options], place.get(other, -1) + 1)
         self.drawing = False
         self.draw()
 
@@ -65,33 +68,24 @@ class _Browser:
         by_id, chosen = {one["commit"]: one for one in self.rows}, self.listing.value
         shown = [by_id[one] for one in dict.fromkeys([chosen, self.other.value]) if one]
         self.detail.value = detail_html(self.item, shown, self.verdicts.of(self.item.case))
-        family = self.item.family(chosen) if chosen else []
-        copies = [member["commit"] for member in family if member["role"] in ("fix", "backport")]
-        self.copies = copies if chosen in copies else []
+        self.copies = copies(self.item, chosen) if chosen else []
         self.with_backports.description = f"Accept all {len(self.copies)} copies"
         self.with_backports.layout.display = None if len(self.copies) > 1 else "none"
 
-# %% ../../nbs/8_display/64_workbench.ipynb #d1a1395b
+# %% ../../nbs/8_display/64_workbench.ipynb #d6c7066a
 class _Queue:
     def __init__(self, items: list[Item], browser: _Browser, search: Callable[..., Result]) -> None:
         self.items, self.browser, self.search = items, browser, search
         self.menu, self.tally, self.heading = dropdown("Queue"), w.HTML(), w.HTML()
-        self.menu.observe(lambda _: self.listing or self.open(), "index")
-        self.listing = False
-
-    def _label(self, number: int, item: Item) -> str:
-        judged, confidence = set(self.browser.verdicts.of(item.case).values()), item.data.get("confidence")
-        mark = "✓" if "accepted" in judged else "✗" if judged else "○"
-        note = "error" if item.data.get("error") else "" if confidence is None else f"{confidence:.0%}"
-        facts = [item.case.id, note, item.case.advisory.description]
-        return label(f"{number}. {mark} " + " · ".join(filter(None, facts)))
+        self.menu.observe(lambda _: self.drawing or self.open(), "index")
+        self.drawing = False
 
     def relabel(self, index: int) -> None:
-        self.listing = True
-        self.menu.options = [self._label(number, item) for number, item in enumerate(self.items, start=1)]
-        self.menu.index, self.listing = index, False
-        done = sum(bool(self.browser.verdicts.of(item.case)) for item in self.items)
-        self.tally.value = view(dim(f"{done} of {len(self.items)} reviewed"))
+        judged = [self.browser.verdicts.of(item.case) for item in self.items]
+        self.drawing = True
+        refill(self.menu, map(queue_label, count(1), self.items, judged), index)
+        self.drawing = False
+        self.tally.value = view(dim(f"{sum(map(bool, judged))} of {len(self.items)} reviewed"))
 
     def open(self) -> None:
         item = self.items[self.menu.index]
@@ -149,7 +143,7 @@ def _verdict_row(queue: _Queue) -> Any:
     clear = button("Clear", partial(judge, None), tip="Take back the verdict on this commit")
     return row(accept, browser.with_backports, reject, clear, browser.other, extra)
 
-# %% ../../nbs/8_display/64_workbench.ipynb #6bf429b2
+# %% ../../nbs/8_display/64_workbench.ipynb #6622cd59
 def _export_buttons(browser: _Browser) -> list[Any]:
     def write(suffix: str, text: str, preview: str = "") -> None:
         name = re.sub(r"[^\w-]+", "_", browser.item.case.id)[:80]
@@ -165,7 +159,11 @@ def _export_buttons(browser: _Browser) -> list[Any]:
                 for one in browser.rows
                 if judged.get(one["commit"]) == "accepted"
             }
-            text = json.dumps(osv_fragment(browser.item.case, fixes), indent=2) + "\n"
+            case, repository = browser.item.case, browser.item.repository
+            case = dataclasses.replace(
+                case, repo=(repository.url if repository is not None else None) or case.repo
+            )
+            text = json.dumps(osv_fragment(case, fixes), indent=2) + "\n"
             write(".osv.json", text, plain(text))
 
     def report() -> None:
