@@ -38,7 +38,7 @@ def everything(source):
 def test_the_tables(history):
     repository = Repository(history.path)
     assert list(repository.commits["subject"]) == SUBJECTS
-    repository.commits.drop(index=1, inplace=True)
+    del repository.commits["message"]  # changes only the copy that was handed out
     assert repository.commits["message"][1] == "Check bounds\n\nA body."
     assert repository._parents == [(), (0,), (0,), (2, 1), (0,)]
     assert repository.branches == history.tips
