@@ -138,3 +138,9 @@ def test_the_papers_worked_example(real_repo, shared, capsys):
     )
     manifest = re.findall(r"^ *(\d+) \w+ \+\d+ -\d+ (\S+)$", capsys.readouterr().out, re.MULTILINE)
     assert manifest == [("122", "src/ajax/script.js"), ("117", "src/ajax.js"), ("75", "test/unit/ajax.js")]
+
+
+def test_every_file_is_named_while_there_is_room():
+    files = [changed(f"src/module{n}.c", ["+a line of code"] * 50) for n in range(75)]
+    text = render_commit(commit_of(files), ADVISORY)
+    assert all(file.path in text for file in files) and "+a line of code" in text

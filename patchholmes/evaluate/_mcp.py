@@ -33,7 +33,7 @@ from ..select.selection import Selection
 from ..select.tools import SYSTEM_PROMPT, Toolbox
 from ..settings import Settings
 
-# %% ../../nbs/7_evaluate/80_mcp.ipynb #7e1bf672
+# %% ../../nbs/7_evaluate/80_mcp.ipynb #2e854df9
 class _Assistant:
     __name__ = "an assistant over MCP"
     selection = Selection(None)
@@ -47,7 +47,7 @@ class _Game:
     case: Case
     first: Result
     toolbox: Toolbox
-    start: float
+    start: float = dataclasses.field(default_factory=time.monotonic)
 
     def briefing(self) -> str:
         settings, left = self.toolbox.settings, self.toolbox.max_steps - self.toolbox.steps
@@ -55,7 +55,7 @@ class _Game:
         parts = (settings.system_prompt or SYSTEM_PROMPT, introduce(self.toolbox.advisory, settings))
         return "\n\n".join([f"Case {one_line(self.case.id)} is open. {facts}", *parts])
 
-# %% ../../nbs/7_evaluate/80_mcp.ipynb #861e5549
+# %% ../../nbs/7_evaluate/80_mcp.ipynb #c06e5f3a
 class Docket:
     "The cases that the run lacks, and how to begin and save one."
 
@@ -74,23 +74,21 @@ class Docket:
             dataclasses.replace(case, fix_commits=()) for key, case in keyed.items() if key not in done
         ]
 
+    def find(self, wanted: str) -> Case | None:
+        named = (case for case in self.left if case.id.upper() == wanted)
+        return next(named if wanted else (case for case in self.left if case not in self.failed), None)
+
     def begin(self, case: Case) -> _Game:
         settings = self.settings
         source = (
             Supplied(case) if is_supplied(case) else _open(clone_path(case, self._repos, settings), settings)
         )
         first = cast(Result, _engine._phase_one(self._plan, case, source))
-        return _Game(
-            case,
-            first,
-            Toolbox(first.advisory, first.candidates, first.repository, settings),
-            time.monotonic(),
-        )
+        return _Game(case, first, Toolbox(first.advisory, first.candidates, first.repository, settings))
 
     def save(self, game: _Game) -> None:
-        self._assistant.selection = dataclasses.replace(
-            game.toolbox.selection(), seconds=time.monotonic() - game.start
-        )
+        seconds = time.monotonic() - game.start
+        self._assistant.selection = dataclasses.replace(game.toolbox.selection(), seconds=seconds)
         line = _engine._finished(game.first, self._plan.system)
         origin = None if is_supplied(game.case) else origin_of(game.first.repository)
         append_result(self._out, _engine.stamped(line, game.case, self._plan.run, origin))
@@ -103,7 +101,7 @@ class Docket:
         some = ", ".join(one_line(case.id) for case in self.left[:20]) or "none"
         return f"Error: {one_line(wanted, 80)} {problem}. Unanswered: {some}."
 
-# %% ../../nbs/7_evaluate/80_mcp.ipynb #939305d2
+# %% ../../nbs/7_evaluate/80_mcp.ipynb #cf331097
 class Session:
     "The five tools, with one case open at a time."
 
@@ -118,10 +116,7 @@ class Session:
         wanted, game = case_id.strip().upper(), self._game
         if game and wanted in ("", game.case.id.upper()):
             return game.briefing()
-        left = self._cases.left
-        case = next(
-            (c for c in left if (c.id.upper() == wanted if wanted else c not in self._cases.failed)), None
-        )
+        case = self._cases.find(wanted)
         if case is None:
             return self._cases.lacks(wanted)
         try:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Endpoint']
 
-# %% ../../nbs/4_select/54_endpoint.ipynb #471cd955
+# %% ../../nbs/4_select/54_endpoint.ipynb #0d915a45
 import json
 import math
 import os
@@ -16,9 +16,8 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from ._replies import ChatModel, Message, ModelError, Reply, as_text, failure, without_keys
-
 from ..errors import InputError, ModelAccessError
+from ._replies import ChatModel, Message, ModelError, Reply, as_text, failure, without_keys
 from ..settings import Settings
 
 # %% ../../nbs/4_select/54_endpoint.ipynb #3d13f3c3
@@ -67,6 +66,12 @@ def _reply(data: Any, requests: int) -> Reply:
     return Reply(
         "".join(p for p in parts if isinstance(p, str)), calls, read, written, logprobs or None, requests
     )
+
+# %% ../../nbs/4_select/54_endpoint.ipynb #66ab5140
+def _complaint(data: Any) -> str:
+    "The parts of an error body that say what is wrong."
+    paths = [("error",), ("error", "message"), ("error", "code"), ("error", "metadata", "raw"), ("message",)]
+    return " ".join(part for path in paths if isinstance(part := _at(data, *path), str))
 
 # %% ../../nbs/4_select/54_endpoint.ipynb #4624f2ef
 _REFUSALS = {
@@ -167,7 +172,7 @@ def _client(settings: Settings) -> tuple[Any, dict[str, Any], list[str]]:
         [key, url.password or "", *(value for name, value in query.items() if "key" in name.lower())],
     )
 
-# %% ../../nbs/4_select/54_endpoint.ipynb #579a26c9
+# %% ../../nbs/4_select/54_endpoint.ipynb #5fe6f19f
 class Endpoint(ChatModel):
     "The model `llm_model` at `llm_url`."
 
@@ -196,7 +201,7 @@ class Endpoint(ChatModel):
                 return _reply(data, requests)
             if status == 200 and isinstance(code := _at(data, "error", "code"), int):
                 status = code  # a gateway that had already sent its headers
-            said = without_keys(json.dumps(data, ensure_ascii=False), self._secrets) if data else body
+            said = without_keys(_complaint(data) or body, self._secrets)
             error = failure(status, f"not a chat completion: {said}" if status == 200 else said)
             full = isinstance(error, ModelError) and error.reason == "context_full"
             named = {name for name in request if re.search(_REFUSALS.get(name, "(?!)"), said, re.IGNORECASE)}

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Fate', 'compress', 'fates', 'render_commit', 'render_file', 'render_overview']
 
-# %% ../../nbs/4_select/03_render.ipynb #c01b3cbf
+# %% ../../nbs/4_select/03_render.ipynb #3ccd3040
+from itertools import accumulate
 from typing import Literal
 
 from ..corpus.advisory import Advisory
@@ -40,7 +41,7 @@ def _body(file: FileDiff, fate: Fate) -> str:
     text = clean(file.text).removesuffix("\n") + "\n"
     return text if fate == "whole" else compress(text)
 
-# %% ../../nbs/4_select/03_render.ipynb #29468b49
+# %% ../../nbs/4_select/03_render.ipynb #dca064a9
 def _header(commit: Commit, advisory: Advisory, room: int, diffs: bool) -> tuple[str, list[FileDiff], str]:
     "The text above the manifest, the files that it lists, and the text below it."
     files = sorted(commit.files, key=lambda file: -_priority(file, advisory))
@@ -51,13 +52,11 @@ def _header(commit: Commit, advisory: Advisory, room: int, diffs: bool) -> tuple
     spare = room - sum(lengths) - (sum(len(_body(file, "whole")) for file in files) if diffs else 0)
     message = fit(clean(commit.message).strip(), max(room // 4, spare))
     room -= len(message)
-    if len(message) > spare:
-        room = room // 2 if diffs else room
-        for count, length in enumerate(lengths):
-            room -= length + (len(_NOTES["omitted"]) if diffs else 0)
-            if room < (40 if count < len(files) - 1 else 0):
-                rest = f"     and {len(files) - count} more, not shown\n"
-                return title + message + legend, files[:count], rest + "\n"
+    lengths = [length + len(_NOTES["omitted"]) * diffs for length in lengths]
+    if len(message) > spare and sum(lengths) > (room * 3 // 4 if diffs else room):
+        limit = (room // 2 if diffs else room) - 40  # the last line needs room too
+        files, every = files[: sum(total <= limit for total in accumulate(lengths))], len(files)
+        return title + message + legend, files, f"     and {every - len(files)} more, not shown\n\n"
     return title + message + legend, files, "\n"
 
 # %% ../../nbs/4_select/03_render.ipynb #8163cccc
