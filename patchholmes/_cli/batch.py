@@ -43,11 +43,10 @@ def _batch(args: argparse.Namespace) -> int:
         say("To try the failed cases again, add --retry-errors.")
     return int(counts["unranked"] == counts["cases"])
 
-# %% ../../nbs/9_cli/20_batch.ipynb #e416fd85
+# %% ../../nbs/9_cli/20_batch.ipynb #996f5483
 def _score(args: argparse.Namespace) -> None:
-    from patchholmes.evaluate.runs import score
-
     from patchholmes.evaluate.cases import load_cases
+    from patchholmes.evaluate.runs import score
 
     scores = score(args.run_file, load_cases(args.cases, settings=settings_from(args), key_only=True))
     if args.json:

@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['recall', 'ablation', 'cost', 'by', 'sweep']
 
-# %% ../../nbs/8_display/10_plots.ipynb #03be2d7a
+# %% ../../nbs/8_display/10_plots.ipynb #7d3d21a3
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from ..evaluate._report import Experiment, one_of
 
 from .._text import printable
 from . import theme
 from ..errors import InputError
+from ..evaluate._report import Experiment, one_of
 from ..evaluate._scoring import METRICS, warn
 
 # %% ../../nbs/8_display/10_plots.ipynb #9cb9acdf

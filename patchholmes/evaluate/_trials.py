@@ -142,7 +142,7 @@ def _ready(planned: Planned, cases: list[Case]) -> dict[str, System]:
         warn(f"{pooled} cases bring their own pool, so the settings of Phase 1 do not apply to them.")
     return ready
 
-# %% ../../nbs/7_evaluate/58_trials.ipynb #6132f1c3
+# %% ../../nbs/7_evaluate/58_trials.ipynb #3999f6b7
 def carry_out(planned: Planned, cases: list[Case], repos: str | os.PathLike[str] | None, track: str) -> None:
     "Give each trial its lines, in the cases' order."
     ready, refused = _ready(planned, cases), dict[str, Exception]()
@@ -156,7 +156,8 @@ def carry_out(planned: Planned, cases: list[Case], repos: str | os.PathLike[str]
         Runner(
             ready, keep, repos, track, default_concurrency(ready.values()), brief=True, refused=refused
         ).run(cases)
-    if len(refused) == len(planned):
+    served = any(one.settings.llm_url or one.settings.embed_url for one in ready.values())
+    if served and len(refused) == len(planned):  # most likely a wrong key
         raise next(iter(refused.values()))
     notices: dict[str, list[str]] = {}
     for trial in (trial for trial, _ in planned if trial.name in ready):

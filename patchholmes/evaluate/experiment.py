@@ -5,18 +5,17 @@
 # %% auto #0
 __all__ = ['experiment']
 
-# %% ../../nbs/7_evaluate/03_experiment.ipynb #7b0e01e4
+# %% ../../nbs/7_evaluate/03_experiment.ipynb #5f200abf
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._report import Experiment, report
-from ._trials import carry_out, choose_baseline, plan
-from .studies import STUDIES, study
-
 from ._scoring import require_key
+from ._trials import carry_out, choose_baseline, plan
 from .cases import load_cases
 from .runs import _check
+from .studies import STUDIES, study
 from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/03_experiment.ipynb #244a2d5f

@@ -5,13 +5,12 @@
 # %% auto #0
 __all__ = ['STUDIES', 'study', 'published']
 
-# %% ../../nbs/7_evaluate/05_studies.ipynb #ae21cb0a
+# %% ../../nbs/7_evaluate/05_studies.ipynb #11c4bdbf
 from typing import Any
 
+from ._pools import supplied_pool
 from ._report import one_of
 from .exports import Table
-
-from ._pools import supplied_pool
 from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/05_studies.ipynb #b9b94bc7
