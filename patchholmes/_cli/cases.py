@@ -19,7 +19,7 @@ from .options import add_command, positive, say, settings_from
 from .._text import data_path, decode, printable, read_bytes
 from ..errors import InputError
 
-# %% ../../nbs/9_cli/30_cases.ipynb #884a47e1
+# %% ../../nbs/9_cli/30_cases.ipynb #4ead9a26
 def _holds_records(source: str) -> bool:
     from patchholmes.corpus._documents import MAX_FILE_BYTES
     from patchholmes.corpus._formats import reader_for
@@ -33,7 +33,6 @@ def _holds_records(source: str) -> bool:
 
 def _gather(args: argparse.Namespace, settings: Any, findings: Any) -> list[Any]:
     from patchholmes.evaluate._builder import build_cases, hidden
-
     from patchholmes.evaluate.cases import load_cases
 
     listed = data_path("dev-cases.csv") if args.only == "dev" and not os.path.isfile("dev") else args.only
@@ -48,9 +47,9 @@ def _gather(args: argparse.Namespace, settings: Any, findings: Any) -> list[Any]
     cases = load_cases(others if len(others) > 1 else others[0], settings=settings)
     return [hidden(case) if args.hide_links else case for case in cases if not only or case.id in wanted]
 
-# %% ../../nbs/9_cli/30_cases.ipynb #b8fa2ac0
+# %% ../../nbs/9_cli/30_cases.ipynb #0275ee2b
 def _summary(data: dict[str, Any]) -> Iterator[str]:
-    yield f"Wrote {data['cases']:,} cases in {data['repositories']:,} repositories to {data['out']}."
+    yield f"Wrote {data['out']}. Cases: {data['cases']:,}. Repositories: {data['repositories']:,}."
     reasons = Counter(reason.partition(":")[0] for reason in data["skipped"].values())
     for reason, count in reasons.most_common():
         names = [name for name, why in data["skipped"].items() if why.startswith(reason)]
@@ -62,7 +61,8 @@ def _summary(data: dict[str, Any]) -> Iterator[str]:
     if not data["checked"]:
         yield "The fixes were not checked. Add --repos DIR or --clone to look for them."
     for test in data["tests"]:
-        yield f"{'pass' if test['passes'] else 'FAIL'}  p = {test['p']:.3f}  {test['test']}, {test['variable']}"
+        verdict = "pass" if test["passes"] else "FAIL"
+        yield f"{verdict}  p = {test['p']:.3f}  {test['test']}, {test['variable']}"
 
 
 def _findable(cases: list[Any], findings: Any) -> Iterator[Any]:
@@ -73,10 +73,9 @@ def _findable(cases: list[Any], findings: Any) -> Iterator[Any]:
         else:
             findings.skipped[case.id] = "no fix in the clone"
 
-# %% ../../nbs/9_cli/30_cases.ipynb #52023eca
+# %% ../../nbs/9_cli/30_cases.ipynb #2a4a7147
 def _run(args: argparse.Namespace) -> int:
     from patchholmes.evaluate._builder import Findings, check_clones
-
     from patchholmes.evaluate.cases import save_cases
 
     settings, findings, checked = settings_from(args), Findings(), bool(args.repos or args.clone)

@@ -4,16 +4,15 @@
 
 # %% auto #0
 __all__ = ['MAX_RECORD_BYTES', 'MAX_FILE_BYTES', 'MAX_DESCRIPTION', 'MAX_DEPTH', 'MAX_VALUES', 'check_shape', 'Number',
-           'json_values', 'yaml_values', 'walk', 'texts', 'first', 'kind_of_binary']
+           'unwrapped', 'json_values', 'yaml_values', 'walk', 'texts', 'first', 'kind_of_binary']
 
-# %% ../../nbs/1_corpus/62_documents.ipynb #ac1c012c
+# %% ../../nbs/1_corpus/62_documents.ipynb #b3fe68f5
 import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from ._values import is_blank, trimmed
-
 from ..errors import InputError
 
 # %% ../../nbs/1_corpus/62_documents.ipynb #1f4bfb8d
@@ -41,7 +40,7 @@ def check_shape(document: Any) -> None:
             return
     raise InputError(_TOO_DEEP)
 
-# %% ../../nbs/1_corpus/62_documents.ipynb #5228698a
+# %% ../../nbs/1_corpus/62_documents.ipynb #98e0d540
 class Number(float):
     "A number that prints as it was written."
 
@@ -54,6 +53,14 @@ class Number(float):
 
     def __str__(self) -> str:
         return self.spelling
+
+# %% ../../nbs/1_corpus/62_documents.ipynb #bdda7cc1
+def unwrapped(text: str) -> str:
+    "`text` without a Markdown fence around it, or comment lines above JSON. Line numbers stay."
+    if text.lstrip().startswith("```") and text.rstrip().endswith("\n```"):
+        text = re.sub(r"```.*", "", text, count=1).rstrip().removesuffix("```")
+    above = re.match(r"(?:[ \t]*(?:#|//).*\n|\n)++(?=\s*(?:\[\s*)?\{\s*\")", text)
+    return "\n" * above[0].count("\n") + text[above.end() :] if above else text
 
 
 def json_values(text: str) -> Iterator[tuple[int, Any]]:
@@ -77,7 +84,7 @@ def json_values(text: str) -> Iterator[tuple[int, Any]]:
             raise InputError(f"Not valid JSON at {place}{within}: {cause}.") from None
         yield line, value
 
-# %% ../../nbs/1_corpus/62_documents.ipynb #d4ed1ddd
+# %% ../../nbs/1_corpus/62_documents.ipynb #dc06953d
 def _measure(events: Iterator[Any]) -> None:
     import yaml
 
@@ -98,7 +105,7 @@ def _measure(events: Iterator[Any]) -> None:
         if len(unclosed) > MAX_DEPTH or count > MAX_VALUES:
             raise InputError(_TOO_MANY if count > MAX_VALUES else _TOO_DEEP)
 
-
+# %% ../../nbs/1_corpus/62_documents.ipynb #b557167f
 def yaml_values(text: str) -> list[Any]:
     "The documents of a YAML file."
     import yaml
@@ -116,6 +123,8 @@ def yaml_values(text: str) -> list[Any]:
     except InputError:
         raise
     except (yaml.YAMLError, ValueError, KeyError, AttributeError, IndexError, RecursionError) as error:
+        if "nesting depth" in str(error):  # libyaml's own limit, met while it looks ahead
+            raise InputError(_TOO_DEEP) from None
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or getattr(error, "reason", "a value does not fit its tag")
         raise InputError(f"Not valid YAML{f' at line {mark.line + 1}' if mark else ''}: {cause}.") from None

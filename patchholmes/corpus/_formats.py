@@ -89,7 +89,7 @@ def with_report(advisory: Advisory, title: str = "", severity: Iterable[str] = (
         advisory, report="\n".join(f"{name}: {text}" for name, text in fields.items() if text)
     )
 
-# %% ../../nbs/1_corpus/64_formats.ipynb #9564d269
+# %% ../../nbs/1_corpus/64_formats.ipynb #3473e75a
 def _cve_range(entry: Any) -> tuple[list[str], list[str]]:
     "Where one entry of `versions` says that the flaw ends: at these versions or commits, and after these."
     start, below, through = (first(entry, key) for key in ("version", "lessThan", "lessThanOrEqual"))
@@ -99,6 +99,7 @@ def _cve_range(entry: Any) -> tuple[list[str], list[str]]:
     ]
     if status == "affected":
         fixed, last = bounds(" ".join([start, below, through]))
+        ends += re.findall(r"(?:<|before|prior to) ?(?:commit )?([0-9a-f]{7,64})\b(?!\.\w)", start)
         return [*ends, below, *fixed], [through, *last]
     from_then_on = not (below or through) or (below or through).endswith("*")
     return [*ends, start.lstrip(">= ")] if status == "unaffected" and from_then_on else ends, []
@@ -114,7 +115,7 @@ def _cve_versions(products: Iterable[Any]) -> dict[str, Any]:
             commits += [commit_id(end) for end in ends if in_git or is_hash(end)]
             fixed += [version(end) for end in ends if not (in_git and commit_id(end))]
             last += [version(end) for end in lasts if not (in_git and commit_id(end))]
-            ranged = ranged or any(ends + lasts)
+            ranged = ranged or any(ends + lasts) or any(walk(entry, "lessThan"))
             listed += texts(entry, "version") if first(entry, "status").lower() == "affected" else []
         numbered = [text for text in listed if re.fullmatch(r"v?\d{1,9}(\.\d{1,9})+", text)]
         if numbered and not ranged:

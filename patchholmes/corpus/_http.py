@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['WEEK', 'Unavailable', 'Reply', 'public', 'get', 'cached', 'download']
 
-# %% ../../nbs/1_corpus/66_http.ipynb #5f21c72a
+# %% ../../nbs/1_corpus/66_http.ipynb #089a1c92
 import hashlib
 import json
 import re
@@ -16,7 +16,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from .._text import printable, write_atomically
 from ._documents import MAX_RECORD_BYTES
@@ -54,7 +56,14 @@ def _wait(header: str | None, default: float) -> float:
         return max(0.0, parsedate_to_datetime(header or "").timestamp() - time.time())
     return default
 
-# %% ../../nbs/1_corpus/66_http.ipynb #90db3fe1
+# %% ../../nbs/1_corpus/66_http.ipynb #5fa15b9d
+@cache
+def _certificates() -> Any:
+    import httpx
+
+    return httpx.create_ssl_context()  # slow enough to keep
+
+
 def _once(url: str, headers: Mapping[str, str], limit: int) -> Reply:
     import httpx
 
@@ -63,7 +72,7 @@ def _once(url: str, headers: Mapping[str, str], limit: int) -> Reply:
     body, sent = bytearray(), {"User-Agent": "patchholmes", **headers}
     try:
         with httpx.stream(
-            "GET", url, headers=sent, timeout=timeout, follow_redirects=not headers
+            "GET", url, headers=sent, timeout=timeout, verify=_certificates(), follow_redirects=not headers
         ) as response:
             for chunk in response.iter_bytes():
                 body += chunk

@@ -79,7 +79,7 @@ def commit_in(link: str) -> str | None:
     found = (match[1].lower() for shape in _SHAPES if (match := re.search(shape, plain, re.I)))
     return commit_id(re.sub(r"(\.patch|\.diff|#.*)$", "", plain)) or next(found, None)
 
-# %% ../../nbs/1_corpus/63_links.ipynb #343cad58
+# %% ../../nbs/1_corpus/63_links.ipynb #eb692acf
 _BARE = re.compile(r"(?<![\w/.=-])[0-9a-f]{7,64}(?![\w-]|\.\w)", re.I | re.A)
 _FIXING = (
     r"fix(?:e[sd])?(?!:)|patch(?:e[sd])?|resolve[sd]|address(?:es|ed)|remediated|corrected|before|prior to"
@@ -92,7 +92,9 @@ _NAMED = re.compile(
     r"\b(?:commits?|revision|changeset|sha|patch)\b(?: (?:id|hash|is|named|identified|as))*\W{0,3}$", re.I
 )
 _LATER = re.compile(
-    r"\W{0,3}(?:(?:and|or) (?:earlier|before|prior)|introduc|(?:is|are) (?:vulnerable|affected))", re.I
+    r"\W{0,3}(?:(?:and|or) (?:earlier|before|prior)|introduc|(?:is|are) (?:vulnerable|affected)"
+    r"|(?:was|were) (?:discovered|found)|allows? (?:an? )?(?:remote|local|attacker)|suffers)",
+    re.I,
 )
 
 # %% ../../nbs/1_corpus/63_links.ipynb #3aacced0

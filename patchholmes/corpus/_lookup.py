@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['record_files', 'records_of', 'ids_of', 'look_up']
 
-# %% ../../nbs/1_corpus/67_lookup.ipynb #85ec76c1
+# %% ../../nbs/1_corpus/67_lookup.ipynb #80fe1ddb
 import os
 import re
 import sys
@@ -18,17 +18,16 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from ._http import Reply, Unavailable, cached, get, public
-
 from .._text import decode, read_bytes
-from ._documents import MAX_FILE_BYTES, first, json_values, texts, yaml_values
+from ._documents import MAX_FILE_BYTES, first, json_values, texts, unwrapped, yaml_values
 from ._formats import Retracted, merge, read_cve, reader_for, records_in
+from ._http import Reply, Unavailable, cached, get, public
 from ._values import advisory_id
 from .advisory import Advisory
 from ..errors import InputError, PatchHolmesWarning
 from ..settings import Settings
 
-# %% ../../nbs/1_corpus/67_lookup.ipynb #19917d45
+# %% ../../nbs/1_corpus/67_lookup.ipynb #713d20f1
 def record_files(folder: Path) -> list[str]:
     "The JSON and YAML files under `folder`, in order, without hidden ones."
     found = []
@@ -44,7 +43,7 @@ def record_files(folder: Path) -> list[str]:
 
 def records_of(text: str) -> list[Any]:
     "The records in the text of a JSON or YAML file."
-    in_json = text.lstrip().startswith(("{", "["))
+    in_json = (text := unwrapped(text)).lstrip().startswith(("{", "["))
     return records_in([value for _, value in json_values(text)] if in_json else yaml_values(text))
 
 
@@ -180,21 +179,22 @@ class _Search:
         ]
         return sorted(useful, key=lambda name: name not in cves)[:_MAX_ALIASES]
 
-# %% ../../nbs/1_corpus/67_lookup.ipynb #294bf978
+# %% ../../nbs/1_corpus/67_lookup.ipynb #7bcc145a
 _ADVICE = "Pass the advisory as a file or as text, or name a folder of records with the setting `records`."
 
 
 def _conclude(search: _Search) -> Advisory:
     own = [r for r in search.retracted if r.id.lower() == search.name.lower()]
-    described = any(not alias and not other for (alias, other), _ in search.found)  # by the CVE List itself
+    described = any(not is_alias for (is_alias, _), _ in search.found)
     if fatal := [r for r in own if r.state == "rejected" or (r.state == "withdrawn" and not described)]:
         raise fatal[0]
     if not search.found:
         if search.retracted:
             raise (own or search.retracted)[0]
-        if search.problems:
+        if search.problems.keys() - {_nvd}:  # NVD only copies the CVE List
             raise Unavailable(f"Cannot look up {search.name}. {' '.join(search.problems.values())} {_ADVICE}")
-        raise InputError(f"No record of {search.name} was found. Check the id. {_ADVICE}")
+        causes = "".join(f"{problem} " for problem in search.problems.values())
+        raise InputError(f"No record of {search.name} was found. Check the id. {causes}{_ADVICE}")
     notes = [f"{r.id} is {r.state}; the other records of {search.name} are used." for r in search.retracted]
     notes += [
         f"{problem} {search.name} may lack some dates or versions." for problem in search.problems.values()

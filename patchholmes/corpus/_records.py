@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['load_advisory', 'infer_repository']
 
-# %% ../../nbs/1_corpus/68_records.ipynb #9b75e7b5
+# %% ../../nbs/1_corpus/68_records.ipynb #ebfd343d
 import dataclasses
 import difflib
 import os
@@ -17,7 +17,13 @@ from typing import Any
 from urllib.parse import unquote
 
 from .._text import decode, read_bytes, suggestion
-from ._documents import MAX_RECORD_BYTES, json_values, kind_of_binary, yaml_values
+from patchholmes.corpus._documents import (
+    MAX_RECORD_BYTES,
+    json_values,
+    kind_of_binary,
+    unwrapped,
+    yaml_values,
+)
 from ._formats import Retracted, checked, reader_for, records_in
 from ._links import commit_in, links, repository_url
 from ._rows import read_case, repository_address, split_row
@@ -26,7 +32,7 @@ from .advisory import Advisory
 from ..errors import InputError
 from ..settings import Settings
 
-# %% ../../nbs/1_corpus/68_records.ipynb #a19b5b90
+# %% ../../nbs/1_corpus/68_records.ipynb #93f1c602
 _JSON = re.compile(r"""\s*(?:\[\s*)*(?:\{\s*(?:["'“}]|$)|\[\s*\]\s*$|\[\[|\[\s*$)""")
 _YAML_ID = re.compile(
     r"^ {0,4}(?:- )?[\"']?(?:id|vulnerability_id|cveMetadata|schema_version)[\"']? ?:", re.M
@@ -52,6 +58,7 @@ def _from_document(document: Any) -> Advisory:
 
 
 def _from_text(text: str, suffix: str = "") -> Advisory:
+    text = unwrapped(text)
     if _JSON.match(text) or (suffix in (".json", ".jsonl") and text.startswith(("{", "["))):
         return _from_document([value for _, value in json_values(text)])
     if (_YAML_ID.search(text) and _YAML_BODY.search(text)) or (text and suffix in (".yaml", ".yml")):
@@ -62,16 +69,17 @@ def _from_text(text: str, suffix: str = "") -> Advisory:
         )
         raise InputError(f"{cause} Plain text belongs in a .txt file.")
     heading = ADVISORY_ID.match(text.lstrip("#*[ "))
-    return Advisory(checked(text, None), advisory_id(heading[0]) if heading else None)
+    if heading and not re.search(r"\w", ADVISORY_ID.sub("", text)):
+        raise InputError("These are ids with no description. Give one id at a time.")
+    return Advisory(checked(text.strip(), None), advisory_id(heading[0]) if heading else None)
 
-# %% ../../nbs/1_corpus/68_records.ipynb #665ef6d6
+# %% ../../nbs/1_corpus/68_records.ipynb #fcda83c0
 def _from_file(data: bytes, name: str, settings: Settings | None) -> Advisory:
     if len(data) > MAX_RECORD_BYTES:
         raise InputError(f"{name} is larger than the limit of {MAX_RECORD_BYTES:,} bytes.")
-    text = trimmed(decode(data))
-    if kind := kind_of_binary(data, text):
+    if kind := kind_of_binary(data, text := decode(data)):
         raise InputError(f"{name} is {kind}. Give a JSON or YAML record, plain text or an id.")
-    if len(text) < 40 and advisory_id(text):
+    if len(text := trimmed(text)) < 40 and advisory_id(text):
         return load_advisory(text, settings)
     try:
         return _from_text(text, os.path.splitext(name)[1].lower())
@@ -80,12 +88,12 @@ def _from_file(data: bytes, name: str, settings: Settings | None) -> Advisory:
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
 
-# %% ../../nbs/1_corpus/68_records.ipynb #9cc34df5
+# %% ../../nbs/1_corpus/68_records.ipynb #78a1748a
 _SUFFIX = re.compile(r"\.(?:jso?nl?|ya?ml|txt|md|[ct]sv|xlsx?|pdf|html?|xml|gz|zip)$", re.I)
 _PROSE = re.compile(
     r"(?<!copy)\s(?:a|an|the|in|of|to|by|via|with|when|from|through|allows?|is|are|on)\s", re.I
 )
-_ANY_ID = re.compile(r"[A-Z]{2,12}-(?:[A-Za-z]+-)*\d{2,}[-:][\w:-]*\d")
+_ANY_ID = re.compile(r"(?![Cc][Vv][Ee]-|GHSA|ghsa)[A-Za-z]{2,12}-(?=[\w:-]*\d{4})[\w:-]+")
 _MALFORMED = re.compile(
     r"(?:CVE|GHSA|PYSEC|RUSTSEC)(?:[-_]\S*|[\d\s_-]*)|GO-\d\S*|(?:19|20)\d\d-\d{4,}", re.I
 )
@@ -134,7 +142,7 @@ def _from_url(url: str, settings: Settings) -> Advisory:
         raise InputError(f"{public(url)} names no CVE, GHSA or OSV id. Give the id, a file or the text.")
     return _from_id(advisory_id(found[0]) or found[0], settings)
 
-# %% ../../nbs/1_corpus/68_records.ipynb #742a36cc
+# %% ../../nbs/1_corpus/68_records.ipynb #52d4cdde
 def load_advisory(
     source: Advisory | Mapping[str, Any] | str | os.PathLike[str], settings: Settings | None = None
 ) -> Advisory:
@@ -157,10 +165,8 @@ def load_advisory(
         if os.path.exists(path) and not os.path.isdir(path):
             return _from_file(read_bytes(path, MAX_RECORD_BYTES), path, settings)
     if isinstance(source, str):
-        if (name := advisory_id(bare.rstrip(".,;:"))) or (
-            _ANY_ID.fullmatch(bare) and not bare.startswith("CVE")
-        ):
-            return _from_id(name or bare, settings or Settings.load())
+        if (name := advisory_id(bare.rstrip(".,;:"))) or (_ANY_ID.fullmatch(bare)):
+            return _from_id(name or (bare.upper() if bare.islower() else bare), settings or Settings.load())
         if re.fullmatch(r"https?://\S+", bare, re.I) or (
             re.fullmatch(r"([\w-]+\.)+(com|org|gov|dev|io|net)/\S+", bare) and not _SUFFIX.search(bare)
         ):

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['COLUMNS', 'FIELDS', 'squashed', 'split_row', 'repository_address', 'read_case']
 
-# %% ../../nbs/1_corpus/65_rows.ipynb #e2508dde
+# %% ../../nbs/1_corpus/65_rows.ipynb #b8e8961c
 import ast
+import os
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -22,7 +23,7 @@ from .advisory import Advisory
 from .case import _FORMAT, Case
 from ..errors import InputError
 
-# %% ../../nbs/1_corpus/65_rows.ipynb #5f902dc7
+# %% ../../nbs/1_corpus/65_rows.ipynb #80187f8e
 COLUMNS = {
     "id": "id cve cve_id advisory_id vulnerability_id vuln_id ghsa_id case_id",
     "repo": "repo repository repo_url repository_url git_url repo_name",
@@ -54,7 +55,7 @@ def squashed(heading: Any) -> str:
 FIELDS = {squashed(name): field for field, names in COLUMNS.items() for name in names.split()}
 _PREFERENCE = {name: place for place, name in enumerate(FIELDS)}
 
-
+# %% ../../nbs/1_corpus/65_rows.ipynb #46c6fb4d
 def split_row(row: Mapping[Any, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     "The filled cells of a row: those we know, under our names, and the rest."
     check_shape(row)
@@ -112,16 +113,16 @@ def _text(value: Any) -> str:
         raise InputError(f"{quoted(value)} is not text.")
     return "" if value is None else trimmed(value)
 
-# %% ../../nbs/1_corpus/65_rows.ipynb #99f881c4
+# %% ../../nbs/1_corpus/65_rows.ipynb #cfd42ac4
 def repository_address(repo: str, owner: str = "") -> str:
-    "One spelling for `owner/name` and every address on a public forge. Paths and other hosts stay as they are."
+    "One spelling for `owner/name` and every address on a public forge. Anything else stays as it is."
     repo = f"{owner}/{repo}" if owner and "/" not in repo else repo
     if re.fullmatch(r"[A-Za-z0-9][\w-]*(/|@@)[\w.-]*\w[\w.-]*/?", repo):
         repo = "github.com/" + repo.replace("@@", "/")
     url = repository_url(repo)
     return url if url and url.split("/")[2] in FORGES else repo
 
-# %% ../../nbs/1_corpus/65_rows.ipynb #868a1ec3
+# %% ../../nbs/1_corpus/65_rows.ipynb #91b76507
 def read_case(known: dict[str, Any], extra: dict[str, Any], orders: Collection[str] = ()) -> Case:
     "The case from the halves of `split_row`. A missing id, repo or description stays empty."
 
@@ -131,7 +132,8 @@ def read_case(known: dict[str, Any], extra: dict[str, Any], orders: Collection[s
         except InputError as error:
             raise InputError(f"{field}: {error}") from None
 
-    if not re.fullmatch(rf"{_FORMAT}(\.0)?", stored := str(known.get("format", _FORMAT)).strip()):
+    stored = str(known.get("format", _FORMAT)).strip().removesuffix(".0")
+    if stored.isdecimal() and stored != str(_FORMAT):
         raise InputError(f"The format is {quoted(stored)}; this PatchHolmes reads format {_FORMAT}.")
     name, description = (
         cell("id", lambda value: advisory_id(_text(value)) or _text(value)),
@@ -151,6 +153,9 @@ def read_case(known: dict[str, Any], extra: dict[str, Any], orders: Collection[s
     }
     dates = [cell(field, lambda value: instant(value, orders)) for field in ("reserved", "published")]
     advisory = Advisory(description and checked(description, name), name or None, dates[0], dates[1], **lists)
-    repo = repository_address(cell("repo", _text), cell("owner", _text)) if "repo" in known else ""
+    repo = cell(
+        "repo", lambda value: value if isinstance(value, str) and os.path.isabs(value) else _text(value)
+    )
+    repo = repo and repository_address(repo.strip(), cell("owner", _text))
     advisory = with_report(advisory) if any(lists.values()) else advisory
     return Case(name, repo, advisory, cell("fix_commits", _commits), cell("pool", _commits), extra)

@@ -6,16 +6,18 @@
 __all__ = ['ADVISORY_ID', 'is_blank', 'trimmed', 'unique', 'quoted', 'advisory_id', 'cwe_id', 'commit_id', 'version', 'is_hash',
            'bounds', 'readings', 'instant']
 
-# %% ../../nbs/1_corpus/61_values.ipynb #833444c1
+# %% ../../nbs/1_corpus/61_values.ipynb #7b0baa30
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
+from .._text import printable
 from ..errors import InputError
 
-# %% ../../nbs/1_corpus/61_values.ipynb #a4b36fd7
+# %% ../../nbs/1_corpus/61_values.ipynb #7db0bdc9
 _BLANKS = {
     "",
     "-",
@@ -40,8 +42,8 @@ def is_blank(value: Any) -> bool:
 
 
 def trimmed(value: Any) -> str:
-    "`value` as valid Unicode, without the spaces around it."
-    text = str(value).encode("utf-8", "replace").decode().replace("\r\n", "\n")
+    "`value` as plain text: no control codes, no-break spaces or detached accents, and no spaces around it."
+    text = unicodedata.normalize("NFC", printable(str(value))).replace("\xa0", " ")
     return text.strip().strip("\ufeff\u200b").strip()
 
 
@@ -111,7 +113,7 @@ def bounds(text: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
         version(m["earlier"] or m["version"]) for m in found if m["last"] or m["earlier"]
     )
 
-# %% ../../nbs/1_corpus/61_values.ipynb #7b1d94df
+# %% ../../nbs/1_corpus/61_values.ipynb #8bcd9eec
 _NUMERIC = re.compile(r"(\d{1,4})([-/. ]) ?(\d{1,2})\2 ?(\d{1,4})\.?(?:[T, ]+(\d{1,2}:.{2,30}))?", re.A)
 _ZONES = {
     "UTC": 0,
@@ -143,7 +145,7 @@ def _spelt(text: str) -> datetime:
     spelt: datetime = first
     return spelt
 
-
+# %% ../../nbs/1_corpus/61_values.ipynb #4b1459ee
 def _counted(number: float) -> datetime:
     if 25_569 <= number < 73_051:  # a spreadsheet's days, 1970 to 2099
         return datetime(1899, 12, 30) + timedelta(seconds=round(number * 86_400))
@@ -158,7 +160,7 @@ def _in_utc(instant: datetime) -> datetime:
         raise ValueError(instant)
     return instant
 
-# %% ../../nbs/1_corpus/61_values.ipynb #1a9e7f46
+# %% ../../nbs/1_corpus/61_values.ipynb #1a912037
 def _numeric(found: re.Match[str]) -> dict[str, datetime]:
     possible = {}
     for order in ("dmy", "mdy", "ymd"):
@@ -173,7 +175,7 @@ def _numeric(found: re.Match[str]) -> dict[str, datetime]:
             possible[order] = _in_utc(_spelt(f"{midnight:%Y-%m-%d} {found[5]}") if found[5] else midnight)
     return {"any": possible["ymd"]} if len(found[1]) == 4 and "ymd" in possible else possible
 
-
+# %% ../../nbs/1_corpus/61_values.ipynb #522d5d0e
 def readings(value: Any) -> dict[str, datetime]:
     "What a date can mean, by order (`dmy`, `mdy`, `ymd`), or under `any` if it does not depend on one."
     text = " ".join(str(value).split())
@@ -190,7 +192,7 @@ def readings(value: Any) -> dict[str, datetime]:
             return {"any": _in_utc(_spelt(text))}
     return {}
 
-
+# %% ../../nbs/1_corpus/61_values.ipynb #9ba0c6e8
 def instant(value: Any, orders: Collection[str] = ()) -> datetime | None:
     "A date as an instant in UTC, or None for a blank. `orders` are those that the rest of its file allows."
     if is_blank(value) or str(value).startswith("0001-01-01"):  # Go writes "no date" as the year 1

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Row', 'MAX_ROWS', 'MAX_COLUMNS', 'MAX_UNPACKED', 'read_rows']
 
-# %% ../../nbs/7_evaluate/61_sheets.ipynb #661c0286
+# %% ../../nbs/7_evaluate/61_sheets.ipynb #dda93cb5
 import csv
 import importlib
 import io
@@ -17,12 +17,12 @@ from itertools import chain, count, islice
 from typing import Any
 
 from .._text import decode
-from ..corpus._documents import MAX_FILE_BYTES, json_values, kind_of_binary
+from ..corpus._documents import MAX_FILE_BYTES, json_values, kind_of_binary, unwrapped
 from ..corpus._rows import FIELDS, squashed
 from ..corpus._values import quoted
 from ..errors import InputError, PatchHolmesWarning
 
-# %% ../../nbs/7_evaluate/61_sheets.ipynb #570f40d6
+# %% ../../nbs/7_evaluate/61_sheets.ipynb #585cf1f9
 Row = tuple[str, dict[str, Any]]
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 1_000
@@ -36,25 +36,27 @@ def _is_header(cells: Sequence[Any]) -> bool:
     return "id" in fields and len(fields) > 1
 
 
-def _rows(numbered: Iterable[tuple[int, Sequence[Any]]], unit: str) -> Iterator[Row]:
+def _rows(numbered: Iterable[tuple[int, Sequence[Any]]], split: bool) -> Iterator[Row]:
     header: list[str] = []
     for number, cells in numbered:
         written = ["" if cell is None else str(cell).strip() for cell in cells]
         filled = [text for text in written if text]
         if not header:
             header = written if _is_header(written) else []
+            while header and not header[-1]:
+                header.pop()
             names = [squashed(name) for name in header if squashed(name) in FIELDS]
             if twice := [name for name in names if names.count(name) > 1]:
-                raise InputError(f"{unit} {number}: The column {twice[0]!r} appears twice.")
+                raise InputError(f"row {number}: The column {twice[0]!r} appears twice.")
         elif filled and written != header and not (written[0].startswith("#") and written[0][1:2] in "# "):
-            if beyond := [text for text in written[len(header) :] if text]:
+            if split and (beyond := [text for text in written[len(header) :] if text]):
                 advice = "Put quotes around a cell that contains the separator."
-                raise InputError(f"{unit} {number}: {quoted(beyond[0])} is under no heading. {advice}")
-            yield f"{unit} {number}", {name: cell for name, cell in zip(header, cells, strict=False) if name}
+                raise InputError(f"row {number}: {quoted(beyond[0])} is under no heading. {advice}")
+            yield f"row {number}", {name: cell for name, cell in zip(header, cells, strict=False) if name}
     if not header:
         raise InputError(_NO_HEADER)
 
-# %% ../../nbs/7_evaluate/61_sheets.ipynb #4cff7b88
+# %% ../../nbs/7_evaluate/61_sheets.ipynb #5e72d9cb
 def _delimited(text: str) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))  # a cell can hold a whole diff
     lines, start = io.StringIO(text), 0
@@ -83,9 +85,15 @@ def _delimited(text: str) -> Iterator[Row]:
                     f"row {number}: A quoted cell does not end where it should. {advice}"
                 ) from None
 
-    return _rows(numbered(), "row")
+    return _rows(numbered(), split=True)
 
-# %% ../../nbs/7_evaluate/61_sheets.ipynb #17e684be
+# %% ../../nbs/7_evaluate/61_sheets.ipynb #36b4ccd2
+def _width(sheet: Any) -> int:
+    "The columns up to the last heading, or 0 without a header."
+    header = next(filter(_is_header, islice(sheet.values, _TITLE_ROWS)), ())
+    return max((number for number, cell in enumerate(header[:MAX_COLUMNS], 1) if cell), default=0)
+
+
 def _workbook(data: bytes) -> list[Row]:
     import openpyxl
 
@@ -98,9 +106,11 @@ def _workbook(data: bytes) -> list[Row]:
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
             for sheet in book.worksheets:
                 sheet.reset_dimensions()
-            tables = [s for s in book.worksheets if any(map(_is_header, islice(s.values, _TITLE_ROWS)))]
-            numbered = enumerate(islice(tables[0].values, 1_048_576), 1) if tables else enumerate(())
-            rows = list(_rows(((number, cells[:MAX_COLUMNS]) for number, cells in numbered if cells), "row"))
+            if not (tables := [sheet for sheet in book.worksheets if _width(sheet)]):
+                raise InputError(_NO_HEADER)
+            cells = tables[0].iter_rows(max_col=_width(tables[0]), values_only=True)
+            numbered = enumerate(islice(cells, 1_048_576), 1)  # the rows of a sheet
+            rows = list(_rows((row for row in numbered if any(row[1])), split=False))
     except InputError:
         raise
     except Exception:  # a damaged archive can fail anywhere in zipfile, the XML parser or openpyxl
@@ -132,7 +142,7 @@ def _parquet(data: bytes) -> list[Row]:
         )
     return [(f"row {number}", record) for number, record in enumerate(records, 1)]
 
-# %% ../../nbs/7_evaluate/61_sheets.ipynb #e4506422
+# %% ../../nbs/7_evaluate/61_sheets.ipynb #1fb846ee
 def _json(text: str) -> Iterator[Row]:
     for line, value in json_values(text):
         if isinstance(value, dict) and not _is_header(list(value)):
@@ -156,7 +166,7 @@ def read_rows(data: bytes) -> list[Row]:
     "The rows of a table in any of the formats, each with its place."
     if data.startswith((b"PK\x03\x04", b"PAR1")):
         return _parquet(data) if data.startswith(b"PAR1") else _workbook(data)
-    text = decode(data).rstrip("\x1a")
+    text = unwrapped(decode(data).rstrip("\x1a"))
     if kind := kind_of_binary(data, text):
         raise InputError(f"It is {kind}. Save the cases as CSV, .xlsx or JSON Lines.")
     in_json = re.match(r"""[\s\ufeff]*(\{|\[\s*([\[\]{"]|$))""", text)

@@ -171,19 +171,15 @@ def _rows_of(source: str, settings: Settings | None) -> tuple[str, list[Row]]:
     except InputError as error:
         raise InputError(f"{name}{',' if str(error)[0].islower() else ':'} {error}") from None
 
-# %% ../../nbs/7_evaluate/62_cases.ipynb #61d87eef
+# %% ../../nbs/7_evaluate/62_cases.ipynb #9dcc608d
 def _located(row: dict[str, Any], folder: Path) -> dict[str, Any]:
     "`clones/shelf` is a path if there is a repository there, seen from the file or the working folder."
-    for heading, value in row.items():
-        if (
-            isinstance(value, str)
-            and "/" in value
-            and ":" not in value
-            and FIELDS.get(squashed(heading)) == "repo"
-        ):
-            for path in (folder / os.path.expanduser(value.strip()), Path(value.strip())):
-                if os.path.exists(path / ".git") or os.path.isfile(path / "HEAD"):
-                    return row | {heading: os.path.abspath(path)}
+    headings = {FIELDS.get(squashed(heading)): heading for heading in row}
+    value = row[headings["repo"]] if "repo" in headings else None
+    if isinstance(value, str) and value.strip() and ("/" in value or "owner" not in headings):
+        for path in (folder / os.path.expanduser(value.strip()), Path(value.strip())):
+            if os.path.exists(path / ".git") or os.path.isfile(path / "HEAD"):
+                return row | {headings["repo"]: os.path.abspath(path)}
     return row
 
 
@@ -210,7 +206,7 @@ def _id_of(row: dict[str, Any]) -> str:
     written = trimmed(split_row(row)[0].get("id", ""))
     return advisory_id(written) or written
 
-# %% ../../nbs/7_evaluate/62_cases.ipynb #2da7b20d
+# %% ../../nbs/7_evaluate/62_cases.ipynb #1bf15b1d
 def load_cases(source: Any, *, settings: Settings | None = None, key_only: bool = False) -> list[Case]:
     """The cases of a file, an address, `"paper-809"`, a DataFrame, or a list of cases or dictionaries.
 
@@ -219,7 +215,8 @@ def load_cases(source: Any, *, settings: Settings | None = None, key_only: bool 
     """
     published = isinstance(source, str) and source in _NAMED and not os.path.exists(source)
     if hasattr(source, "columns"):
-        source = source.to_dict("records")
+        plain = source.map(lambda cell: cell.tolist() if getattr(cell, "ndim", 0) else cell)
+        source = plain.to_dict("records")
     single = isinstance(source, str | os.PathLike | Case | Mapping) or not isinstance(source, Iterable)
     items: list[Any] = list(_NAMED[source] if published else [source] if single else source)
     if all(isinstance(item, Case) for item in items):
