@@ -178,6 +178,17 @@ def test_odd_messages_dates_and_files(tmp_path):
     assert [path for path, _ in files] == ["new.c", "run", "z.c"]
 
 
+def test_a_huge_renamed_file_counts_as_binary(tmp_path):
+    history, line = History(tmp_path / "r"), "var a = 1;" * 900_000
+    history.commit("Add", {"one.js": line})
+    history.commit("Move", {"one.js": None, "two.js": line + "b", "z.c": "fix\n"})
+    [commit] = Repository(history.path).read(["main"])
+    assert [(f.path, f.status, f.binary, f.added) for f in commit.files] == [
+        ("two.js", "R", True, 0),
+        ("z.c", "A", False, 1),
+    ]
+
+
 def test_a_history_without_words(tmp_path):
     history = History(tmp_path / "r")
     history.commit("")

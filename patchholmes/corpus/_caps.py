@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from .diff import FileDiff, _decode, _describe
 
-# %% ../../nbs/1_corpus/53_caps.ipynb #46b77605
+# %% ../../nbs/1_corpus/53_caps.ipynb #8b480a4b
 @dataclass(frozen=True)
 class Caps:
     "Limits in bytes."
@@ -26,7 +26,7 @@ class Caps:
 
 INDEX = Caps(commit=64_000, file=32_000, generated=2_000, blob=4_000_000, context=0)
 BATCH = Caps(commit=64_000, file=32_000, generated=2_000, blob=4_000_000, context=3)
-SINGLE = Caps(commit=8_000_000, file=1_000_000, generated=200_000, blob=32_000_000, context=3)
+SINGLE = Caps(commit=8_000_000, file=1_000_000, generated=200_000, blob=16_000_000, context=3)
 
 # %% ../../nbs/1_corpus/53_caps.ipynb #1a36c6b4
 _GENERATED = re.compile(
@@ -73,7 +73,7 @@ class Change:
             self.path, self.old_path, self.status, *counts, self.binary, _decode(self.text), self.truncated
         )
 
-# %% ../../nbs/1_corpus/53_caps.ipynb #b6f59780
+# %% ../../nbs/1_corpus/53_caps.ipynb #51119f11
 _EDIT = re.compile(rb"diff --git a/(.+) b/\1\nindex .*\n--- ")
 _BLOBS = re.compile(rb"\nindex (\w{12})\w*\.\.(\w{12})")
 _NOT_CONTENT = re.compile(rb"\n[@\\].*")
@@ -83,6 +83,8 @@ def measure(
     text: bytes, caps: Caps, absent: frozenset[str] = frozenset(), *, crowded: bool = False
 ) -> Change:
     "One file's diff, counted and cut. `absent` holds the first 12 characters of each missing blob's id."
+    if len(text) > 2 * caps.blob:  # git forgets its size limit for a file that may have been renamed
+        text = text[: text.find(b"\n--- ")] + b"\nBinary files differ\n"
     start = text.find(b"\n@@ ")
     header, hunks = (text, b"") if start < 0 else (text[:start], text[start:])
     edit = _EDIT.match(header)

@@ -73,16 +73,18 @@ def read_headers(objects: Objects, ids: Sequence[str]) -> list[Header]:
         headers.append(header._replace(parents=()) if commit in boundary else header)
     return headers
 
-# %% ../../nbs/1_corpus/54_log.ipynb #b6783562
+# %% ../../nbs/1_corpus/54_log.ipynb #08c602f2
 _BOUNDARY = re.compile(rb"\n(?=diff --git |[0-9a-f]{40})")
 
 
-def _pieces(output: IO[bytes]) -> Iterator[bytes]:
-    "Each commit's id and each file's diff, without the last newline."
+def _pieces(output: IO[bytes], limit: int) -> Iterator[bytes]:
+    "Each commit's id and each file's diff, without the last newline. One that is over `limit` may lose its middle."
     held = b""
     while block := output.read(max(1 << 18, len(held))):
         *whole, held = _BOUNDARY.split(held + block)
         yield from whole
+        if len(held) > limit + 200:
+            held = held[:limit] + b" " + held[-100:]
     if held:
         yield held.removesuffix(b"\n")
 
@@ -90,7 +92,7 @@ def _pieces(output: IO[bytes]) -> Iterator[bytes]:
 def _request(header: Header) -> str:
     return " ".join([header.id, *header.parents[:1]])
 
-# %% ../../nbs/1_corpus/54_log.ipynb #fcaf79fa
+# %% ../../nbs/1_corpus/54_log.ipynb #1ad5667c
 def _stream(
     objects: Objects, headers: Sequence[Header], caps: Caps, absent: frozenset[str], **env: str
 ) -> Iterator[list[Change]]:
@@ -99,7 +101,7 @@ def _stream(
     changes: list[Change] | None = None
     held = 0
     with objects.stream(args, map(_request, headers), **env) as output:
-        for piece in _pieces(output):
+        for piece in _pieces(output, 2 * caps.blob):
             if changes is not None and piece.startswith(b"diff --git "):
                 changes.append(measure(piece + b"\n", caps, absent, crowded=held > 32_000_000))
                 held += len(changes[-1].text)
