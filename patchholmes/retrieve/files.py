@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['votes', 'blend', 'likely_files']
 
-# %% ../../nbs/2_retrieve/07_files.ipynb #aa7dbdde
+# %% ../../nbs/2_retrieve/07_files.ipynb #7695d786
 import functools
 import os
 import re
@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from ._past import earlier_fixes, head
 
 from ..corpus._records import load_advisory
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..corpus.repository import Repository, _open
 from ..corpus.tokens import code_words
+from ._past import earlier_fixes, head
 from .dense import _embed_once
 from .time_rank import min_max
 from ..settings import Settings
