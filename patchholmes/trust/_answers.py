@@ -17,19 +17,20 @@ from typing import Any, NamedTuple
 from .._text import printable
 from ..select._replies import Reply
 
-# %% ../../nbs/5_trust/50_answers.ipynb #d151153f
+# %% ../../nbs/5_trust/50_answers.ipynb #4b75525b
 _MEANINGS: dict[str, bool | None] = {
     **dict.fromkeys(["yes", "true", "pass", "fixed", "correct"], True),
     **dict.fromkeys(["no", "false", "fail", "not fixed", "not_fixed", "incorrect"], False),
     **dict.fromkeys(["unsure", "unknown", "uncertain"], None),
 }
 _WORD = rf"(?P<word>{'|'.join(_MEANINGS)})\b(?!\W{{0,3}}(?:or|/)\W{{0,3}}no\b)"
+_LABEL = "(?:verdict|answer|judge?ment|is_fix|fixed)"
 _STANDS_ALONE = r"(?:(?<=(?-i:[A-Z]))|(?!-\w| +[a-z]))"
 _SHAPES = [
     re.compile(shape, re.IGNORECASE | re.MULTILINE)
     for shape in (
         rf"\A\W{{0,20}}{_WORD}{_STANDS_ALONE}(?!\"\s*:)",
-        rf"\b(?:verdict|answer|judge?ment|is_fix|fixed)[\"* ]{{0,4}}(?::|=|is)\W{{0,9}}{_WORD}{_STANDS_ALONE}",
+        rf"\b{_LABEL}[\"* ]{{0,4}}(?::|=|is)\W{{0,9}}{_WORD}{_STANDS_ALONE}",
         rf"^[^\w\n]{{0,9}}{_WORD}[^\w\n]{{0,9}}$",
     )
 ]

@@ -6,13 +6,11 @@
 __all__ = ['Status', 'Finding', 'Check', 'changes_source', 'not_reverted', 'Releases', 'releases_of', 'in_fixed_release',
            'not_in_affected_release', 'run_checks']
 
-# %% ../../nbs/5_trust/03_checks.ipynb #711fb61a
+# %% ../../nbs/5_trust/03_checks.ipynb #522ceb7d
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
-
-from ._patches import changed_lines
 
 from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff
@@ -23,6 +21,7 @@ from ..evidence._search import Search
 from ..evidence.families import _carriers, _events
 from ..evidence.releases import _earlier, _matches, _Tag, _tags
 from ..select.priority import file_tag
+from ._patches import changed_lines
 
 # %% ../../nbs/5_trust/03_checks.ipynb #88363142
 Status = Literal["pass", "fail", "unknown"]
@@ -41,12 +40,12 @@ class Check:
 def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
-# %% ../../nbs/5_trust/03_checks.ipynb #067da274
+# %% ../../nbs/5_trust/03_checks.ipynb #794a551f
 def _only_bumps(file: FileDiff) -> bool:
     "Whether every changed line sets a version number."
     lines = [line[:300] for line in changed_lines(file)]
     old, new = ([re.sub(r"\d[\w.+-]*", "0", line[1:]) for line in lines if line[0] == sign] for sign in "-+")
-    sets = r"(?i)(?:#\s*define\s+\w*version\w*\s+|version\w*\W{0,3}(?:string )?[=:]\s*)[\"'(]v?0"
+    sets = r"#\s*define\s+\w*VERSION\w*\s+\"0|(?i:\b_*version_*)['\" ]*[=:]\s*[\"'(]v?0"
     return bool(new) and old == new and not file.truncated and all(re.search(sets, line) for line in new)
 
 

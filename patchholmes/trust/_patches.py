@@ -21,7 +21,7 @@ from ..corpus.diff import Commit, FileDiff, _labelled, parse_diff
 from ..corpus.repository import Repository
 from ..errors import InputError
 
-# %% ../../nbs/5_trust/51_patches.ipynb #9532d0ad
+# %% ../../nbs/5_trust/51_patches.ipynb #ade3e128
 _LARGEST = 20_000_000
 
 
@@ -31,6 +31,7 @@ class Proposal:
 
     change: Commit
     patch: bytes | None = None
+    base_given: bool = False
 
     @property
     def base(self) -> str | None:
@@ -43,7 +44,9 @@ def _from_patch(data: bytes, name: str, repository: Repository, base: str | None
     if not files:
         raise InputError(f"{name} holds no unified diff, such as `git diff` or `diff -u` writes.")
     parent = repository.commit(base or "HEAD")
-    return Proposal(Commit("(a patch)", "", "", parent.date, (parent.id,), tuple(files)), data)
+    return Proposal(
+        Commit("(a patch)", "", "", parent.date, (parent.id,), tuple(files)), data, base is not None
+    )
 
 # %% ../../nbs/5_trust/51_patches.ipynb #80c4405e
 def _is_file(text: str, repository: Repository) -> bool:

@@ -1,0 +1,142 @@
+"""Fit the no-LLM abstention policy, and measure it and the checks. The results page has the commands.
+
+OUTCOMES holds out-of-fold outcomes of the default retriever, one JSON object a line:
+`id`, `track`, `hit`, `top` (the first commit) and `confidence`.
+"""
+
+import argparse
+import json
+import sys
+import warnings
+from itertools import groupby
+from pathlib import Path
+
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+
+import patchholmes as ph
+from patchholmes._text import data_path
+from patchholmes.display.trust_plots import _save
+from patchholmes.evaluate.cases import clone_path
+from patchholmes.evaluate.funnel import calibration_error, funnel
+from patchholmes.evidence.families import _kin
+from patchholmes.trust._checks import run_checks
+from patchholmes.trust.abstention import by_features, fit
+
+SETTINGS = ph.Settings(selector="none", ignore_links=True, offline=True)
+
+
+def by_repository(cases, repos):
+    """Each repository, with its cases."""
+    for _, group in groupby(sorted(cases, key=lambda case: case.repo), lambda case: case.repo):
+        group = list(group)
+        print(group[0].repo, file=sys.stderr)
+        yield ph.Repository(clone_path(group[0], repos, SETTINGS), SETTINGS), group
+
+
+def read_outcomes(path, cases):
+    """The outcomes of these cases, each with its case and the report that was searched for."""
+    known = {case.id: case for case in cases}
+    table = pd.read_json(path, lines=True, dtype={"top": str}).drop_duplicates(["id", "track"])
+    table = table[table["id"].isin(known)].assign(case=lambda table: table["id"].map(known))
+    return table.assign(report=[row.case.on_track(row.track) for row in table.itertuples()])
+
+
+def poor_reports(cases, repos):
+    """Outcomes for reports that no benchmark has: the bare text, and its first eight words."""
+    rows = []
+    for repository, group in by_repository(cases, repos):
+        for case in group:
+            words = case.advisory.description.split()
+            for track, report in {"text": words, "eight words": words[:8]}.items():
+                advisory = ph.Advisory(" ".join(report))
+                top = ph.find(advisory, repository, SETTINGS).commit or ""
+                hit = top.startswith(case.fix_commits)
+                rows.append({"id": case.id, "track": track, "hit": hit, "report": advisory})
+    return pd.DataFrame(rows)
+
+
+def refit(cases, args):
+    table = read_outcomes(args.outcomes, cases)
+    some = table.drop_duplicates("id").groupby(table["case"].map(lambda case: case.repo)).head(3)
+    table = pd.concat([table, poor_reports(some["case"], args.repos)])
+    stored = {
+        "format": 1,
+        "outcomes": table["track"].value_counts().to_dict(),
+        "repositories": len({case.repo for case in some["case"]}),
+        "weights": fit(table["report"].tolist(), table["hit"].tolist()),
+    }
+    data_path("abstention.json").write_text(json.dumps(stored, indent=1) + "\n")
+    print(json.dumps(stored, indent=1))
+
+
+def abstention(cases, args):
+    table = pd.concat([read_outcomes(args.outcomes, cases), poor_reports(cases, args.repos)])
+    table = table.assign(attempt=table["report"].map(by_features), rank=2 - table["hit"].astype(int))
+    for track, rows in [*table.groupby("track", sort=False), ("all four", table)]:
+        rows = rows.reset_index()
+        auc, error = roc_auc_score(rows["hit"], rows["attempt"]), calibration_error(rows, "attempt")
+        print(f"\n{track}: AUC {auc:.2f}, calibration error {error:.3f}")
+        print(funnel(rows, {"attempt": SETTINGS.abstain_below}).round(3).to_string())
+
+
+def statuses(commit, advisory, repository):
+    files = repository.commit(commit).files
+    found = {check.name: check.status for check in run_checks(files, commit, advisory, repository)}
+    return found | {"any": "fail" if "fail" in found.values() else "pass"}
+
+
+def checks(cases, args):
+    outcomes = read_outcomes(args.outcomes, cases).set_index(["id", "track"], drop=False)
+    rows = []
+    for repository, group in by_repository(cases, args.repos):
+        family, at = _kin(repository)["family"], repository._position
+        for case in group:
+            fixes = [repository.resolve(fix) for fix in case.fix_commits]
+            for track in "full", "description":
+                top = outcomes.loc[(case.id, track), "top"]
+                related = family[at[top]] in [family[at[fix]] for fix in fixes if fix in at]
+                pick = "right pick" if top in fixes else "pick of the family" if related else "other pick"
+                for kind, commit in [*(("recorded fix", fix) for fix in fixes), (pick, top)]:
+                    found = statuses(commit, case.on_track(track), repository)
+                    rows.append({"id": case.id, "track": track, "kind": kind, **found})
+    for track, table in pd.DataFrame(rows).groupby("track", sort=False):
+        report_checks(track, table, outcomes.xs(track, level="track"), args.plot)
+
+
+def report_checks(track, table, outcomes, plot):
+    found = table.drop(columns=["id", "track"]).set_index("kind")
+    for status in "fail", "unknown":
+        counts = (found == status).groupby("kind").sum().assign(commits=found.groupby("kind").size())
+        print(f"\n{track}: {status}\n{counts.T.to_string()}")
+    fixes, picks = table[table["kind"] == "recorded fix"], table[table["kind"] != "recorded fix"]
+    print("CVEs with every recorded fix rejected:", (fixes["any"] == "fail").groupby(fixes["id"]).all().sum())
+    scores = outcomes.assign(
+        rank=2 - outcomes["hit"].astype(int),
+        attempt=outcomes["report"].map(by_features),
+        validation=(picks.set_index("id")["any"] == "pass").astype(float),
+    )
+    for gates in (
+        {"attempt": "p25"},
+        {"attempt": "p75"},
+        {"validation": 0.5},
+        {"confidence": 0.5},
+        {"confidence": "p60"},
+        {"attempt": "p25", "validation": 0.5, "confidence": "p50"},
+    ):
+        print(gates, funnel(scores, gates).round(3).to_string(), sep="\n")
+    if plot and track == "full":
+        _save(scores, 1, plot)
+
+
+if __name__ == "__main__":
+    jobs = {"fit": refit, "abstention": abstention, "checks": checks}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=jobs)
+    parser.add_argument("outcomes", type=Path, metavar="OUTCOMES")
+    parser.add_argument("cases", type=Path)
+    parser.add_argument("--repos", required=True, help="a folder of clones, as OWNER/NAME")
+    parser.add_argument("--plot", help="with `checks`: where to save the picture")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    jobs[arguments.job](ph.load_cases(arguments.cases), arguments)
