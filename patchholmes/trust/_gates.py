@@ -5,17 +5,16 @@
 # %% auto #0
 __all__ = ['before', 'after']
 
-# %% ../../nbs/5_trust/54_gates.ipynb #7c4ba14d
+# %% ../../nbs/5_trust/54_gates.ipynb #7307889a
 from typing import Any
-
-from .abstention import by_features, by_llm
-from .validation import validate
 
 from ..corpus._links import linked_commits
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..select._models import ModelError
 from ..settings import Settings
+from .abstention import by_features, by_llm
+from .validation import validate
 
 # %% ../../nbs/5_trust/54_gates.ipynb #8498078d
 def before(advisory: Advisory, settings: Settings, model: Any, notes: tuple[str, ...]) -> dict[str, Any]:
