@@ -57,11 +57,12 @@ def repository_url(link: str) -> str | None:
         f"https://{host}{found[2] or ''}/{path}" if path and (host != "gitlab.com" or "/" in path) else None
     )
 
-# %% ../../nbs/1_corpus/63_links.ipynb #570c056b
+# %% ../../nbs/1_corpus/63_links.ipynb #4f150630
 _URL = re.compile(r"(?:\b(?:https?|git)://|\b(?:www\.)?git(?:hub|lab)\.com/)[^\s<>\"'`\])]+", re.I)
 _HEX = r"([0-9a-f]{7,64})(?![0-9a-z])"
 _SHAPES = [
-    rf"/(?:commits?|commitdiff|changesets?|patch)/{_HEX}",  # GitHub, GitLab, Gitea, Bitbucket
+    rf"/(?:commits?|commitdiff|patch)/{_HEX}",  # GitHub, GitLab, Gitea, Bitbucket
+    rf"/changesets?/(?!\d{{1,9}}\b){_HEX}",  # Trac, where a number is a Subversion revision
     rf"/pulls?/\d+/(?:files|changes)/{_HEX}(?!\.\.)",
     rf"[?&]commit_id={_HEX}",  # one commit of a merge request
     rf"/(?:commit|patch|diff)\b[^?]*\?(?:.*[&;])?(?:id|h)={_HEX}",  # cgit

@@ -32,7 +32,7 @@ from .advisory import Advisory
 from ..errors import InputError
 from ..settings import Settings
 
-# %% ../../nbs/1_corpus/68_records.ipynb #93f1c602
+# %% ../../nbs/1_corpus/68_records.ipynb #05242e62
 _JSON = re.compile(r"""\s*(?:\[\s*)*(?:\{\s*(?:["'“}]|$)|\[\s*\]\s*$|\[\[|\[\s*$)""")
 _YAML_ID = re.compile(
     r"^ {0,4}(?:- )?[\"']?(?:id|vulnerability_id|cveMetadata|schema_version)[\"']? ?:", re.M
@@ -54,6 +54,7 @@ def _from_document(document: Any) -> Advisory:
     if "description" not in known:
         raise InputError("It is not a CVE JSON 5, OSV or NVD 2.0 record, and it has no description.")
     case = read_case(known, extra)
+    checked(case.advisory.description, case.id)
     return dataclasses.replace(case.advisory, repositories=unique([case.repo]) or case.advisory.repositories)
 
 
@@ -180,7 +181,7 @@ def load_advisory(
         )
     return _from_text(text)
 
-# %% ../../nbs/1_corpus/68_records.ipynb #c5cfbbae
+# %% ../../nbs/1_corpus/68_records.ipynb #c1b9908e
 def _go_repository(package: str) -> str | None:
     if package in ("stdlib", "toolchain"):
         return "https://github.com/golang/go"
@@ -194,7 +195,7 @@ def _go_repository(package: str) -> str | None:
 def _options(advisory: Advisory) -> list[list[str]]:
     "The repositories that the advisory points to, in groups from the strongest evidence to the weakest."
     linked = [(link, url) for link in links(advisory) if (url := repository_url(link))]
-    databases = re.compile(r"advisor|vuln|/cve|[-_/]pocs?\b|exploit|disclosure", re.I)
+    databases = re.compile(r"advisor|vuln|/cve|[-_/]pocs?\b|exploit|disclosure|/security-re", re.I)
     return [
         [repository_address(repo) for repo in advisory.repositories],
         [url for link, url in linked if commit_in(link)],
