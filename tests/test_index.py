@@ -17,6 +17,7 @@ from rank_bm25 import BM25Okapi
 from patchholmes._cli.main import main
 from patchholmes.corpus import _arrays, _workers
 from patchholmes.corpus._postings import Tally, add_up, columns, search, weights
+from patchholmes.corpus._refs import in_order
 from patchholmes.corpus.practice import practice
 from patchholmes.corpus.repository import Repository
 from patchholmes.corpus.tokens import code_words, words
@@ -109,6 +110,17 @@ def test_counting_bytes_equals_tokenising_text(tokenise):
     np.testing.assert_allclose(
         add_up(field, tokenise(texts[1])), search(field, tokenise(texts[1])), rtol=1e-6
     )
+
+
+def test_the_order_is_always_the_oldest_commit_that_may_come_next():
+    dice = random.Random(0)
+    for _ in range(200):
+        names = dice.sample("abcdefghijkl", 12)
+        parents = {name: dice.sample(names[:at], min(at, dice.randrange(3))) for at, name in enumerate(names)}
+        times, expected = {name: dice.randrange(6) for name in names}, []
+        while ready := [n for n in names if n not in expected and set(parents[n]) <= set(expected)]:
+            expected.append(min(ready, key=lambda name: (times[name], name)))
+        assert list(in_order(parents, times)) == expected
 
 
 def test_updates_equal_a_fresh_build(history, tmp_path, reads):

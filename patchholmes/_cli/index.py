@@ -15,17 +15,22 @@ from .options import add_command, settings_from
 from .._text import printable
 from ..settings import _CHOICES
 
-# %% ../../nbs/9_cli/10_index.ipynb #9b000fc1
+# %% ../../nbs/9_cli/10_index.ipynb #8aae621c
 def _index(args: argparse.Namespace) -> None:
-    from patchholmes._seams import retrieve
-    from patchholmes.corpus.advisory import Advisory
     from patchholmes.corpus.repository import Repository
 
     settings = settings_from(args)
+    retrievers = set(args.retrievers or [settings.retriever])
     for source in args.repositories:
         start, repository = time.monotonic(), Repository(source, settings)
-        for retriever in args.retrievers or [settings.retriever]:
-            retrieve(Advisory("Fix a security flaw"), repository, settings.replace(retriever=retriever), None)
+        if "evidence" in retrievers:
+            repository._index("code")
+        if retrievers & {"bm25", "bm25-time", "hybrid"}:
+            repository._index("plain")
+        if retrievers & {"dense", "hybrid"}:
+            from patchholmes.retrieve.dense import commit_vectors
+
+            commit_vectors(repository, settings)
         seconds = time.monotonic() - start
         print(
             printable(

@@ -19,7 +19,7 @@ from typing import IO
 from .diff import _decode
 from ..errors import PatchHolmesError
 
-# %% ../../nbs/1_corpus/50_git.ipynb #eb8070a7
+# %% ../../nbs/1_corpus/50_git.ipynb #ea723d16
 class GitError(PatchHolmesError):
     "A git command failed."
 
@@ -34,6 +34,7 @@ def environment(**extra: str) -> dict[str, str]:
         "GIT_NO_LAZY_FETCH": "1",
         "GIT_ALLOW_PROTOCOL": "none",
         "GIT_OPTIONAL_LOCKS": "0",
+        "GIT_FLUSH": "0",
         "HOME": os.devnull,  # git before 2.32 knows no GIT_CONFIG_GLOBAL
         "XDG_CONFIG_HOME": os.devnull,
         "LC_ALL": "C",

@@ -163,15 +163,13 @@ def _build(folder: Folder, kind: str, ids: list[str], extra: Arrays, target: Pat
     head = {"keys": np.array(keys), "packs": _packs(folder.objects)} | extra
     save(target, chain(head.items(), merge(segments, source, row)))
 
-# %% ../../nbs/1_corpus/74_index.ipynb #7361876e
+# %% ../../nbs/1_corpus/74_index.ipynb #3bb9ab83
 def _graph(folder: Folder) -> tuple[list[str], Arrays]:
     "The commits in order, and the positions of their parents."
-    graph = read_graph(folder.objects, folder.tips)
-    position = {commit: number for number, commit in enumerate(graph)}
-    parents = np.array([position[parent] for own in graph.values() for parent in own], np.int32)
-    return list(graph), {
-        "parents": parents,
-        "parent_ends": np.cumsum([0, *map(len, graph.values())], dtype=np.int64),
+    ids, parents, counts = read_graph(folder.objects, folder.tips)
+    return ids, {
+        "parents": np.array(parents, np.int32),
+        "parent_ends": np.cumsum([0, *counts], dtype=np.int64),
     }
 
 

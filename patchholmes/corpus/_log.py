@@ -73,12 +73,12 @@ def read_headers(objects: Objects, ids: Sequence[str]) -> list[Header]:
         headers.append(header._replace(parents=()) if commit in boundary else header)
     return headers
 
-# %% ../../nbs/1_corpus/54_log.ipynb #08c602f2
+# %% ../../nbs/1_corpus/54_log.ipynb #4293d280
 _BOUNDARY = re.compile(rb"\n(?=diff --git |[0-9a-f]{40})")
 
 
 def _pieces(output: IO[bytes], limit: int) -> Iterator[bytes]:
-    "Each commit's id and each file's diff, without the last newline. One that is over `limit` may lose its middle."
+    "Each id and each file's diff, without the last newline. One over `limit` may lose its middle."
     held = b""
     while block := output.read(max(1 << 18, len(held))):
         *whole, held = _BOUNDARY.split(held + block)

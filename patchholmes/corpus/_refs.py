@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['Location', 'locate', 'digest', 'read_refs', 'resolve', 'in_order', 'read_graph']
 
-# %% ../../nbs/1_corpus/52_refs.ipynb #d382e723
+# %% ../../nbs/1_corpus/52_refs.ipynb #9471860c
 import hashlib
 import heapq
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -111,30 +111,33 @@ def resolve(revision: str, refs: Mapping[str, str], objects: Objects) -> str | N
         return None
     return objects.look_up([f"{start or name.lower()}^{{commit}}{steps}"])[0]
 
-# %% ../../nbs/1_corpus/52_refs.ipynb #a73a1d4b
-def in_order(parents: Mapping[str, list[str]], times: Mapping[str, int]) -> list[str]:
-    "The commits, oldest first, with none ahead of a parent."
-    children: dict[str, list[str]] = {}
-    for commit, own in parents.items():
-        for parent in own:
-            children.setdefault(parent, []).append(commit)
-    waiting = {commit: len(own) for commit, own in parents.items()}
-    ready = sorted((times[commit], commit) for commit, count in waiting.items() if not count)
-    order = []
-    while ready:
-        order.append(heapq.heappop(ready)[1])
-        for child in children.get(order[-1], ()):
-            waiting[child] -= 1
-            if not waiting[child]:
-                heapq.heappush(ready, (times[child], child))
-    return order
+# %% ../../nbs/1_corpus/52_refs.ipynb #a068ef66
+def in_order(parents: Mapping[str, Sequence[str]], times: Mapping[str, int]) -> dict[str, int]:
+    "The position of each commit: oldest first, with none ahead of a parent."
+    position: dict[str, int] = {}
+    waiting_for: dict[str, list[tuple[int, str]]] = {}
+    for entry in sorted(zip(times.values(), times, strict=True)):
+        ready = [entry]
+        while ready:
+            time, commit = heapq.heappop(ready)
+            for parent in parents[commit]:
+                if parent not in position:
+                    waiting_for.setdefault(parent, []).append((time, commit))
+                    break
+            else:
+                position[commit] = len(position)
+                for child in waiting_for.pop(commit, ()):
+                    heapq.heappush(ready, child)
+    return position
 
 
-def read_graph(objects: Objects, tips: Iterable[str]) -> dict[str, list[str]]:
-    "The parents of every commit that `tips` reach, in order of position."
+def read_graph(objects: Objects, tips: Iterable[str]) -> tuple[list[str], list[int], list[int]]:
+    "The commits that `tips` reach, in order; their parents' positions, end to end; and how many each has."
     parents, times = {}, {}
     with objects.stream(["rev-list", "--timestamp", "--parents", "--stdin"], tips) as output:
         for line in output:
             time, commit, *own = line.decode().split()
-            parents[commit], times[commit] = own, int(time)
-    return {commit: parents[commit] for commit in in_order(parents, times)}
+            parents[commit], times[commit] = tuple(own), int(time)
+    position = in_order(parents, times)
+    ordered = [parents[commit] for commit in position]
+    return list(position), [position[parent] for own in ordered for parent in own], list(map(len, ordered))

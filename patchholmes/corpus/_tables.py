@@ -101,7 +101,7 @@ class _Source:
             "The diffs of those files are left out, and nothing is downloaded."
         )
 
-# %% ../../nbs/1_corpus/75_tables.ipynb #31c6035d
+# %% ../../nbs/1_corpus/75_tables.ipynb #b8cdef55
 class _Indexed(_Source):
     @property
     def cache_dir(self) -> Path:
@@ -123,7 +123,7 @@ class _Indexed(_Source):
     def __bool__(self) -> bool:
         return True
 
-    @property
+    @cached_property
     def _ids(self) -> list[str]:
         return [key.decode().rstrip("~") for key in self._index("commits")["keys"].tolist()]
 
