@@ -26,12 +26,11 @@ def _issue(source: str) -> Advisory | None:
                 return Advisory(f"{data['title']}\n\n{data['body'] or ''}")
     return None
 
-# %% ../../nbs/9_cli/30_files.ipynb #11b6bc12
+# %% ../../nbs/9_cli/30_files.ipynb #e8cc649d
 def _files(args: argparse.Namespace) -> None:
-    from patchholmes.retrieve.files import likely_files
-
     from patchholmes.corpus._records import infer_repository, load_advisory
     from patchholmes.evaluate.cases import load_cases
+    from patchholmes.retrieve.files import likely_files
 
     settings = settings_from(args)
     advisory = _issue(args.advisory) or load_advisory(args.advisory, settings)
