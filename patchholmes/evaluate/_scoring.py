@@ -22,11 +22,11 @@ Line = dict[str, Any]
 METRICS = tuple(measure([], []))
 MISSES = ("read but not chosen", "retrieved but not read", "not retrieved", "error")
 
-# %% ../../nbs/7_evaluate/50_scoring.ipynb #72a3d4dd
+# %% ../../nbs/7_evaluate/50_scoring.ipynb #8bdfe9fa
 def ranking_and_key(line: Line, case: Case) -> tuple[list[str], set[str]]:
     "The line's ranking without repeats, and the case's fixes, spelt alike."
     listed = line.get("candidates") or ([line["commit"]] if line.get("commit") else [])
-    ranking = [one if isinstance(one, str) else one["commit"] for one in listed]
+    ranking = listed if listed and isinstance(listed[0], str) else [one["commit"] for one in listed]
     fixes = {fix.lower() for fix in case.fix_commits}
     if len(set(map(len, [*ranking, *fixes]))) > 1:
         longest = sorted([*ranking, *fixes], key=len, reverse=True)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Table', 'save_trec']
 
-# %% ../../nbs/7_evaluate/56_exports.ipynb #f9fad803
+# %% ../../nbs/7_evaluate/56_exports.ipynb #9cae2cb0
 import csv
 import dataclasses
 import functools
@@ -22,6 +22,7 @@ import pandas as pd
 
 from .._text import printable, write_atomically
 from ..corpus.case import Case
+from ._run_file import checked
 from ._scoring import Line, paired, ranking_and_key, repository_key
 
 # %% ../../nbs/7_evaluate/56_exports.ipynb #f49bf3aa
@@ -119,12 +120,15 @@ def _query_ids(cases: Sequence[Case]) -> list[str]:
 def _word(text: str) -> str:
     return "_".join(printable(text).split()) or "none"
 
-# %% ../../nbs/7_evaluate/56_exports.ipynb #a0111272
+# %% ../../nbs/7_evaluate/56_exports.ipynb #d6e51ff2
 def save_trec(
     runs: Mapping[str, Iterable[Line]], cases: Sequence[Case], folder: str | os.PathLike[str]
 ) -> None:
     "Write `NAME.trec` for each named run, and their answer key as `qrels.txt`."
-    lines = {stem: paired(run, cases) for stem, run in zip(_file_names(runs), runs.values(), strict=True)}
+    lines = {
+        stem: paired((checked(line, f"A line of {name}") for line in runs[name]), cases)
+        for stem, name in zip(_file_names(runs), runs, strict=True)
+    }
     texts: dict[str, list[str]] = {name: [] for name in ("qrels.txt", *(f"{stem}.trec" for stem in lines))}
     for place, (query, case) in enumerate(zip(_query_ids(cases), cases, strict=True)):
         seen = [commit for run in lines.values() for commit in ranking_and_key(run[place], case)[0]]
