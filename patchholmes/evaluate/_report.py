@@ -57,7 +57,7 @@ def _tests(trials: Sequence[Trial], baseline: str | None, metric: str) -> dict[s
         name: test._asdict() | {"p_holm": p} for (name, test), p in zip(tests.items(), corrected, strict=True)
     }
 
-# %% ../../nbs/7_evaluate/57_report.ipynb #ed3d61e2
+# %% ../../nbs/7_evaluate/57_report.ipynb #fcdf9f1e
 _SIZES = ("under 1,000", "1,000 to 4,999", "5,000 to 19,999", "20,000 to 99,999", "100,000 or more")
 
 
@@ -89,7 +89,8 @@ def _per_case(trials: Sequence[Trial], cases: Sequence[Case]) -> Table:
         for trial in trials
         for row, more in zip(trial.rows, traits, strict=True)
     ]
-    return Table(rows) if rows else Table(columns=["system", *case_row({}, cases[0]), *traits[0]])
+    table = pd.DataFrame(rows, columns=None if rows else ["system", *case_row({}, cases[0]), *traits[0]])
+    return Table(table.drop(columns="unranked"))
 
 # %% ../../nbs/7_evaluate/57_report.ipynb #162d4b9d
 _COSTS = ("input_tokens", "output_tokens", "requests", "tool_calls", "commits_read", "seconds", "cost")

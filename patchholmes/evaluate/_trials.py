@@ -33,7 +33,7 @@ from patchholmes.evaluate._systems import (
 from .runs import _progress
 from ..settings import Settings
 
-# %% ../../nbs/7_evaluate/58_trials.ipynb #ab2b69ce
+# %% ../../nbs/7_evaluate/58_trials.ipynb #f0091aab
 def _system(given: Any, base: Settings, model: Any) -> System | Path:
     if isinstance(given, os.PathLike) or (
         isinstance(given, str) and (given.endswith(".jsonl") or os.path.isfile(given))
@@ -47,7 +47,8 @@ def _system(given: Any, base: Settings, model: Any) -> System | Path:
         given = {"retriever": given[0], "selector": given[1]}
     elif callable(given):
         second = "".join(list(inspect.signature(given).parameters)[1:2]).lstrip("_")
-        given = {"selector" if second.startswith("cand") else "retriever": given}
+        selects = second.startswith("cand") or second in ("c", "pool", "shortlist", "table")
+        given = {"selector" if selects else "retriever": given}
     if not isinstance(given, Mapping):
         raise InputError(f"A system is Settings, a function, a name, a dict or a run's path, not {given!r}.")
     return system_of(**{"settings": base, "model": model, **given})

@@ -71,9 +71,12 @@ def _done(out: Path, current: Line, retry: set[tuple[str, str]]) -> dict[tuple[s
         write_atomically(out, "".join(json.dumps(line) + "\n" for line in read_lines(out) if stays(line)))
     return done
 
-# %% ../../nbs/7_evaluate/04_runs.ipynb #67f96e3d
+# %% ../../nbs/7_evaluate/04_runs.ipynb #03933c63
 @contextlib.contextmanager
 def _sole_writer(out: Path, settings: Settings) -> Iterator[None]:
+    folder = next(parent for parent in out.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(out if out.exists() else folder, os.W_OK):
+        raise InputError(f"Cannot write {out}.")
     name = hashlib.sha256(os.fsencode(out.resolve())).hexdigest()[:16]
     lock = filelock.FileLock(settings.cache_dir / "locks" / f"run-{name}.lock")
     try:
