@@ -17,7 +17,7 @@ from ..errors import InputError
 if TYPE_CHECKING:
     from patchholmes.display._review import Item
 
-# %% ../../nbs/9_cli/20_report.ipynb #5c6455fc
+# %% ../../nbs/9_cli/20_report.ipynb #c252de66
 def _page(items: list["Item"], name: str) -> str:
     from patchholmes._html import chip, dim, escape, fold
     from patchholmes._markup import confidence_html, page_html, report_html, result_body
@@ -28,7 +28,7 @@ def _page(items: list["Item"], name: str) -> str:
         f'<div class="ph-title">{escape(name)}</div><p>{dim(f"{len(items)} results, least sure first")}</p>'
     ]
     for item in items:
-        data, first = item.data, next(iter(item.data["candidates"]), {})
+        data, first = item.data, (item.data["candidates"] or [{}])[0]
         state = chip("error", "red") if data.get("error") else confidence_html(data.get("confidence"))
         state += " " + chip("abstained", "orange") if data.get("outcome") == "abstained" else ""
         summary = (

@@ -79,7 +79,7 @@ def _timeline(trace: Sequence[Mapping[str, Any]], current: int) -> str:
         chips.append(f'<span style="{look}">{tag}</span>')
     return f'<div style="display:flex;flex-wrap:wrap;gap:6px;margin:4px 2px">{"".join(chips)}</div>'
 
-# %% ../../nbs/8_display/54_agent.ipynb #cf8ebc4c
+# %% ../../nbs/8_display/54_agent.ipynb #14124657
 def _practice_run(settings: Settings | None) -> tuple[Selection | None, str]:
     from patchholmes.select.rule_model import RuleModel
 
@@ -107,7 +107,7 @@ def trace_player(
     )
 
     def draw() -> str:
-        return (
+        return str(
             heading
             + _timeline(trace, step.value)
             + _step_html(trace[step.value - 1])

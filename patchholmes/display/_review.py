@@ -30,7 +30,7 @@ from ..settings import Settings
 
 Location = str | os.PathLike[str]
 
-# %% ../../nbs/8_display/62_review.ipynb #e87a3a0e
+# %% ../../nbs/8_display/62_review.ipynb #bf3a85ef
 @dataclass
 class Item:
     "One advisory under review. `connect` opens its repository."
@@ -50,10 +50,10 @@ class Item:
 
     def commit(self, commit_id: str) -> dict[str, Any] | None:
         "A commit as plain values, if the repository is here and holds it."
+        if (repository := self.repository) is None:
+            return None
         try:
-            return (
-                dataclasses.asdict(repository.commit(commit_id)) if (repository := self.repository) else None
-            )
+            return dataclasses.asdict(repository.commit(commit_id))
         except InputError as error:
             warnings.warn(str(error), PatchHolmesWarning, stacklevel=2)
             return None

@@ -72,13 +72,13 @@ class _Browser:
         self.with_backports.description = f"Accept all {len(self.copies)} copies"
         self.with_backports.layout.display = None if len(self.copies) > 1 else "none"
 
-# %% ../../nbs/8_display/64_workbench.ipynb #d6c7066a
+# %% ../../nbs/8_display/64_workbench.ipynb #0bb8dd0c
 class _Queue:
     def __init__(self, items: list[Item], browser: _Browser, search: Callable[..., Result]) -> None:
         self.items, self.browser, self.search = items, browser, search
         self.menu, self.tally, self.heading = dropdown("Queue"), w.HTML(), w.HTML()
-        self.menu.observe(lambda _: self.drawing or self.open(), "index")
         self.drawing = False
+        self.menu.observe(lambda _: None if self.drawing else self.open(), "index")
 
     def relabel(self, index: int) -> None:
         judged = [self.browser.verdicts.of(item.case) for item in self.items]
@@ -224,7 +224,7 @@ def _workbench(
         above.layout.display = "none"
     return frame(_search_row(queue, above, *typed), above, status, browser.detail, footer)
 
-# %% ../../nbs/8_display/64_workbench.ipynb #c612041e
+# %% ../../nbs/8_display/64_workbench.ipynb #4ad2bb35
 def explore(
     source: Any = None,
     repo: Repository | str | os.PathLike[str] | None = None,
@@ -242,7 +242,7 @@ def explore(
     """
     seams = {name: options.pop(name) for name in ("retriever", "selector", "model") if name in options}
     settings = settings.replace(**options) if settings else Settings.load(**options)
-    search = partial(find, settings=settings, **seams)
+    search: Callable[..., Result] = partial(find, settings=settings, **seams)
     if verdicts is None:
         verdicts = (
             Path(source).with_suffix(".verdicts.jsonl") if kind_of(source) == "run" else "verdicts.jsonl"
