@@ -7,6 +7,8 @@ import subprocess
 import sys
 import zlib
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -183,6 +185,14 @@ def test_two_unguarded_scripts_share_a_cache(long_history, tmp_path):
     ]
     expected = Repository(long_history, Settings(cache=tmp_path)).bm25("code_diff", ["buffer"]).sum()
     assert [process.communicate()[0] for process in both] == [f"{expected!s} False\n"] * 2
+
+
+def test_threads_share_a_repository(history, reads):
+    repository = Repository(history.path)
+    uses = [attrgetter(name) for name in ("_changes", "_ids", "_patch_ids", "_parents", "commits")] * 3
+    with ThreadPoolExecutor(len(uses)) as pool:
+        assert all(pool.map(lambda use: len(use(repository)), uses, timeout=60))
+    assert reads == {"commits": 5, "code": 5}
 
 
 def with_format(data, version):

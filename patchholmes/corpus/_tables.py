@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Tables']
 
-# %% ../../nbs/1_corpus/75_tables.ipynb #29f0a73d
+# %% ../../nbs/1_corpus/75_tables.ipynb #9d66ae41
 import math
 import os
 import threading
@@ -13,11 +13,10 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
@@ -101,7 +100,27 @@ class _Source:
             "The diffs of those files are left out, and nothing is downloaded."
         )
 
-# %% ../../nbs/1_corpus/75_tables.ipynb #b8cdef55
+# %% ../../nbs/1_corpus/75_tables.ipynb #c75a006a
+_Value = TypeVar("_Value")
+
+
+class _kept(Generic[_Value]):
+    "`functools.cached_property` under the object's own lock. In Python 3.11 a second lock could deadlock."
+
+    def __init__(self, build: Callable[[Any], _Value]) -> None:
+        self.build = build
+
+    def __get__(self, source: _Source | None, _: type) -> _Value:
+        if source is None:
+            return self  # type: ignore[return-value]
+        name = self.build.__name__
+        with source._lock:
+            if name not in vars(source):
+                vars(source)[name] = self.build(source)
+            value: _Value = vars(source)[name]
+            return value
+
+# %% ../../nbs/1_corpus/75_tables.ipynb #4332b102
 class _Indexed(_Source):
     @property
     def cache_dir(self) -> Path:
@@ -123,18 +142,18 @@ class _Indexed(_Source):
     def __bool__(self) -> bool:
         return True
 
-    @cached_property
+    @_kept
     def _ids(self) -> list[str]:
         return [key.decode().rstrip("~") for key in self._index("commits")["keys"].tolist()]
 
-# %% ../../nbs/1_corpus/75_tables.ipynb #adb969f3
+# %% ../../nbs/1_corpus/75_tables.ipynb #2b87a629
 class _Commits(_Indexed):
     @property
     def commits(self) -> "pd.DataFrame":
         "One row for each commit, oldest first. Times are seconds since 1970."
         return self._commits.copy(deep=False)  # so that a caller's changes stay the caller's
 
-    @cached_property
+    @_kept
     def _commits(self) -> "pd.DataFrame":
         import pandas as pd
 
@@ -149,18 +168,18 @@ class _Commits(_Indexed):
         }
         return pd.DataFrame(texts | {"author_time": times[::2], "commit_time": times[1::2]})
 
-    @cached_property
+    @_kept
     def _position(self) -> dict[str, int]:
         return {commit: position for position, commit in enumerate(self._ids)}
 
-    @cached_property
+    @_kept
     def _parents(self) -> list[tuple[int, ...]]:
         parents, ends = (self._index("commits")[name].tolist() for name in ("parents", "parent_ends"))
         return [tuple(parents[start:end]) for start, end in pairwise(ends)]
 
-# %% ../../nbs/1_corpus/75_tables.ipynb #3d6a4311
+# %% ../../nbs/1_corpus/75_tables.ipynb #268dafa7
 class _Changes(_Commits):
-    @cached_property
+    @_kept
     def _path_numbers(self) -> tuple[list[str], Array]:
         numbers: dict[str, int] = {}
         used = [numbers.setdefault(path, len(numbers)) for path in strings(self._index("code"), "paths")]
@@ -170,7 +189,7 @@ class _Changes(_Commits):
     def _paths(self) -> list[str]:
         return self._path_numbers[0]
 
-    @cached_property
+    @_kept
     def _changes(self) -> "pd.DataFrame":
         import pandas as pd
 
@@ -190,7 +209,7 @@ class _Changes(_Commits):
         packed = (cell(stored, "patches", position) for position in positions)
         return [_decode(zlib.decompress(patch)) if patch else "" for patch in packed]
 
-# %% ../../nbs/1_corpus/75_tables.ipynb #84f19617
+# %% ../../nbs/1_corpus/75_tables.ipynb #9fa1d733
 class Tables(_Changes):
     "What is answered from the index."
 
@@ -218,15 +237,14 @@ class Tables(_Changes):
     def _memo(self, name: str, build: Callable[[], Arrays]) -> Arrays:
         "Arrays derived from this state, built once. Give `name` a version, and change it with `build`."
         key = f"memo {name}"
-        with self._lock:
-            if key not in self._loaded:
-                gaps = str(len(self._index("code")["missing.data"]))
-                file = self.cache_dir / "memos" / f"memo-{self.state}-{digest([name, gaps])}.arrays"
-                if (found := sound(file, self.name)) is None:
-                    found = {label: np.asarray(array) for label, array in build().items()}
-                    with suppress(OSError):  # a read-only cache costs time, not the answer
-                        file.parent.mkdir(exist_ok=True)
-                        save(file, found.items())
-                        self._folder.sweep("memos/memo")
-                self._loaded[key] = found
-            return self._loaded[key]
+        if key not in self._loaded:
+            gaps = str(len(self._index("code")["missing.data"]))
+            file = self.cache_dir / "memos" / f"memo-{self.state}-{digest([name, gaps])}.arrays"
+            if (found := sound(file, self.name)) is None:
+                found = {label: np.asarray(array) for label, array in build().items()}
+                with suppress(OSError):  # a read-only cache costs time, not the answer
+                    file.parent.mkdir(exist_ok=True)
+                    save(file, found.items())
+                    self._folder.sweep("memos/memo")
+            self._loaded[key] = found
+        return self._loaded[key]
