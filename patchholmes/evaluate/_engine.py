@@ -96,7 +96,7 @@ def _ends_the_run(error: BaseException) -> bool:
         models is not None and isinstance(error, models.ReplayError)
     )
 
-# %% ../../nbs/7_evaluate/53_engine.ipynb #c85fedd4
+# %% ../../nbs/7_evaluate/53_engine.ipynb #3d793cf7
 class _WithoutHistory(Result):
     family = property(lambda self: self.candidates.head(0))
     releases = property(lambda self: [])
@@ -107,8 +107,9 @@ def _finished(first: Result, system: System) -> Line:
     settings, table = system.settings, first.candidates
     kind = _WithoutHistory if isinstance(first.repository, Supplied) else Result
     start = dataclasses.replace(kind(**vars(first)), settings=settings, candidates=table.head(settings.top_k))
-    result = pipeline._before(start, system.model)
-    result = pipeline._after(pipeline._phase_two(result, system.selector, system.model), system.model)
+    result = pipeline._finish(start, system.selector, system.model)
+    if result._refusal:
+        raise result._refusal
     line: Line = result.to_dict()
     if len(table) > settings.top_k:
         rest = table[~table["commit"].isin(result.candidates["commit"])]
