@@ -98,7 +98,7 @@ def _tuned(model: Any, precision: str) -> Any:
                 return quantised
     return model
 
-# %% ../../nbs/2_retrieve/52_encoder.ipynb #5b3e7431
+# %% ../../nbs/2_retrieve/52_encoder.ipynb #255ca87d
 _MODELS = Memo(limit=2)
 _LOCK = threading.Lock()  # a tokenizer cannot be shared between threads
 
@@ -123,7 +123,7 @@ def encode(texts: Sequence[str], settings: Settings, query: bool) -> NDArray[np.
         lengths = mask.sum(1).numpy() if by_length else np.zeros(len(texts), dtype=int)
         rows: dict[int, Any] = {}
         for length in np.unique(lengths):
-            bucket = np.flatnonzero(lengths == length)
+            bucket = np.flatnonzero(lengths == length).tolist()
             size = max(1, 4_096 // max(1, int(length))) if by_length else 16
             vectors = run([texts[i] for i in bucket], prompt=prefix, batch_size=size, show_progress_bar=False)
             rows.update(zip(bucket, vectors, strict=True))
