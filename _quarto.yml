@@ -17,8 +17,9 @@ format:
     code-overflow: wrap
     toc: true
     grid:
-      sidebar-width: 290px
-      body-width: 860px
+      sidebar-width: 270px
+      body-width: 900px
+      margin-width: 200px
 
 website:
   title: PatchHolmes
@@ -33,7 +34,7 @@ website:
       - {text: API, href: reference/api.qmd}
   # A page is listed once, under the first pattern that matches it.
   sidebar:
-    style: floating
+    style: docked
     collapse-level: 1
     contents:
       - {text: Start here, href: index.ipynb}

@@ -46,6 +46,8 @@ def for_site(notebook: dict[str, Any]) -> dict[str, Any]:
                 names = re.findall(r"^(?:(?:async )?def |class |(?=\w+(?::.*)? = ))(\w+)", source, re.M)
                 summary = "Source of " + ", ".join(f"`{name}`" for name in names[:4]) if names else "Imports"
                 source = f"#| code-fold: true\n#| code-summary: {json.dumps(summary)}\n{source}"
+            elif source.startswith("with task("):
+                source = f"#| code-fold: true\n#| code-summary: The check\n{source}"
         cells.append(cell | {"source": source})
     for cell in cells:
         cell["source"] = "".join(cell["source"]).splitlines(keepends=True)
