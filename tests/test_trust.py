@@ -211,6 +211,20 @@ def test_a_version_with_no_tag_rejects_nothing(project, versions):
     assert statuses(result)["in a fixed release"] == "unknown" and result.verdict == "pass"
 
 
+def test_a_rewritten_backport_leaves_the_release_open(tmp_path):
+    made = Project(tmp_path)
+    made.commit("Start", {"app.py": OLD}, "v1.0.0")
+    fix, other = (
+        made.commit("Check names", {"app.py": NEW}),
+        made.commit("Add a helper", {"helper.py": "x\n"}),
+    )
+    made.git("checkout", "-q", "-b", "stable", "v1.0.0")
+    backport = made.commit("Refuse dots", {"app.py": NEW.replace("folder", "box")}, "v1.1.0")
+    result = validate(fix, REPORT, tmp_path)
+    assert result.checks[2].status == "unknown" and backport[:12] in result.checks[2].detail
+    assert validate(other, REPORT, tmp_path).verdict == "fail"
+
+
 def test_last_affected_version(project):
     report = "A flaw in Demo through 1.0.0 lets a user in."
     assert validate(project.early, report, project.repository).verdict == "fail"

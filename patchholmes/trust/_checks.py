@@ -6,7 +6,7 @@
 __all__ = ['Status', 'Finding', 'Check', 'changes_source', 'not_reverted', 'Releases', 'releases_of', 'in_fixed_release',
            'not_in_affected_release', 'run_checks']
 
-# %% ../../nbs/5_trust/03_checks.ipynb #522ceb7d
+# %% ../../nbs/5_trust/03_checks.ipynb #b17b6f3f
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff
 from ..corpus.repository import Repository
 from ..evidence._change import _kind
-from ..evidence._graph import graph_of
+from ..evidence._graph import DAY, graph_of
 from ..evidence._search import Search
 from ..evidence.families import _carriers, _events
 from ..evidence.releases import _earlier, _matches, _Tag, _tags
@@ -116,7 +116,25 @@ def releases_of(advisory: Advisory, repository: Repository) -> Releases:
     before = [one for tag in stated for one in _just_before(tag, stated, search)]
     return Releases(fixed, sorted({*last, *before}), bool(stated) and len(stated) == len(claims["fixed"]))
 
-# %% ../../nbs/5_trust/03_checks.ipynb #6be50b6d
+# %% ../../nbs/5_trust/03_checks.ipynb #5c20c742
+def _possible_backport(releases: Releases, repository: Repository, position: int) -> str | None:
+    graph, changes = graph_of(repository), repository._changes
+    home = [len(graph.tags) + graph.branches.index(name) for name in graph.branches_of(position)[:1]]
+    near = (graph.held_by(tag.ref for tag in releases.fixed) > 0) & (graph.held_by(home) == 0)
+    near &= abs(graph.time - graph.time[position]) < 42 * DAY
+    nearby = changes[near[changes["position"].to_numpy()]]
+    if not home or nearby.empty:
+        return None
+    files = repository.commit(graph.commits["commit"].iloc[position]).files
+    ours = {file.path for file in files if _role(file) == "source"}
+    same = [
+        at
+        for at, path in zip(nearby["position"], nearby["path"], strict=True)
+        if repository._paths[path] in ours
+    ]
+    return str(graph.commits["commit"].iloc[same[-1]]) if same else None
+
+# %% ../../nbs/5_trust/03_checks.ipynb #efd4f778
 def in_fixed_release(releases: Releases, repository: Repository, position: int) -> Finding:
     "Whether a release that is said to be fixed carries the change."
     carries = _carriers(repository, position)
@@ -125,9 +143,11 @@ def in_fixed_release(releases: Releases, repository: Repository, position: int) 
     if having := [tag.name for tag in releases.fixed if carries[tag.ref]]:
         return "pass", f"it is in {_some(having)}"
     names = _some([tag.name for tag in releases.fixed])
-    if releases.exact:
-        return "fail", f"it is not in the fixed release {names}"
-    return "unknown", f"it is not in {names}, but another release may be the fixed one"
+    if not releases.exact:
+        return "unknown", f"it is not in {names}, but another release may be the fixed one"
+    if backport := _possible_backport(releases, repository, position):
+        return "unknown", f"it is not in {names}, but {backport[:12]} may be a rewritten backport"
+    return "fail", f"it is not in the fixed release {names}"
 
 
 def not_in_affected_release(releases: Releases, repository: Repository, position: int) -> Finding:
@@ -142,7 +162,7 @@ def not_in_affected_release(releases: Releases, repository: Repository, position
         return "unknown", f"it is already in {_some(having)}, but not in every affected release"
     return "pass", f"it is not in {_some([tag.name for tag in releases.affected])}"
 
-# %% ../../nbs/5_trust/03_checks.ipynb #1557f2fc
+# %% ../../nbs/5_trust/03_checks.ipynb #7cb9ffdc
 def run_checks(
     files: Sequence[FileDiff], commit: str, advisory: Advisory, repository: Repository
 ) -> list[Check]:
@@ -150,7 +170,7 @@ def run_checks(
     position = repository._position.get(commit)
     findings = [changes_source(files)]
     if position is None:
-        findings += [("unknown", "it is on no branch and under no tag")] * 3
+        findings += [("unknown", "it is not in the history of any branch or tag")] * 3
     else:
         releases = releases_of(advisory, repository)
         findings += [
