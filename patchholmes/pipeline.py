@@ -38,7 +38,7 @@ def _phase_one(advisory: Advisory, repository: Repository, settings: Settings, r
         reason=None if len(table) else "no commit matches the advisory",
     )
 
-# %% ../nbs/6_pipeline/01_pipeline.ipynb #8f0eefe9
+# %% ../nbs/6_pipeline/01_pipeline.ipynb #e60ccd15
 def _reordered(result: Result, selection: Selection) -> Result:
     picks = [selection.commit, *selection.ranking] if selection.commit else selection.ranking
     order = list(dict.fromkeys([*picks, *result.candidates["commit"]]))
@@ -54,7 +54,7 @@ def _reordered(result: Result, selection: Selection) -> Result:
         candidates=table.assign(rank=range(1, len(table) + 1)),
         selection=selection,
         confidence=result.confidence if order[0] == result.commit else None,
-        error=selection.error,
+        error=selection.error or result.error,
     )
 
 # %% ../nbs/6_pipeline/01_pipeline.ipynb #a023adf6
