@@ -160,7 +160,7 @@ def main() -> None:
     if not shutil.which(quarto[0]):
         sys.exit("Quarto is not installed. Get it from https://quarto.org, or set QUARTO to its command.")
     stage(STAGE)
-    for page in pages or ["."]:
+    for page in pages or [Path()]:
         if subprocess.run([*quarto, "render", str(page)], cwd=STAGE).returncode:
             sys.exit("Quarto failed.")
     if not pages:
