@@ -6,15 +6,16 @@
 __all__ = ['Status', 'Finding', 'Check', 'changes_source', 'not_reverted', 'Releases', 'releases_of', 'in_fixed_release',
            'not_in_affected_release', 'run_checks']
 
-# %% ../../nbs/5_trust/03_checks.ipynb #b17b6f3f
+# %% ../../nbs/5_trust/03_checks.ipynb #1e299320
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from ..corpus.advisory import Advisory
-from ..corpus.diff import FileDiff
+from ..corpus.diff import FileDiff, parse_diff
 from ..corpus.repository import Repository
+from ..corpus.tokens import code_words
 from ..evidence._change import _kind
 from ..evidence._graph import DAY, graph_of
 from ..evidence._search import Search
@@ -116,23 +117,25 @@ def releases_of(advisory: Advisory, repository: Repository) -> Releases:
     before = [one for tag in stated for one in _just_before(tag, stated, search)]
     return Releases(fixed, sorted({*last, *before}), bool(stated) and len(stated) == len(claims["fixed"]))
 
-# %% ../../nbs/5_trust/03_checks.ipynb #5c20c742
+# %% ../../nbs/5_trust/03_checks.ipynb #4ce5334e
+def _words(files: Sequence[FileDiff]) -> set[tuple[str, str]]:
+    "The words of the changed lines of source, each with its file."
+    source = [file for file in files if _role(file) == "source"]
+    return {(file.path, word) for file in source for word in code_words("\n".join(changed_lines(file)))}
+
+
 def _possible_backport(releases: Releases, repository: Repository, position: int) -> str | None:
-    graph, changes = graph_of(repository), repository._changes
+    graph, ids = graph_of(repository), repository.commits["commit"]
     home = [len(graph.tags) + graph.branches.index(name) for name in graph.branches_of(position)[:1]]
     near = (graph.held_by(tag.ref for tag in releases.fixed) > 0) & (graph.held_by(home) == 0)
-    near &= abs(graph.time - graph.time[position]) < 42 * DAY
-    nearby = changes[near[changes["position"].to_numpy()]]
-    if not home or nearby.empty:
+    near &= (abs(graph.time - graph.time[position]) < 42 * DAY) & ~graph.is_merge
+    if not home or not near.any():
         return None
-    files = repository.commit(graph.commits["commit"].iloc[position]).files
-    ours = {file.path for file in files if _role(file) == "source"}
-    same = [
-        at
-        for at, path in zip(nearby["position"], nearby["path"], strict=True)
-        if repository._paths[path] in ours
-    ]
-    return str(graph.commits["commit"].iloc[same[-1]]) if same else None
+    ours = _words(repository.commit(ids.iloc[position]).files)
+    for commit, patch in zip(ids[near], repository._patches(ids.index[near].tolist()), strict=True):
+        if len(ours & _words(parse_diff(patch))) > len(ours) / 2:
+            return str(commit)
+    return None
 
 # %% ../../nbs/5_trust/03_checks.ipynb #efd4f778
 def in_fixed_release(releases: Releases, repository: Repository, position: int) -> Finding:
@@ -162,12 +165,12 @@ def not_in_affected_release(releases: Releases, repository: Repository, position
         return "unknown", f"it is already in {_some(having)}, but not in every affected release"
     return "pass", f"it is not in {_some([tag.name for tag in releases.affected])}"
 
-# %% ../../nbs/5_trust/03_checks.ipynb #7cb9ffdc
+# %% ../../nbs/5_trust/03_checks.ipynb #7dfa84cc
 def run_checks(
-    files: Sequence[FileDiff], commit: str, advisory: Advisory, repository: Repository
+    files: Sequence[FileDiff], commit: str | None, advisory: Advisory, repository: Repository
 ) -> list[Check]:
     "The four checks of one change."
-    position = repository._position.get(commit)
+    position = repository._position.get(commit) if commit else None
     findings = [changes_source(files)]
     if position is None:
         findings += [("unknown", "it is not in the history of any branch or tag")] * 3

@@ -21,7 +21,7 @@ from ..corpus.diff import Commit, FileDiff, _labelled, parse_diff
 from ..corpus.repository import Repository
 from ..errors import InputError
 
-# %% ../../nbs/5_trust/51_patches.ipynb #ade3e128
+# %% ../../nbs/5_trust/51_patches.ipynb #bb1cb830
 _LARGEST = 20_000_000
 
 
@@ -34,6 +34,11 @@ class Proposal:
     base_given: bool = False
 
     @property
+    def commit(self) -> str | None:
+        "The id, if it is a commit."
+        return None if self.patch else self.change.id
+
+    @property
     def base(self) -> str | None:
         "The revision before the change."
         return next(iter(self.change.parents), None)
@@ -43,14 +48,16 @@ def _from_patch(data: bytes, name: str, repository: Repository, base: str | None
     files = parse_diff(decode(data))
     if not files:
         raise InputError(f"{name} holds no unified diff, such as `git diff` or `diff -u` writes.")
+    if not base and "HEAD" not in repository._refs:
+        raise InputError(f"{repository.name} has no HEAD to apply the patch to. Name a revision as the base.")
     parent = repository.commit(base or "HEAD")
     return Proposal(
         Commit("(a patch)", "", "", parent.date, (parent.id,), tuple(files)), data, base is not None
     )
 
-# %% ../../nbs/5_trust/51_patches.ipynb #80c4405e
+# %% ../../nbs/5_trust/51_patches.ipynb #303927c5
 def _is_file(text: str, repository: Repository) -> bool:
-    if text in repository.tags or text in repository.branches:
+    if text == "HEAD" or text in repository.tags or text in repository.branches:
         return False
     return os.path.exists(text) or text.lower().endswith((".patch", ".diff"))
 
@@ -95,7 +102,7 @@ def _apply(patch: bytes, folder: Path) -> str | None:
             causes.append(_git.cause(done.stderr).removeprefix("error: "))
     return causes[1]
 
-# %% ../../nbs/5_trust/51_patches.ipynb #a5a66a7a
+# %% ../../nbs/5_trust/51_patches.ipynb #9403ef48
 @dataclass(frozen=True)
 class Tree:
     "The files after the change."
@@ -110,7 +117,7 @@ def exported(proposal: Proposal, repository: Repository) -> Iterator[Tree]:
     "A temporary export with the change in it."
     with tempfile.TemporaryDirectory(prefix="patchholmes-", ignore_cleanup_errors=True) as temporary:
         folder = Path(temporary).resolve() / "source"
-        revision = proposal.change.parents[0] if proposal.patch else proposal.change.id
+        revision = proposal.commit or proposal.change.parents[0]
         missing = _trees.export(repository._objects, revision, folder)
         yield Tree(folder, missing, _apply(proposal.patch, folder) if proposal.patch else None)
 

@@ -38,38 +38,32 @@ def _tests(command: str, tree: Tree, timeout: float) -> Finding:
         return "unknown", f"the test command failed, but this clone lacks {len(tree.missing)} files{ending}"
     return "fail", f"the test command failed with status {status}{ending}"
 
-# %% ../../nbs/5_trust/53_screening.ipynb #1859f03c
+# %% ../../nbs/5_trust/53_screening.ipynb #ab015e2d
+def _all_checks(
+    proposal: Proposal, advisory: Advisory, repository: Repository, settings: Settings
+) -> list[Check]:
+    checks = run_checks(proposal.change.files, proposal.commit, advisory, repository)
+    command, failed = settings.test_command, any(check.status == "fail" for check in checks)
+    tests: Finding = "unknown", "the tests were not run, since a check failed"
+    if proposal.patch or (command and not failed):
+        with exported(proposal, repository) as tree:
+            if proposal.patch:
+                checks.insert(0, Check("applies", *_applies(proposal, tree)))
+            if command and not failed:
+                tests = _tests(command, tree, settings.test_timeout)
+    return [*checks, Check("tests", *tests)] if command else checks
+
+# %% ../../nbs/5_trust/53_screening.ipynb #38c650e0
 def screen(
     proposal: Proposal, advisory: Advisory, repository: Repository, settings: Settings
 ) -> tuple[Proposal, list[Check], tuple[str, ...]]:
     "What was checked in the end, its checks, and notes for the user."
-    checks, notes = run_checks(proposal.change.files, proposal.change.id, advisory, repository), []
-
-    def with_tests(tree: Tree | None) -> list[Check]:
-        if not settings.test_command:
-            return checks
-        if tree is None or _failed(checks):
-            return [*checks, Check("tests", "unknown", "the tests were not run, since a check failed")]
-        return [*checks, Check("tests", *_tests(settings.test_command, tree, settings.test_timeout))]
-
-    if not proposal.patch and (_failed(checks) or not settings.test_command):
-        return proposal, with_tests(None), tuple(repository.notes)
-    with exported(proposal, repository) as tree:
-        if proposal.patch:
-            checks.insert(0, Check("applies", *_applies(proposal, tree)))
-        checks = with_tests(tree)
-    if tree.refusal and not proposal.base_given:
-        if same := twin(proposal, repository):
-            proposal, checks, _ = screen(Proposal(same), advisory, repository, settings)
-            notes = [
-                f"The patch does not apply to HEAD. It is the change of {same.id[:12]}, so that was checked."
-            ]
-        else:
-            notes = [
-                "The patch was tried on HEAD. If it was made for another revision, name that as the base."
-            ]
-    return proposal, checks, (*repository.notes, *notes)
-
-
-def _failed(checks: list[Check]) -> bool:
-    return any(check.status == "fail" for check in checks)
+    checks = _all_checks(proposal, advisory, repository, settings)
+    if not proposal.patch or proposal.base_given or checks[0].status == "pass":
+        return proposal, checks, tuple(repository.notes)
+    note = "The patch was tried on HEAD. If it was made for another revision, name that as the base."
+    if same := twin(proposal, repository):
+        proposal = Proposal(same)
+        checks = _all_checks(proposal, advisory, repository, settings)
+        note = f"The patch does not apply to HEAD. It is the change of {same.id[:12]}, so that was checked."
+    return proposal, checks, (*repository.notes, note)

@@ -150,7 +150,7 @@ def _by_model(
     said: dict[str, Any] = {"verdict": verdict, "explanation": why, "confidence": confidence, "error": error}
     return dataclasses.replace(so_far, specification=specification or None, **said)
 
-# %% ../../nbs/5_trust/04_validation.ipynb #19e40c50
+# %% ../../nbs/5_trust/04_validation.ipynb #86b05c43
 def validate(
     fix: str | bytes | os.PathLike[str] | Commit,
     advisory: Advisory | str | os.PathLike[str] | dict[str, Any],
@@ -177,8 +177,9 @@ def validate(
 
     proposal, checks, notes = screen(propose(fix, repository, base), advisory, repository, settings)
     verdict, why = _by_checks(checks)
-    commit = None if proposal.patch else proposal.change.id
-    result = Validation(verdict=verdict, explanation=why, checks=tuple(checks), commit=commit, notes=notes)
+    result = Validation(
+        verdict=verdict, explanation=why, checks=tuple(checks), commit=proposal.commit, notes=notes
+    )
     if judge is None or verdict == "fail":
         return result
     return _by_model(result, proposal, advisory, repository, settings.replace(ignore_links=True), judge)
