@@ -13,7 +13,7 @@ from mock_llm import MockLLM, Move, fail, picks
 
 import patchholmes as ph
 from patchholmes._cli.main import main
-from patchholmes.errors import InputError, PatchHolmesWarning
+from patchholmes.errors import InputError, ModelAccessError, PatchHolmesWarning
 from patchholmes.evaluate import _engine
 from patchholmes.evaluate.cases import save_cases
 from patchholmes.evaluate.runs import append_result, batch, load_run, score
@@ -373,6 +373,9 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_run(cases, repos, out, tmp
             os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
         return candidates.commit[1]
 
+    def locked_out(advisory, candidates):
+        raise ModelAccessError("Bad key.")
+
     cases[5] = dataclasses.replace(cases[5], repo="https://example.org/acme/absent")
     how = {"repos": repos, "retriever": "bm25-time", "selector": second, "cache": str(tmp_path / "cache")}
     loopback = {
@@ -388,8 +391,8 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_run(cases, repos, out, tmp
     }
     with distributed.LocalCluster(processes=True, **workers, **loopback) as cluster:
         assert batch(cases, out, scheduler=cluster.scheduler_address, **how)["errors"] == 1
-        with MockLLM(fail(401)) as server, pytest.raises(InputError, match="401"):
-            refused = how | {"selector": "agent", "llm_url": server.url, "llm_model": "mock"}
+        with pytest.raises(ModelAccessError, match="Bad key"):
+            refused = how | {"selector": locked_out}
             batch(cases[:1], tmp_path / "refused.jsonl", scheduler=cluster.scheduler_address, **refused)
     batch(cases, tmp_path / "alone.jsonl", **how)
     assert marker.exists()

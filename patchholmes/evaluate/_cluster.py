@@ -40,7 +40,7 @@ def _connect(address: str) -> Any:
     except OSError:
         raise PatchHolmesError(f"No Dask scheduler answered at {address}.") from None
 
-# %% ../../nbs/7_evaluate/54_cluster.ipynb #b748e57e
+# %% ../../nbs/7_evaluate/54_cluster.ipynb #05419d76
 def run_on_cluster(
     address: str,
     cases: Sequence[Case],
@@ -51,6 +51,7 @@ def run_on_cluster(
     concurrency: int,
 ) -> None:
     "Call `write` with each line, as each repository ends."
+    run = record(system, track)
     folder = None if repos is None else os.path.abspath(os.path.expanduser(repos))
     with _connect(address) as client:
         from distributed import as_completed
@@ -71,9 +72,9 @@ def run_on_cluster(
                 ) from None
             except Exception as error:
                 refusal = None
-                lines = [stamped(blank_line(case, error), case, record(system, track)) for case in group]
+                lines = [stamped(blank_line(case, error), case, run) for case in group]
             task.release()
             for line in lines:
-                write(line)
+                write(line | {"run": line["run"] | {"own": run["own"]}})  # a worker cannot see their source
             if refusal:
                 raise ModelAccessError(refusal)
