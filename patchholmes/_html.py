@@ -27,7 +27,7 @@ def link(url: Any, inner: str) -> str:
         return f'<a href="{escape(url)}" target="_blank" rel="noopener noreferrer">{inner}</a>'
     return inner
 
-# %% ../nbs/0_base/49_html.ipynb #0f2bf10f
+# %% ../nbs/0_base/49_html.ipynb #98885de0
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#8c8c8c")
 TONES = dict(zip(("blue", "orange", "green", "pink", "sky", "red", "yellow", "grey"), PALETTE, strict=True))
 
@@ -38,7 +38,7 @@ div.ph a{color:inherit;text-decoration:underline #56b4e9;text-underline-offset:3
 div.ph.ph code,div.ph.ph pre{font:12.5px/1.5 ui-monospace,Menlo,Consolas,monospace;
 color:inherit;background:none}
 div.ph.ph code{padding:0;white-space:pre-wrap}
-div.ph.ph pre{margin:0;padding:.4em 0;border:0;white-space:pre-wrap;tab-size:4}
+div.ph.ph pre{margin:0;padding:.4em 0;border:0;white-space:pre-wrap;word-break:normal;tab-size:4}
 div.ph.ph pre>span{display:block;padding:0 .7em 0 1.7em;text-indent:-1em each-line;line-height:inherit}
 div.ph.ph table{width:100%;margin:.3em 0;border-collapse:collapse;table-layout:auto;
 font-size:13px;color:inherit}
@@ -53,6 +53,7 @@ div.ph summary{display:list-item;margin:0;padding:.3em .7em;background:#8882;col
 .ph-head{margin:1em 0 .2em;font-size:11.5px;font-weight:600;letter-spacing:.06em;
 text-transform:uppercase;opacity:.75}
 .ph-card{margin:.6em 0;padding:.5em .9em;border-left:4px solid;border-radius:4px}
+.ph-card ul{columns:26em;column-gap:2.5em}.ph-card li{break-inside:avoid}
 .ph-chip{padding:.1em .6em;border-radius:1em;font-size:12px;font-weight:500;white-space:nowrap}
 .ph-bar{display:inline-flex;height:.7em;border-radius:3px;overflow:hidden;background:#8883}
 .ph-scroll{max-height:30em;overflow:auto}

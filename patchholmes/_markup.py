@@ -139,27 +139,32 @@ def candidate_html(candidate: Data, verdict: str = "", *, tone: str = "sky") -> 
     status = verdict + flags_html(candidate)
     return card(head + (f"<p>{status}</p>" if status else "") + _bullets(candidate.get("reasons")), tone)
 
-# %% ../nbs/0_base/50_markup.ipynb #2974398e
-def _some(names: Any, most: int = 6) -> str:
-    listed = [names] if isinstance(names, str) else list(names) if isinstance(names, Iterable) else []
-    more = f" and {len(listed) - most} more" if len(listed) > most else ""
-    return escape(", ".join(map(str, listed[:most])) + more)
+# %% ../nbs/0_base/50_markup.ipynb #a484e801
+def _branches_html(branches: Iterable[str] | None) -> str:
+    "A few names, those of topic branches such as `bot/bump-x` last. The pointer shows the rest."
+    names = sorted(branches or (), key=lambda name: "/" in name)
+    shown = [name for name in names[:4] if "/" not in name] or names[:1]
+    more = dim(f" and {len(names) - len(shown)} more") if len(names) > len(shown) else ""
+    return f'<span title="{escape(", ".join(names[:50]))}">{escape(", ".join(shown))}{more}</span>'
 
 
-def family_html(members: Sequence[Data], url: Any = None) -> str:
-    "The members of a family. `url` is the address of any commit in their repository."
+def family_html(members: Sequence[Data], candidate: Data) -> str:
+    "The family of `candidate`, whose own row stands out. A family of one is not shown."
+    url = candidate.get("url")
     tones = {"fix": "sky", "backport": "green", "revert": "red"}
     base = url.rpartition("/")[0] if isinstance(url, str) else None
     rows = [
         [
             chip(member["role"], tones.get(member["role"], "grey")),
             short(member["commit"], base and f"{base}/{member['commit']}"),
-            _some(member.get("release")) or dim("none"),
-            _some(member.get("branches")),
+            escape(member.get("release")) or dim("none"),
+            _branches_html(member.get("branches")),
         ]
         for member in members
     ]
-    return table(["Role", "Commit", "First release", "Branches"], rows, wide=3)
+    own = [number for number, member in enumerate(members) if member["commit"] == candidate["commit"]]
+    heads = ["Role", "Commit", "First release", "Branches"]
+    return section("Family", table(heads, rows, wide=3, marked=own)) if len(members) > 1 else ""
 
 # %% ../nbs/0_base/50_markup.ipynb #eabc67cf
 def candidates_html(candidates: Sequence[Data], *, marked: Iterable[int] = ()) -> str:
@@ -248,7 +253,7 @@ def remarks_html(data: Data) -> str:
     folded = fold("How the answer was chosen", f'<div class="ph-pad">{process}</div>') if process else ""
     return _outcome_html(data) + (f"<p><small>{dim(notes)}</small></p>" if notes else "") + folded
 
-# %% ../nbs/0_base/50_markup.ipynb #99e1e2f0
+# %% ../nbs/0_base/50_markup.ipynb #a7aae5c7
 def _folded_change(commit: Data) -> str:
     subject = commit["message"].strip().partition("\n")[0][:200]
     return fold(
@@ -272,7 +277,7 @@ def result_body(data: Data, commits: Iterable[Data], *, top: int = 20) -> str:
         if answered
         else candidate_html(best, f"{chip('best guess')} {verdict}", tone="grey"),
         _process_html(data),
-        section("Family", family_html(family, best.get("url")) if len(family) > 1 else ""),
+        family_html(family, best),
         section("The change", change_html(own) if own else ""),
         section("Runners-up", candidates_html(others[: top - 1])),
         section("Their changes", "".join(map(_folded_change, changes.values()))),

@@ -29,7 +29,7 @@ def choose(widget, menu, commit):
 
 
 def test_be_the_agent(lab):
-    fix = ph.practice().cases[10].fix_commits[0]
+    fix = ph.practice().cases[17].fix_commits[0]
     (game,) = lab.run("agent", "from patchholmes.display import widgets\nwidgets.be_the_agent()")
     expect(game.get_by_role("button", name="read_commit")).to_be_disabled()
     click(game, "list_candidates", then="1 of 15")

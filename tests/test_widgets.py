@@ -104,7 +104,7 @@ def test_the_player_takes_a_saved_line_and_a_failed_step():
 
 
 def test_be_the_agent_hides_the_key_until_you_submit(practice):
-    case, widget = practice.cases[10], widgets.be_the_agent()
+    case, widget = practice.cases[17], widgets.be_the_agent()
     assert control(widget, "read_commit").disabled and not control(widget, "Commit").options
     press(widget, "list_candidates")
     control(widget, "Commit").value = case.fix_commits[0]

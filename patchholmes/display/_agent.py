@@ -79,11 +79,11 @@ def _timeline(trace: Sequence[Mapping[str, Any]], current: int) -> str:
         chips.append(f'<span style="{look}">{tag}</span>')
     return f'<div style="display:flex;flex-wrap:wrap;gap:6px;margin:4px 2px">{"".join(chips)}</div>'
 
-# %% ../../nbs/8_display/54_agent.ipynb #14124657
+# %% ../../nbs/8_display/54_agent.ipynb #371f2069
 def _practice_run(settings: Settings | None) -> tuple[Selection | None, str]:
     from patchholmes.select.rule_model import RuleModel
 
-    examples = Examples(None, 11, settings)
+    examples = Examples(None, 1, settings)
     asked = (examples.case.advisory, examples.repository, examples.settings)
     result = find(*asked, retriever="bm25-time", selector="agent", model=RuleModel())
     return result.selection, examples.heading() + f"<p>{chip('played by fixed rules, not an LLM')}</p>"
@@ -243,10 +243,10 @@ class _Game(_Board):
                 self.offer_commits(self.toolbox.ids)
             self.show(_reveal(self.examples, self.toolbox) if self.toolbox.stop_reason else _step_html(step))
 
-# %% ../../nbs/8_display/54_agent.ipynb #e6685197
+# %% ../../nbs/8_display/54_agent.ipynb #afeb0ab0
 def be_the_agent(case: Case | None = None, *, settings: Settings | None = None) -> Any:
     "The four tools as buttons, with the agent's budgets; then the reveal and your score."
-    examples = Examples(case, 11, settings or Settings.load(retriever="bm25-time"))
+    examples = Examples(case, 18, settings or Settings.load(retriever="bm25-time"))
     game = _Game(examples)
 
     def restart(_: Any = None) -> None:

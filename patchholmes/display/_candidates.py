@@ -22,7 +22,7 @@ from ._review import Item
 from ._verdicts import Verdict
 from ..errors import InputError
 
-# %% ../../nbs/8_display/63_candidates.ipynb #a2829947
+# %% ../../nbs/8_display/63_candidates.ipynb #842daf0f
 def outsider(item: Item, revision: str) -> dict[str, Any]:
     "A row for a commit that the search did not offer."
     if (repository := item.repository) is None:
@@ -44,11 +44,12 @@ def rows(item: Item, wanted: list[str]) -> list[dict[str, Any]]:
 
 
 def copies(item: Item, commit: str) -> list[str]:
-    "`commit` and the same change on other branches. A merge or a revert has no copies."
-    same = [member["commit"] for member in item.family(commit) if member["role"] in ("fix", "backport")]
-    return same if commit in same else []
+    "`commit` and the same change on other branches. In a family of several changes, the analyst chooses."
+    roles = {member["commit"]: member["role"] for member in item.family(commit)}
+    same = [one for one, role in roles.items() if role in ("fix", "backport")]
+    return same if commit in same and list(roles.values()).count("fix") == 1 else []
 
-# %% ../../nbs/8_display/63_candidates.ipynb #551be831
+# %% ../../nbs/8_display/63_candidates.ipynb #130bcab3
 def queue_label(number: int, item: Item, verdicts: dict[str, Verdict]) -> str:
     mark = "✓" if "accepted" in verdicts.values() else "✗" if verdicts else "○"
     confidence = item.data.get("confidence")
@@ -60,11 +61,12 @@ def queue_label(number: int, item: Item, verdicts: dict[str, Verdict]) -> str:
 def row_label(candidate: dict[str, Any], verdict: Verdict | None) -> str:
     mark = {"accepted": "✓", "rejected": "✗", None: " "}[verdict]
     flags = "".join(f"  [{flag}]" for flag in ("linked", "reverted") if candidate.get(flag) is True)
-    date, subject = str(candidate.get("date") or "")[:10], label(candidate.get("subject") or "", 90)
+    date, subject = str(candidate.get("date") or "")[:10], label(candidate.get("subject") or "", 56)
     rank, commit = label(candidate.get("rank", "+")), label(candidate["commit"][:12])
-    return f"{mark} {rank:>3}  {commit}  {label(date)}  {subject}{flags}"
+    why = label("; ".join(candidate.get("reasons") or ()), 70)
+    return f"{mark} {rank:>3}  {commit}  {label(date)}  {subject + flags:<56}  {why}".rstrip()
 
-# %% ../../nbs/8_display/63_candidates.ipynb #a846b52c
+# %% ../../nbs/8_display/63_candidates.ipynb #1056d8de
 def _parts(item: Item, candidate: dict[str, Any], verdict: Verdict | None) -> list[str]:
     commit, family = item.commit(candidate["commit"]), item.family(candidate["commit"])
     tone = {"accepted": "green", "rejected": "red", None: "sky"}[verdict]
@@ -76,7 +78,7 @@ def _parts(item: Item, candidate: dict[str, Any], verdict: Verdict | None) -> li
     absent = dim(f"No diff. {item.missing or 'The repository lacks this commit.'}{advice}")
     return [
         candidate_html({"subject": subject, **candidate}, status, tone=tone),
-        section("Family", family_html(family, candidate.get("url")) if len(family) > 1 else ""),
+        family_html(family, candidate),
         section("The change", change_html(commit) if commit else absent),
     ]
 

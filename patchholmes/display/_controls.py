@@ -17,7 +17,7 @@ from .._html import card, escape, view
 from .._text import printable
 from ..errors import PatchHolmesError, PatchHolmesWarning
 
-# %% ../../nbs/8_display/50_controls.ipynb #91e19d8a
+# %% ../../nbs/8_display/50_controls.ipynb #2fafd99c
 _STYLE = (
     "<style>.ph-frame .widget-html-content{line-height:inherit;min-width:0}"
     ".ph-frame button,.ph-frame select,.ph-frame input[type=text]{border-radius:4px}"
@@ -34,7 +34,7 @@ def frame(*children: Any) -> Any:
 
 
 def row(*children: Any) -> Any:
-    return w.HBox(children, layout={"flex_flow": "row wrap", "align_items": "center"})
+    return w.HBox(children, layout={"flex_flow": "row wrap", "align_items": "center", "grid_gap": "0 4px"})
 
 
 def label(text: Any, width: int = 100) -> str:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Location', 'Item', 'from_result', 'from_case', 'least_sure_first', 'from_run', 'kind_of', 'load_items']
 
-# %% ../../nbs/8_display/62_review.ipynb #ccb22fa4
+# %% ../../nbs/8_display/62_review.ipynb #cd6bc0bc
 import dataclasses
 import hashlib
 import os
@@ -26,11 +26,19 @@ from ..evaluate._scoring import case_key
 from ..evaluate.cases import clone_path, load_cases
 from ..evaluate.runs import load_run
 from ..result import Result, _plain
+from ..select.priority import priority
 from ..settings import Settings
 
 Location = str | os.PathLike[str]
 
-# %% ../../nbs/8_display/62_review.ipynb #bf3a85ef
+# %% ../../nbs/8_display/62_review.ipynb #66380bc1
+def _urgency(advisory: Advisory, file: Mapping[str, Any]) -> int:
+    "An analyst reads a commit's files in the order that the agent does."
+    return -priority(
+        file["path"], file["added"], file["deleted"], advisory.description, binary=file["binary"]
+    )
+
+# %% ../../nbs/8_display/62_review.ipynb #90dc290a
 @dataclass
 class Item:
     "One advisory under review. `connect` opens its repository."
@@ -53,10 +61,11 @@ class Item:
         if (repository := self.repository) is None:
             return None
         try:
-            return dataclasses.asdict(repository.commit(commit_id))
+            commit = dataclasses.asdict(repository.commit(commit_id))
         except InputError as error:
             warnings.warn(str(error), PatchHolmesWarning, stacklevel=2)
             return None
+        return commit | {"files": sorted(commit["files"], key=partial(_urgency, self.case.advisory))}
 
     def commits(self, count: int) -> list[dict[str, Any]]:
         "The first `count` candidates, as far as they can be read."
