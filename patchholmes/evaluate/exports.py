@@ -66,8 +66,8 @@ def _escaped(table: pd.DataFrame, escape: Callable[[str], str], number: Callable
     plain = pd.DataFrame(cells, table.index, table.columns, dtype=object).rename(index=label, columns=label)
     return plain.rename_axis(index=label, columns=label)
 
-# %% ../../nbs/7_evaluate/56_exports.ipynb #0d02885f
-class Table(pd.DataFrame):
+# %% ../../nbs/7_evaluate/56_exports.ipynb #8d88d26d
+class Table(pd.DataFrame):  # type: ignore[misc]
     "A DataFrame whose text stays text in `to_csv`, `to_markdown` and `to_latex`."
 
     @property
