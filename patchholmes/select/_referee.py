@@ -50,11 +50,14 @@ def _plain(value: Any) -> Any:
     except (ValueError, TypeError, RecursionError):
         return "(not JSON)"
 
-# %% ../../nbs/4_select/52_referee.ipynb #df07b323
+# %% ../../nbs/4_select/52_referee.ipynb #69d5a7fe
 def _dispatch(tools: dict[str, Callable[..., str]], name: str | None, arguments: Any) -> str:
-    if name is None or name not in tools:
-        problem = "you called no tool" if name is None else f"there is no tool {one_line(name, 60)!r}"
-        return f"Error: {problem}. Call one of: {', '.join(tools)}."
+    if name is None:  # a server may have dropped the tools without a word
+        forms = ", ".join(f"{n}({', '.join(inspect.signature(t).parameters)})" for n, t in tools.items())
+        fallback = 'If you have no way to call tools, write only {"name": "...", "arguments": {...}}.'
+        return f"Error: you called no tool. Call one of: {forms}. {fallback}"
+    if name not in tools:
+        return f"Error: there is no tool {one_line(name, 60)!r}. Call one of: {', '.join(tools)}."
     try:
         values = _arguments(tools[name], arguments)
     except ValueError as error:
