@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['conversation', 'Bridge']
 
-# %% ../../nbs/4_select/58_bridge.ipynb #fcf8d7a2
+# %% ../../nbs/4_select/58_bridge.ipynb #7b06bd2a
 import json
 import re
 from collections.abc import Sequence
 from typing import Any
 
+from smolagents import ChatMessage, MessageRole, Model, TokenUsage
+
 from ._models import Meter
 from ._replies import Message
-from smolagents import ChatMessage, MessageRole, Model, TokenUsage
 
 # %% ../../nbs/4_select/58_bridge.ipynb #4045a00f
 def conversation(prompt: str, task: str, trace: Sequence[dict[str, Any]]) -> list[Message]:
