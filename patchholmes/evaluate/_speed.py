@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Figure', 'measure_repository', 'measure_embedding', 'measure_imports', 'measure_growth', 'table']
 
-# %% ../../nbs/7_evaluate/91_speed.ipynb #53794169
+# %% ../../nbs/7_evaluate/91_speed.ipynb #3af1f720
 import os
 import subprocess
 import sys
@@ -19,12 +19,12 @@ from statistics import median
 from typing import NamedTuple
 
 import numpy as np
-from ._generated import generate
 
 from ..corpus._git import Objects, cause, environment, program, run
 from ..corpus.repository import Repository
 from ..corpus.tokens import words
 from ..errors import PatchHolmesError
+from ._generated import generate
 from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/91_speed.ipynb #556292f8
@@ -56,7 +56,7 @@ def _seconds(action: Callable[[], object]) -> float:
     action()
     return time.perf_counter() - start
 
-# %% ../../nbs/7_evaluate/91_speed.ipynb #773ab262
+# %% ../../nbs/7_evaluate/91_speed.ipynb #409ffc08
 def _command(settings: Settings, *args: str) -> tuple[float, float]:
     "The seconds and peak gigabytes of one `patchholmes` process."
     import psutil
@@ -83,15 +83,23 @@ def _command(settings: Settings, *args: str) -> tuple[float, float]:
             raise PatchHolmesError(f"patchholmes {args[0]} failed: {cause(errors.read())}")
     return time.perf_counter() - start, peak / 1e9
 
-
+# %% ../../nbs/7_evaluate/91_speed.ipynb #346b3a15
 def _yardstick(objects: Objects) -> float | None:
     "T, with the packs already in the system's file cache. None where git fails."
     for pack in Path(objects.folder, "objects", "pack").glob("*"):
         with open(pack, "rb") as file:
             while file.read(1 << 24):
                 pass
-    log = [program(), f"--git-dir={objects.folder}", "log", "--branches", "--tags", "-p", "--no-textconv"]
-    log += ["--no-ext-diff", "--no-show-signature"]
+    log = [
+        program(),
+        "-c",
+        "core.fsmonitor=false",
+        f"--git-dir={objects.folder}",
+        "log",
+        "--branches",
+        "--tags",
+    ]
+    log += ["-p", "--no-textconv", "--no-ext-diff", "--no-show-signature"]
     quiet = subprocess.DEVNULL
     with suppress(subprocess.CalledProcessError):
         return _seconds(
