@@ -7,7 +7,7 @@ __all__ = ['Data', 'patch_html', 'diff_html', 'change_html', 'short', 'commit_ht
            'releases_html', 'flags_html', 'candidate_html', 'family_html', 'candidates_html', 'advisory_html',
            'remarks_html', 'result_body', 'result_html', 'page_html', 'report_html']
 
-# %% ../nbs/0_base/50_markup.ipynb #6ab8f47d
+# %% ../nbs/0_base/50_markup.ipynb #c6e92221
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from pathlib import PureWindowsPath
@@ -24,6 +24,7 @@ from patchholmes._html import (
     fold,
     link,
     plain,
+    prose,
     section,
     table,
     view,
@@ -103,7 +104,7 @@ def commit_html(commit: Data) -> str:
     subject = commit["message"].strip().partition("\n")[0]
     return view(_headline(commit["id"], subject, facts), change_html(commit))
 
-# %% ../nbs/0_base/50_markup.ipynb #bd19d15a
+# %% ../nbs/0_base/50_markup.ipynb #0c586291
 def percent(confidence: float) -> str:
     "Rounding never claims certainty."
     return f"{min(max(round(confidence * 100), 1), 99)}%" if confidence >= 0.005 else "under 1%"
@@ -128,7 +129,7 @@ def flags_html(candidate: Data) -> str:
 
 
 def _bullets(texts: Iterable[Any] | None) -> str:
-    items = "".join(f"<li>{escape(text)}</li>" for text in texts or ())
+    items = "".join(f"<li>{prose(text)}</li>" for text in texts or ())
     return f"<ul>{items}</ul>" if items else ""
 
 
@@ -166,7 +167,7 @@ def family_html(members: Sequence[Data], candidate: Data) -> str:
     heads = ["Role", "Commit", "First release", "Branches"]
     return section("Family", table(heads, rows, wide=3, marked=own)) if len(members) > 1 else ""
 
-# %% ../nbs/0_base/50_markup.ipynb #eabc67cf
+# %% ../nbs/0_base/50_markup.ipynb #4f418b71
 def candidates_html(candidates: Sequence[Data], *, marked: Iterable[int] = ()) -> str:
     first = candidates[0] if candidates else {}
     legs = [
@@ -181,7 +182,7 @@ def candidates_html(candidates: Sequence[Data], *, marked: Iterable[int] = ()) -
             [
                 escape(candidate.get("rank")),
                 short(candidate["commit"], candidate.get("url")),
-                subject + (f"<br><small>{dim(why)}</small>" if why else ""),
+                subject + (f'<br><small class="ph-dim">{prose(why)}</small>' if why else ""),
                 *(f"{rank:g}" if isinstance(rank, int | float) and rank > 0 else "–" for rank in ranks),
                 dim(str(candidate.get("date") or "")[:10]),
             ]

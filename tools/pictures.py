@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, ImageOps
 from playwright.sync_api import expect
 
 ROOT = Path(__file__).parents[1]
@@ -37,6 +37,7 @@ PICTURES = {
 def save(screenshot: bytes, path: Path) -> None:
     """With a palette of 256 colours, a picture takes a third of the room."""
     picture = Image.open(io.BytesIO(screenshot)).convert("RGB")
+    picture = ImageOps.expand(picture, 12, fill=picture.getpixel((picture.width - 1, 0)))
     picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(path, optimize=True)
 
 
@@ -59,7 +60,8 @@ def main() -> None:
                 expect(shown).to_contain_text(sign)
             lab.page.mouse.move(0, 0)
             lab.page.evaluate("document.activeElement.blur()")
-            save(shown.screenshot(), args.out / f"{name}.png")
+            first_file_only = ".jp-RenderedHTML > .ph > details ~ * {display: none}"  # for the README
+            save(shown.screenshot(style=first_file_only), args.out / f"{name}.png")
             print(args.out / f"{name}.png")
 
 

@@ -49,7 +49,7 @@ def copies(item: Item, commit: str) -> list[str]:
     same = [one for one, role in roles.items() if role in ("fix", "backport")]
     return same if commit in same and list(roles.values()).count("fix") == 1 else []
 
-# %% ../../nbs/8_display/63_candidates.ipynb #130bcab3
+# %% ../../nbs/8_display/63_candidates.ipynb #c4d67ec6
 def queue_label(number: int, item: Item, verdicts: dict[str, Verdict]) -> str:
     mark = "✓" if "accepted" in verdicts.values() else "✗" if verdicts else "○"
     confidence = item.data.get("confidence")
@@ -61,10 +61,10 @@ def queue_label(number: int, item: Item, verdicts: dict[str, Verdict]) -> str:
 def row_label(candidate: dict[str, Any], verdict: Verdict | None) -> str:
     mark = {"accepted": "✓", "rejected": "✗", None: " "}[verdict]
     flags = "".join(f"  [{flag}]" for flag in ("linked", "reverted") if candidate.get(flag) is True)
-    date, subject = str(candidate.get("date") or "")[:10], label(candidate.get("subject") or "", 56)
+    date, subject = str(candidate.get("date") or "")[:10], label(candidate.get("subject") or "", 52)
     rank, commit = label(candidate.get("rank", "+")), label(candidate["commit"][:12])
     why = label("; ".join(candidate.get("reasons") or ()), 70)
-    return f"{mark} {rank:>3}  {commit}  {label(date)}  {subject + flags:<56}  {why}".rstrip()
+    return f"{mark} {rank:>3}  {commit}  {label(date)}  {subject + flags:<52}  {why}".rstrip()
 
 # %% ../../nbs/8_display/63_candidates.ipynb #1056d8de
 def _parts(item: Item, candidate: dict[str, Any], verdict: Verdict | None) -> list[str]:

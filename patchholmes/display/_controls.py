@@ -17,13 +17,14 @@ from .._html import card, escape, view
 from .._text import printable
 from ..errors import PatchHolmesError, PatchHolmesWarning
 
-# %% ../../nbs/8_display/50_controls.ipynb #2fafd99c
+# %% ../../nbs/8_display/50_controls.ipynb #b2ec5a56
 _STYLE = (
     "<style>.ph-frame .widget-html-content{line-height:inherit;min-width:0}"
     ".ph-frame button,.ph-frame select,.ph-frame input[type=text]{border-radius:4px}"
     ".ph-frame .jupyter-button.mod-primary{background:#0072b2;color:white}"
-    ".ph-frame .widget-select option{padding:3px 6px;font-family:ui-monospace,Menlo,Consolas,monospace}"
-    ".jp-RenderedHTMLCommon .ph-frame,.ph-frame{gap:4px;padding:4px}</style>"
+    ".ph-frame .widget-select option{padding:3px 6px;overflow:hidden;text-overflow:ellipsis;"
+    "font:12px/1.3 ui-monospace,Menlo,Consolas,monospace}"
+    ".ph-frame{gap:4px;padding:4px}</style>"
 )
 
 
