@@ -5,14 +5,16 @@
 # %% auto #0
 __all__ = ['cheap_signals', 'rough_score', 'shortlist', 'table']
 
-# %% ../../nbs/3_evidence/52_features.ipynb #32871c41
+# %% ../../nbs/3_evidence/52_features.ipynb #5cc04d02
+from typing import Any
+
 import numpy as np
 
 from . import _change, _ids, _names, _time, _weakness, _words, families, releases
-from ._graph import Array, Signals
+from ._graph import DAY, Array, Signals
 from ._search import Search
 
-# %% ../../nbs/3_evidence/52_features.ipynb #37e433a1
+# %% ../../nbs/3_evidence/52_features.ipynb #3e8b3e09
 _KINDS = {
     "ids": _ids,
     "release": releases,
@@ -38,6 +40,15 @@ _SHARED = (
 )
 
 
+_INHERITED = (
+    "ids.in_message",
+    "ids.ticket",
+    "words.own_message",
+    "change.private_fork",
+    "change.says_security",
+)
+
+
 def _prefixed(kind: str, signals: Signals) -> Signals:
     return {f"{kind}.{name}": values for name, values in signals.items()}
 
@@ -50,6 +61,10 @@ def cheap_signals(search: Search) -> Signals:
     family = families._kin(search.repository)["family"]
     for name in _SHARED:
         signals[f"family+{name}"] = families._shared(signals[name] * search.visible, family)
+    merge = search.graph.brought_by
+    small = (merge >= 0) & (search.graph.brought[merge] <= 12)
+    for name in _INHERITED:
+        signals[f"family+{name}.of_merge"] = signals[name][merge] * small
     search.explain(
         (signals["family+release.new"] > 0) & ~signals["release.new"],
         "a copy of it is new in the fixed release",
@@ -103,7 +118,27 @@ def shortlist(search: Search, rough: Array, at_least: int = 0) -> Array:
     extra = np.flatnonzero(relatives & search.visible & ~search.mask(order))
     return np.concatenate([order, extra[:60]])
 
-# %% ../../nbs/3_evidence/52_features.ipynb #ebfd20a9
+# %% ../../nbs/3_evidence/52_features.ipynb #b2ed2119
+def _twins(search: Search, rows: Array, sides: list[tuple[str, str, str]]) -> Array:
+    "A number for each row, shared by a family and by commits that add much the same lines of source."
+    first: dict[Any, int] = {}
+    family, time = families._kin(search.repository)["family"][rows].tolist(), search.graph.time[rows]
+    pairs = [(first.setdefault(one, row), row) for row, one in enumerate(family)]
+    added = [
+        {line[1:].strip() for line in text.split("\n", 40)[:40] if len(line) > 20} for text, _, _ in sides
+    ]
+    for row, lines in enumerate(added):
+        for other in {first.setdefault(line, row) for line in lines} - {row}:
+            alike = len(lines & added[other]) >= 0.6 * len(lines | added[other])
+            if (
+                alike
+                and abs(time[row] - time[other]) < 120 * DAY
+                and search.graph.apart(rows[row], rows[other])
+            ):
+                pairs.append((other, row))
+    return families._joined(len(rows), pairs)
+
+# %% ../../nbs/3_evidence/52_features.ipynb #f51cf4e6
 def _sides(search: Search, rows: Array) -> list[tuple[str, str, str]]:
     graph = search.graph
     members: dict[int, list[int]] = {row: [] if graph.is_merge[row] else [row] for row in rows.tolist()}
@@ -127,7 +162,16 @@ def table(search: Search, signals: Signals, rows: Array) -> Signals:
     columns |= _prefixed("names", _names._close_signals(search, sides))
     columns |= _prefixed("weakness", _weakness._close_signals(search, sides))
     columns |= _prefixed("change", _change._close_signals(search, rows, sides))
-    columns["family.number"] = np.unique(
-        families._kin(search.repository)["family"][rows], return_inverse=True
+    columns["family.number"] = _twins(search, rows, sides)
+    columns["family.merged_with"] = np.unique(
+        np.where(
+            search.graph.is_merge[rows]
+            | (search.graph.brought_by[rows] < 0)
+            | (search.graph.brought[search.graph.brought_by[rows]] > 12),
+            rows,
+            search.graph.brought_by[rows],
+        ),
+        return_inverse=True,
     )[1]
+    columns["family.position"] = rows
     return {name: values.astype(np.float32) for name, values in columns.items()}

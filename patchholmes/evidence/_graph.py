@@ -70,7 +70,7 @@ def _shape(parents: Sequence[tuple[int, ...]], names: list[str], tips: list[int]
         "first_parent": np.array([some[0] if some else -1 for some in parents], np.int32),
     }
 
-# %% ../../nbs/3_evidence/50_graph.ipynb #9b7299cd
+# %% ../../nbs/3_evidence/50_graph.ipynb #1cd82796
 class _Refs:
     def __init__(self, repository: Repository) -> None:
         known = repository._position
@@ -101,10 +101,17 @@ class _Refs:
         bits = np.unpackbits(self._packed[self._group[position]], bitorder="little")
         return bits[: len(self.tips)].astype(bool)
 
+    def first_holder(self, refs: Sequence[int]) -> Array:
+        "For each commit, the first of these refs that holds it, or -1."
+        first = np.full(len(self._packed), -1, np.int32)
+        for ref in reversed(refs):
+            first[self._packed[:, ref // 8] >> ref % 8 & 1 > 0] = ref
+        return first[self._group]
+
     def apart(self, one: int, other: int) -> bool:
-        "Whether each of two commits is held by a ref that lacks the other."
+        "Whether two commits were made on different lines of development."
         a, b = self._packed[self._group[one]], self._packed[self._group[other]]
-        return bool((a & ~b).any() and (b & ~a).any())
+        return bool((a & ~b).any() and (b & ~a).any()) or self.brought_by[one] != self.brought_by[other]
 
     def branches_of(self, position: int) -> list[str]:
         "The branches that hold a commit, the trunk first."

@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/3_evidence/05_ids.ipynb #2c55b390
+# %% ../../nbs/3_evidence/05_ids.ipynb #794b8a8d
 import re
 
 import numpy as np
-from ._graph import DAY, Array, Signals
-from ._search import Search
-from ._words import _query, _relative
 
 from ..corpus.advisory import Advisory
 from ..corpus.tokens import code_words
+from ._graph import DAY, Array, Signals
+from ._search import Search
+from ._words import _query, _relative
 
 # %% ../../nbs/3_evidence/05_ids.ipynb #eff68367
 _TICKET = re.compile(
@@ -123,7 +123,7 @@ def _lead_signals(search: Search, entries: dict[int, str], mentioned: Array) -> 
         "lead_commits": unknown if earliest is None else earliest - np.arange(graph.size),
     }
 
-# %% ../../nbs/3_evidence/05_ids.ipynb #b4dd41df
+# %% ../../nbs/3_evidence/05_ids.ipynb #afa08cf0
 def _signals(search: Search) -> Signals:
     graph, advisory, names = search.graph, search.advisory, _own_ids(search.advisory)
     in_message, in_subject = np.zeros(graph.size, bool), np.zeros(graph.size, bool)
@@ -162,4 +162,6 @@ def _signals(search: Search) -> Signals:
             search.mask(_entries(search, [one for one in tickets if len(one) > 2][:4]))
         ),
         "tickets": np.array(len(tickets)),
+        "private_report": np.array(any(name.upper().startswith("GHSA") for name in names)),
+        "bounty": np.array(any("/bounties/" in link for link in advisory.references)),
     }

@@ -122,7 +122,7 @@ def fit_ranking(examples: Sequence[Example], seed: int = 0, **parameters: Any) -
         from_lightgbm(lightgbm.train(_COMMON | _RANKING | {"seed": seed} | parameters, data), list(columns))
     )
 
-# %% ../../nbs/3_evidence/54_learn.ipynb #14e4c7ea
+# %% ../../nbs/3_evidence/54_learn.ipynb #f3d2e433
 def folds_of(examples: Sequence[Example], count: int) -> Array:
     "Each example's fold. Repositories are dealt out in the order of their first example."
     repos = {repo: number for number, repo in enumerate(dict.fromkeys(one.repo for one in examples))}
@@ -149,8 +149,8 @@ def without(one: Example, kind: str) -> Example:
         if kind in name.partition(".")[0].split("+")
     }
     if kind == "family":
-        blank |= {name: one.columns[name.removeprefix("family+")] for name in blank if "+" in name}
-        blank["family.number"] = np.arange(len(one.is_fix), dtype=np.float32)
+        blank |= {name: one.columns[name[7:]] for name in blank if "+" in name and name[7:] in one.columns}
+        blank["family.number"] = blank["family.merged_with"] = np.arange(len(one.is_fix), dtype=np.float32)
     return replace(one, columns=one.columns | blank)
 
 # %% ../../nbs/3_evidence/54_learn.ipynb #8a3cab76

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['in_context', 'order', 'summary', 'Ranker', 'load']
 
-# %% ../../nbs/3_evidence/10_ranker.ipynb #5e46035e
+# %% ../../nbs/3_evidence/10_ranker.ipynb #bf583811
 import json
 import os
 from dataclasses import dataclass
@@ -13,15 +13,15 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from ._trees import Trees
 
 from .._text import data_path, decode, read_bytes, write_atomically
 from ..errors import InputError
 from ._features import rough_score
 from ._graph import Array, Signals
+from ._trees import Trees
 from .families import _shared
 
-# %% ../../nbs/3_evidence/10_ranker.ipynb #ed733f72
+# %% ../../nbs/3_evidence/10_ranker.ipynb #6f4ca4af
 _COMPARED = (
     "words.message",
     "words.diff",
@@ -38,6 +38,49 @@ def _places(values: Array, among: Array) -> Array:
     "How many of the chosen rows beat each row."
     rivals = np.sort(values[among])
     return len(rivals) - np.searchsorted(rivals, values, side="right")
+
+
+_LABELS = ("family.number", "family.merged_with", "family.position")
+_POOLED = (
+    "release.new",
+    "release.narrow",
+    "release.new_share",
+    "ids.in_message",
+    "ids.in_diff",
+    "words.subject",
+    "words.diff",
+    "change.private_fork",
+    "change.test",
+    "family.merge",
+    "family.on_trunk",
+    "family.requests",
+)
+
+
+def _in_family(columns: Signals, rough: Array) -> Signals:
+    family, merged, place = (columns[name].astype(int) for name in _LABELS)
+    extra = {f"{name}.pooled": _shared(columns[name], family) for name in _POOLED}
+    size = np.bincount(family)[family]
+    for name in (
+        "release.new",
+        "release.new_in_highest",
+        "ids.in_message",
+        "family.on_trunk",
+        "family.requests",
+        "change.files",
+    ):
+        extra[f"{name}.lack"] = np.where(size > 1, _shared(columns[name], family) - columns[name], np.nan)
+    return extra | {
+        "family.size": size,
+        "family.older": np.where(
+            size > 1, ((family[:, None] == family) & (place < place[:, None])).sum(axis=1), np.nan
+        ),
+        "family.newer": np.where(
+            size > 1, ((family[:, None] == family) & (place > place[:, None])).sum(axis=1), np.nan
+        ),
+        "rough.in_merge": rough - _shared(np.where(columns["family.merge"], 0, rough), merged),
+        "rough.of_merge": _shared(rough, merged) - rough.max(),
+    }
 
 
 def in_context(columns: Signals) -> Signals:
@@ -59,7 +102,11 @@ def in_context(columns: Signals) -> Signals:
         extra[f"{name}.place"] = _places(values, everyone)
         extra[f"{name}.place_near"] = _places(values, near & source)
         extra[f"{name}.share_near"] = values / (values[near & source].max(initial=0) + 1e-3)
-    return {name: values for name, values in columns.items() if name != "family.number"} | extra
+    return (
+        {name: values for name, values in columns.items() if name not in _LABELS}
+        | extra
+        | _in_family(columns, rough)
+    )
 
 # %% ../../nbs/3_evidence/10_ranker.ipynb #a4929b12
 def order(scores: Array, family: Array, first: Array | None = None) -> tuple[Array, Array]:

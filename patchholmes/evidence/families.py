@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['first_releases', 'family']
 
-# %% ../../nbs/3_evidence/09_families.ipynb #dead5182
+# %% ../../nbs/3_evidence/09_families.ipynb #cab2d89e
 import re
 from bisect import bisect_left
 from collections import defaultdict
@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from ..corpus.repository import Repository
 from ._graph import DAY, Array, Graph, Signals, graph_of
 from ._search import Search
 from .releases import _Tag, _tags
 
-from ..corpus.repository import Repository
-
-# %% ../../nbs/3_evidence/09_families.ipynb #6b7478e1
+# %% ../../nbs/3_evidence/09_families.ipynb #36922a32
 def _cited(graph: Graph, pattern: str) -> Iterator[tuple[int, int]]:
     "Each commit whose message matches, with the commit that the match's id names."
     ids: list[str] = graph.commits["commit"].tolist()
@@ -32,36 +32,29 @@ def _cited(graph: Graph, pattern: str) -> Iterator[tuple[int, int]]:
             yield position, order[at]
 
 
-def _alike(keys: list[Any]) -> Iterator[list[int]]:
-    "The positions that share a key. A key that very many share is a habit, not a copy."
+def _alike(keys: list[Any]) -> Iterator[tuple[int, int]]:
+    "Pairs of positions that share a key. A key that very many share is a habit, not a copy."
     groups = defaultdict(list)
     for position, key in enumerate(keys):
         if key:
             groups[key].append(position)
-    return (group for group in groups.values() if 1 < len(group) <= 24)
+    return (pair for group in groups.values() if 1 < len(group) <= 24 for pair in pairwise(group))
 
-# %% ../../nbs/3_evidence/09_families.ipynb #7e3874d1
+# %% ../../nbs/3_evidence/09_families.ipynb #29cf88ff
 def _copies(repository: Repository, graph: Graph) -> Iterator[tuple[int, int]]:
     "Pairs of commits that are the same change."
-    subjects, patch_ids = graph.commits["subject"].tolist(), repository._patch_ids.tolist()
+    subjects = graph.commits["subject"].tolist()
     yield from _cited(graph, r"picked from(?: commit)? ([0-9a-f]{7,64})\b")
     yield from _cited(graph, r"ackport of (?:commit )?([0-9a-f]{7,64})\b")
-    for group in _alike(patch_ids):
-        yield from pairwise(group)
-    for group in _alike(list(zip(subjects, graph.author_time.tolist(), strict=True))):
-        yield from (
-            (one, other)
-            for one, other in pairwise(group)
-            if _on_two_lines(graph, one, other) or len(subjects[one]) > 30
-        )
-    for group in _alike([_bare(subject) for subject in subjects]):
-        yield from (
-            (one, other)
-            for one, other in pairwise(group)
-            if _on_two_lines(graph, one, other) and abs(graph.time[one] - graph.time[other]) < 45 * DAY
-        )
+    yield from _alike(repository._patch_ids.tolist())
+    for one, other in _alike(list(zip(subjects, graph.author_time.tolist(), strict=True))):
+        if graph.apart(one, other):
+            yield one, other
+    for one, other in _alike([_bare(subject) for subject in subjects]):
+        if graph.apart(one, other) and _adapted(repository, graph, one, other):
+            yield one, other
 
-# %% ../../nbs/3_evidence/09_families.ipynb #dc7a3944
+# %% ../../nbs/3_evidence/09_families.ipynb #1fb63f06
 _DECORATION = re.compile(
     r"^(?:\[[^\]]*\]:? *|\(?backport[^ ]*:? +|\d+\.[\dx.]+:? +)+| *\((?:#|backport|cherry)[^)]*\)|\.$"
 )
@@ -75,11 +68,14 @@ def _bare(subject: str) -> str:
     )
 
 
-def _on_two_lines(graph: Graph, one: int, other: int) -> bool:
-    return graph.apart(one, other) or (
-        graph.brought_by[one] != graph.brought_by[other]
-        and graph.author_time[one] == graph.author_time[other]
+def _adapted(repository: Repository, graph: Graph, one: int, other: int) -> bool:
+    "Whether two commits are close in time and change about as many lines."
+    changes = repository._changes
+    lines = graph.keep(
+        "lines", lambda: np.bincount(changes["position"], changes["added"] + changes["deleted"], graph.size)
     )
+    small, large = sorted((lines[one], lines[other]))
+    return bool(abs(graph.time[one] - graph.time[other]) < 45 * DAY and large <= 3 * small)
 
 # %% ../../nbs/3_evidence/09_families.ipynb #bbfdabba
 def _reverts(graph: Graph) -> dict[int, int]:
@@ -94,7 +90,7 @@ def _reverts(graph: Graph) -> dict[int, int]:
         revert: victim for revert, victim in found.items() if not graph.is_merge[revert] and victim < revert
     }
 
-# %% ../../nbs/3_evidence/09_families.ipynb #5a24920d
+# %% ../../nbs/3_evidence/09_families.ipynb #4e8a98f7
 def _joined(size: int, pairs: list[tuple[int, int]]) -> Array:
     "For each item, the lowest item that the pairs connect it to."
     root = list(range(size))
@@ -131,7 +127,7 @@ def _kin(repository: Repository) -> Signals:
             "picked": picked,
         }
 
-    return repository._memo("kin-1", build)
+    return repository._memo("kin-2", build)
 
 # %% ../../nbs/3_evidence/09_families.ipynb #981b858d
 def _events(repository: Repository, position: int) -> dict[int, bool]:
@@ -238,7 +234,7 @@ def family(repository: Repository, commit: str) -> pd.DataFrame:
         )
     return pd.DataFrame(rows, columns=_COLUMNS, dtype=object)
 
-# %% ../../nbs/3_evidence/09_families.ipynb #0024bee1
+# %% ../../nbs/3_evidence/09_families.ipynb #65f6006c
 def _shared(values: Array, family: Array) -> Array:
     "For each commit, the largest value in its family."
     best = np.full(len(family), -np.inf, np.float32)
@@ -269,6 +265,9 @@ def _signals(search: Search) -> Signals:
             "last_sibling": np.where(
                 graph.brought_by >= 0, ~np.isin(np.arange(graph.size), graph.first_parent), np.nan
             ),
+            "requests": graph.commits["subject"].str.count("#").to_numpy(),
+            "branch_share": graph.held_by(range(len(graph.tags), len(graph.tips)))
+            / max(1, len(graph.branches)),
             "revert": undoes >= 0,
             "reverted": reverted,
         }

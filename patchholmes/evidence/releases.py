@@ -5,20 +5,20 @@
 # %% auto #0
 __all__ = ['new_in']
 
-# %% ../../nbs/3_evidence/02_releases.ipynb #6adc42e8
+# %% ../../nbs/3_evidence/02_releases.ipynb #d00d2119
 import re
 from collections import Counter
 from typing import NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
-from ._graph import DAY, Array, Graph, Signals
-from ._search import Search
-from .versions import Version, parse_tag, versions_in
 
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError
+from ._graph import DAY, Array, Graph, Signals
+from ._search import Search
+from .versions import Version, parse_tag, versions_in
 
 # %% ../../nbs/3_evidence/02_releases.ipynb #40ab56f2
 class _Tag(NamedTuple):
@@ -202,7 +202,25 @@ def _nearest(rows: Array) -> Array:
     "In each column, the value closest to zero."
     return np.take_along_axis(rows, np.abs(rows).argmin(axis=0)[None], axis=0)[0]
 
-# %% ../../nbs/3_evidence/02_releases.ipynb #2a97ba5a
+# %% ../../nbs/3_evidence/02_releases.ipynb #d15521ba
+def _shipping(search: Search) -> Signals:
+    graph, tags = search.graph, _tags(search.graph)
+    finals = sorted((tag for tag in tags if tag.version.stage >= 0), key=lambda tag: graph.time[tag.position])
+    first = search.repository._memo(
+        "shipped-1", lambda: {"ref": graph.first_holder([tag.ref for tag in finals])}
+    )["ref"]
+    time, depth = np.full((2, len(graph.tips) + 1), np.nan)
+    for tag in (tag for tag in finals if search.visible[tag.position]):
+        time[tag.ref], depth[tag.ref] = graph.time[tag.position], len(tag.version.numbers)
+    published = search.advisory.published.timestamp() if search.advisory.published else np.nan
+    return {
+        "shipped_after": (time[first] - graph.time) / DAY,
+        "shipped_before_publication": (published - time[first]) / DAY,
+        "shipped_with": np.bincount(first + 1)[first + 1] + 0 * time[first],
+        "shipped_in_patch": depth[first],
+    }
+
+# %% ../../nbs/3_evidence/02_releases.ipynb #368c790b
 def _signals(search: Search) -> Signals:
     graph, (matches, affected, claims) = search.graph, _matches(search)
     unknown = np.full(graph.size, np.nan, np.float32)
@@ -213,7 +231,7 @@ def _signals(search: Search) -> Signals:
     }
     new, tags = rows["before"] == 0, [tag for tag in _tags(graph) if search.visible[tag.position]]
     last = max((tag.version for tag in tags), default=Version(()))
-    return {
+    return _shipping(search) | {
         "new": new.any(axis=0),
         "new_share": new.mean(axis=0),
         "new_in_lowest": new[0],
