@@ -71,7 +71,7 @@ def cheap_signals(search: Search) -> Signals:
     )
     return signals
 
-# %% ../../nbs/3_evidence/52_features.ipynb #2c163216
+# %% ../../nbs/3_evidence/52_features.ipynb #13b37d9f
 _WEIGHTS = {
     "words.message": 2.0,
     "words.diff": 1.5,
@@ -108,10 +108,10 @@ def rough_score(signals: Signals) -> Array:
     return total
 
 
-def shortlist(search: Search, rough: Array, at_least: int = 0) -> Array:
+def shortlist(search: Search, rough: Array) -> Array:
     "The best commits by the rough score, and the families and merges of the very best."
     order = np.argsort(-np.where(search.visible, rough, -np.inf), kind="stable")[
-        : min(max(_SIZE, at_least), search.visible.sum())
+        : min(_SIZE, search.visible.sum())
     ]
     family, merges = families._kin(search.repository)["family"], search.graph.brought_by[order[:30]]
     relatives = np.isin(family, family[order[:30]]) | search.mask(merges[merges >= 0])

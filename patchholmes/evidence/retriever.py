@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = ['evidence']
 
-# %% ../../nbs/3_evidence/12_retriever.ipynb #163f6cab
+# %% ../../nbs/3_evidence/12_retriever.ipynb #aa632d97
 import numpy as np
 import pandas as pd
-from ._linked import _linked
 
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from . import _features, _ranker
 from ._graph import Array
+from ._linked import _linked
 from ._search import Search
 from .families import _kin
 from ..settings import Settings
@@ -40,23 +40,34 @@ def _table(search: Search, positions: Array, scores: Array, linked: list[int]) -
         }
     )
 
-# %% ../../nbs/3_evidence/12_retriever.ipynb #0fc14fb3
+# %% ../../nbs/3_evidence/12_retriever.ipynb #8b33bcdb
+def _filled(rows: Array, scores: Array, rough: Array, settings: Settings) -> tuple[Array, Array]:
+    "The ranking. If more candidates are wanted than the shortlist has, the rough score orders the rest."
+    if settings.top_k > len(rows):
+        rest = np.argsort(-rough, kind="stable")
+        rest = rest[~np.isin(rest, rows)][: settings.top_k - len(rows)]
+        below = scores.min() - 1 + rough[rest] - rough.max()
+        rows, scores = np.concatenate([rows, rest]), np.concatenate([scores, below])
+    count = max(settings.top_k, settings.keep)
+    return rows[:count], scores[:count]
+
+# %% ../../nbs/3_evidence/12_retriever.ipynb #2f211f51
 def evidence(advisory: Advisory, repository: Repository, settings: Settings | None = None) -> pd.DataFrame:
     "The shortlist, best first, with reasons. `attrs` holds the `confidence` and `notes`."
     settings = settings or Settings()
     ranker, search = _ranker.load(settings.ranker), Search(advisory, repository)
 
     signals = _features.cheap_signals(search)
-    rows = _features.shortlist(search, _features.rough_score(signals), settings.top_k)
+    rough = _features.rough_score(signals)
+    rows = _features.shortlist(search, rough)
     linked = [] if settings.ignore_links else _linked(search)
     rows = np.concatenate([rows, np.setdiff1d(linked, rows)]).astype(int)
 
     columns = _features.table(search, signals, rows)
     scores = ranker.score(columns)
     best, demoted = _ranker.order(scores, columns["family.number"], first=np.isin(rows, linked))
-    best = best[: max(settings.top_k, settings.keep)]
 
-    table = _table(search, rows[best], demoted[best], linked)
+    table = _table(search, *_filled(rows[best], demoted[best], rough, settings), linked)
     agrees = best[0] == scores.argmax()
     table.attrs = {
         "confidence": ranker.confidence(columns, scores) if agrees else None,
