@@ -39,7 +39,7 @@ class Lab:
         nbformat.write(notebook, self.folder / f"{name}.ipynb")
         self.command("docmanager:open", path=f"{name}.ipynb")
         self._run_all()
-        outputs = self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden) .jp-Cell-outputArea")
+        outputs = self.page.get_by_role("tabpanel", name=f"{name}.ipynb").locator(".jp-Cell-outputArea")
         return [outputs.nth(number) for number in range(len(cells))]
 
     def _run_all(self):
