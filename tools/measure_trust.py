@@ -1,7 +1,7 @@
 """Fit the no-LLM abstention policy, and measure it and the checks. The results page has the commands.
 
 OUTCOMES holds out-of-fold outcomes of the default retriever, one JSON object a line:
-`id`, `track`, `hit`, `top` (the first commit) and `confidence`.
+`id`, `repo`, `track`, `hit`, `top` (the first commit) and `confidence`.
 """
 
 import argparse
@@ -37,7 +37,10 @@ def by_repository(cases, repos):
 def read_outcomes(path, cases):
     """The outcomes of these cases, each with its case and the report that was searched for."""
     known = {case.id: case for case in cases}
-    table = pd.read_json(path, lines=True, dtype={"top": str}).drop_duplicates(["id", "track"])
+    table = pd.read_json(path, lines=True, dtype={"top": str})
+    if "setting" in table:  # calibration also searches wrong repositories, and ones without the fix
+        table = table[table["setting"] == "right"]
+    table = table.drop_duplicates(["id", "track"])
     table = table[table["id"].isin(known)].assign(case=lambda table: table["id"].map(known))
     return table.assign(report=[row.case.on_track(row.track) for row in table.itertuples()])
 
@@ -58,7 +61,7 @@ def poor_reports(cases, repos):
 
 def refit(cases, args):
     table = read_outcomes(args.outcomes, cases)
-    some = table.drop_duplicates("id").groupby(table["case"].map(lambda case: case.repo)).head(3)
+    some = table.drop_duplicates("id").groupby("repo").head(2)
     table = pd.concat([table, poor_reports(some["case"], args.repos)])
     stored = {
         "format": 1,
