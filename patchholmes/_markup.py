@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['Data', 'patch_html', 'diff_html', 'change_html', 'short', 'commit_html', 'percent', 'confidence_html',
-           'releases_html', 'flags_html', 'candidate_html', 'family_html', 'candidates_html', 'advisory_html',
-           'remarks_html', 'result_body', 'result_html', 'page_html', 'report_html']
+           'releases_html', 'flags_html', 'reasons_of', 'candidate_html', 'family_html', 'candidates_html',
+           'advisory_html', 'remarks_html', 'result_body', 'result_html', 'page_html', 'report_html']
 
 # %% ../nbs/0_base/50_markup.ipynb #c6e92221
 from collections.abc import Iterable, Mapping, Sequence
@@ -104,7 +104,7 @@ def commit_html(commit: Data) -> str:
     subject = commit["message"].strip().partition("\n")[0]
     return view(_headline(commit["id"], subject, facts), change_html(commit))
 
-# %% ../nbs/0_base/50_markup.ipynb #0c586291
+# %% ../nbs/0_base/50_markup.ipynb #04080c4c
 def percent(confidence: float) -> str:
     "Rounding never claims certainty."
     return f"{min(max(round(confidence * 100), 1), 99)}%" if confidence >= 0.005 else "under 1%"
@@ -128,6 +128,12 @@ def flags_html(candidate: Data) -> str:
     return "".join(f" {chip(text, tone)}" for key, text, tone in flags if candidate.get(key) is True)
 
 
+def reasons_of(candidate: Data) -> list[str]:
+    "A student's retriever may give one reason and not a list."
+    given = candidate.get("reasons") or []
+    return [str(reason) for reason in (given if isinstance(given, list | tuple) else [given])]
+
+
 def _bullets(texts: Iterable[Any] | None) -> str:
     items = "".join(f"<li>{prose(text)}</li>" for text in texts or ())
     return f"<ul>{items}</ul>" if items else ""
@@ -138,7 +144,7 @@ def candidate_html(candidate: Data, verdict: str = "", *, tone: str = "sky") -> 
     facts = [str(candidate.get("date") or "")[:10], candidate.get("rank") and f"rank {candidate['rank']}"]
     head = _headline(candidate["commit"], candidate.get("subject") or "", facts, candidate.get("url"))
     status = verdict + flags_html(candidate)
-    return card(head + (f"<p>{status}</p>" if status else "") + _bullets(candidate.get("reasons")), tone)
+    return card(head + (f"<p>{status}</p>" if status else "") + _bullets(reasons_of(candidate)), tone)
 
 # %% ../nbs/0_base/50_markup.ipynb #a484e801
 def _branches_html(branches: Iterable[str] | None) -> str:
@@ -167,7 +173,7 @@ def family_html(members: Sequence[Data], candidate: Data) -> str:
     heads = ["Role", "Commit", "First release", "Branches"]
     return section("Family", table(heads, rows, wide=3, marked=own)) if len(members) > 1 else ""
 
-# %% ../nbs/0_base/50_markup.ipynb #4f418b71
+# %% ../nbs/0_base/50_markup.ipynb #0bab45c2
 def candidates_html(candidates: Sequence[Data], *, marked: Iterable[int] = ()) -> str:
     first = candidates[0] if candidates else {}
     legs = [
@@ -175,7 +181,7 @@ def candidates_html(candidates: Sequence[Data], *, marked: Iterable[int] = ()) -
     ]
     rows = []
     for candidate in candidates:
-        why = "; ".join(map(str, candidate.get("reasons") or ()))
+        why = "; ".join(reasons_of(candidate))
         subject = escape((candidate.get("subject") or "")[:200]) + flags_html(candidate)
         ranks = [candidate.get(leg) for leg in legs]
         rows.append(

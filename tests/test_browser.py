@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 import patchholmes as ph
 
-pytestmark = [pytest.mark.skipif(not CHROMIUM, reason="needs Chromium"), pytest.mark.xdist_group("browser")]
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 NASTY = r"<img src=x onerror='window.ran=1'> $a^2$ and \(b\)"
 
 

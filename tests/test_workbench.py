@@ -230,6 +230,23 @@ def test_report_of_a_run_and_of_one_result(run, practice):
     assert "Their changes" in (one := Path("one.html").read_text("utf-8")) and order[1] not in one
 
 
+def test_a_saved_result_with_no_id_opens(practice):
+    result = ph.find(practice.cases[0].advisory.description, practice.path)
+    Path("one.json").write_text(json.dumps(result.to_dict(), indent=2))
+    assert main(["report", "one.json"]) == 0 and result.commit[:12] in Path("one.html").read_text("utf-8")
+    press(ph.explore("one.json", verdicts="v.jsonl"), "Accept")
+    assert "1 of 1 reviewed" in text(ph.explore(result, verdicts="v.jsonl"))
+
+
+def test_another_tools_run_with_short_ids(practice):
+    fix = practice.cases[0].fix_commits[0]
+    candidates = [{"commit": fix[:8], "reasons": "a hunch"}]
+    write("run.jsonl", [{"id": "X-1", "repo": str(practice.path), "candidates": candidates}])
+    workbench = ph.explore("run.jsonl")
+    press(workbench, "Accept", "Export OSV")
+    assert "a hunch" in text(workbench) and fix in Path("X-1.osv.json").read_text()
+
+
 def test_report_without_the_clone_warns(run, capsys):
     write("run.jsonl", [line | {"repo": "gone/quillbin", "run": None} for line in run])
     assert main(["report", "run.jsonl"]) == 0

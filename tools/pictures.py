@@ -37,6 +37,7 @@ PICTURES = {
 def save(screenshot: bytes, path: Path) -> None:
     """With a palette of 256 colours, a picture takes a third of the room."""
     picture = Image.open(io.BytesIO(screenshot)).convert("RGB")
+    picture = ImageOps.crop(picture, (0, 0, 0, 1))  # the last row can catch the window's edge
     picture = ImageOps.expand(picture, 12, fill=picture.getpixel((picture.width - 1, 0)))
     picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(path, optimize=True)
 

@@ -37,12 +37,11 @@ def _page(items: list["Item"], name: str) -> str:
         lines.append(fold(summary, f'<div class="ph-pad">{result_body(data, item.commits(1), top=10)}</div>'))
     return page_html(f"{name} · PatchHolmes", "".join(lines))
 
-# %% ../../nbs/9_cli/20_report.ipynb #1e4c5a61
+# %% ../../nbs/9_cli/20_report.ipynb #78840036
 def _run(args: argparse.Namespace) -> None:
-    from patchholmes.display._review import from_run, least_sure_first
-    from patchholmes.evaluate.runs import load_run
+    from patchholmes.display._review import from_run, least_sure_first, load_results
 
-    lines, out = load_run(args.results), Path(args.out or Path(args.results).with_suffix(".html"))
+    lines, out = load_results(args.results), Path(args.out or Path(args.results).with_suffix(".html"))
     if out.resolve() == Path(args.results).resolve():
         raise InputError(f"The report would overwrite {args.results}. Name another file with --out.")
     if args.id:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['outsider', 'rows', 'copies', 'queue_label', 'row_label', 'detail_html']
 
-# %% ../../nbs/8_display/63_candidates.ipynb #81b26b94
+# %% ../../nbs/8_display/63_candidates.ipynb #a8805210
 from typing import Any
 
 from .._html import chip, columns, dim, section, view
@@ -15,6 +15,7 @@ from patchholmes._markup import (
     confidence_html,
     family_html,
     percent,
+    reasons_of,
     releases_html,
 )
 from ._controls import label
@@ -49,7 +50,7 @@ def copies(item: Item, commit: str) -> list[str]:
     same = [one for one, role in roles.items() if role in ("fix", "backport")]
     return same if commit in same and list(roles.values()).count("fix") == 1 else []
 
-# %% ../../nbs/8_display/63_candidates.ipynb #c4d67ec6
+# %% ../../nbs/8_display/63_candidates.ipynb #024d34ae
 def queue_label(number: int, item: Item, verdicts: dict[str, Verdict]) -> str:
     mark = "✓" if "accepted" in verdicts.values() else "✗" if verdicts else "○"
     confidence = item.data.get("confidence")
@@ -63,7 +64,7 @@ def row_label(candidate: dict[str, Any], verdict: Verdict | None) -> str:
     flags = "".join(f"  [{flag}]" for flag in ("linked", "reverted") if candidate.get(flag) is True)
     date, subject = str(candidate.get("date") or "")[:10], label(candidate.get("subject") or "", 52)
     rank, commit = label(candidate.get("rank", "+")), label(candidate["commit"][:12])
-    why = label("; ".join(candidate.get("reasons") or ()), 70)
+    why = label("; ".join(reasons_of(candidate)), 70)
     return f"{mark} {rank:>3}  {commit}  {label(date)}  {subject + flags:<52}  {why}".rstrip()
 
 # %% ../../nbs/8_display/63_candidates.ipynb #1056d8de

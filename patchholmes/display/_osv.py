@@ -21,11 +21,13 @@ _DATABASES = re.compile(
     r"|PHSA|PSF|PYSEC|RHBA|RHEA|RHSA|RLSA|RXSA|RSEC|RUSTSEC|SUSE-[SRFO]U|UBUNTU|USN)-"
 )
 
-# %% ../../nbs/8_display/61_osv.ipynb #1e539d6a
+# %% ../../nbs/8_display/61_osv.ipynb #910e3c9e
 def osv_fragment(case: Case, fixes: Mapping[str, str | None]) -> dict[str, Any]:
     "An OSV record for `case`. `fixes` maps each full commit id to its web address, if it has one."
     if not fixes:
         raise InputError("Accept a commit first: an OSV fragment lists the accepted fixes.")
+    if short := [commit for commit in fixes if not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", commit)]:
+        raise InputError(f"OSV needs full commit ids, and {short[0]} is not one. Give repos= your clones.")
     events = [{"introduced": "0"}, *({"fixed": commit} for commit in fixes)]
     repo = re.sub(r"^(https?://)[^/]*@", r"\1", case.repo)  # a URL can hold a password
     names = list(dict.fromkeys([case.id, *case.advisory.aliases]))

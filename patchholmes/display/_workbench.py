@@ -143,7 +143,7 @@ def _verdict_row(queue: _Queue) -> Any:
     clear = button("Clear", partial(judge, None), tip="Take back the verdict on this commit")
     return row(accept, browser.with_backports, reject, clear, browser.other, extra)
 
-# %% ../../nbs/8_display/64_workbench.ipynb #6622cd59
+# %% ../../nbs/8_display/64_workbench.ipynb #608437f4
 def _export_buttons(browser: _Browser) -> list[Any]:
     def write(suffix: str, text: str, preview: str = "") -> None:
         name = re.sub(r"[^\w-]+", "_", browser.item.case.id)[:80]
@@ -160,9 +160,9 @@ def _export_buttons(browser: _Browser) -> list[Any]:
                 if judged.get(one["commit"]) == "accepted"
             }
             case, repository = browser.item.case, browser.item.repository
-            case = dataclasses.replace(
-                case, repo=(repository.url if repository is not None else None) or case.repo
-            )
+            if repository is not None:  # another tool's run can hold short ids
+                case = dataclasses.replace(case, repo=repository.url or case.repo)
+                fixes = {repository.resolve(commit): url for commit, url in fixes.items()}
             text = json.dumps(osv_fragment(case, fixes), indent=2) + "\n"
             write(".osv.json", text, plain(text))
 
@@ -224,7 +224,7 @@ def _workbench(
         above.layout.display = "none"
     return frame(_search_row(queue, above, *typed), above, status, browser.detail, footer)
 
-# %% ../../nbs/8_display/64_workbench.ipynb #4ad2bb35
+# %% ../../nbs/8_display/64_workbench.ipynb #257b4c7a
 def explore(
     source: Any = None,
     repo: Repository | str | os.PathLike[str] | None = None,
@@ -240,6 +240,8 @@ def explore(
     `repos` is a folder of clones as OWNER/NAME, `cases` are those that a run was made from, and `verdicts`
     is the file that verdicts are kept in. Any other keyword goes to `find`.
     """
+    if not isinstance(settings, Settings | None):
+        raise InputError(f"settings must be a Settings object, not {type(settings).__name__}.")
     seams = {name: options.pop(name) for name in ("retriever", "selector", "model") if name in options}
     settings = settings.replace(**options) if settings else Settings.load(**options)
     search: Callable[..., Result] = partial(find, settings=settings, **seams)
