@@ -90,7 +90,7 @@ class _Services:
     workers: int | None = None  # None: every core
     cache: str | None = None
 
-# %% ../nbs/0_base/03_settings.ipynb #a5d137ca
+# %% ../nbs/0_base/03_settings.ipynb #fc7e3fef
 _TYPES: dict[str, Any] = {f.name: f.type for part in (_Method, _Services) for f in dataclasses.fields(part)}
 _CHOICES = {
     "retriever": ("evidence", "bm25", "bm25-time", "dense", "hybrid"),
@@ -115,12 +115,9 @@ def _convert(value: Any, kind: type) -> Any:
         )
     if kind is bool and value in (True, False):
         return bool(value)
-    if (
-        kind in (int, float)
-        and isinstance(value, Integral if kind is int else Real)
-        and type(value) is not bool
-    ):
-        return kind(value)
+    number = (kind is int and isinstance(value, Integral)) or (kind is float and isinstance(value, Real))
+    if number and not isinstance(value, bool):
+        return int(value) if kind is int else float(value)
     raise ValueError(value)
 
 # %% ../nbs/0_base/03_settings.ipynb #a1d5ef94
@@ -150,10 +147,11 @@ def _checked(name: str, value: Any) -> Any:
         raise InputError(f"The setting {name} must begin with http:// or https://.")
     return converted
 
-# %% ../nbs/0_base/03_settings.ipynb #cd008bbc
+# %% ../nbs/0_base/03_settings.ipynb #78b1f9bc
 _FORMAT = 1
 _TRUSTED_ONLY = {name for name in _TYPES if name.endswith("_url")} | {
     *("llm_model", "allow_large_download", "test_command", "cache", "record", "replay", "records"),
+    "system_prompt",
 }
 
 

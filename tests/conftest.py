@@ -9,6 +9,7 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     for variable in [name for name in os.environ if name.startswith("PATCHHOLMES_")]:
         if variable != "PATCHHOLMES_REPOS":
             del os.environ[variable]
+    os.environ.pop("NVD_API_KEY", None)
     _cache = tempfile.TemporaryDirectory(prefix="patchholmes-tests-", ignore_cleanup_errors=True)
     os.environ["PATCHHOLMES_CACHE"] = _cache.name
 

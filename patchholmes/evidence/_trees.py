@@ -5,16 +5,19 @@
 # %% auto #0
 __all__ = ['matrix', 'from_lightgbm', 'Trees']
 
-# %% ../../nbs/3_evidence/53_trees.ipynb #c61cf381
+# %% ../../nbs/3_evidence/53_trees.ipynb #4ec5a773
 from typing import Any
 
 import numpy as np
 
+from ..errors import InputError
 from ._graph import Array, Signals
 
-# %% ../../nbs/3_evidence/53_trees.ipynb #9b48dfa6
+# %% ../../nbs/3_evidence/53_trees.ipynb #20c263cf
 def matrix(columns: Signals, names: list[str]) -> Array:
     "These columns side by side, with missing values very low."
+    if unknown := [name for name in names if name not in columns]:
+        raise InputError(f"The ranker reads the signal {unknown[0]!r}, which this version does not compute.")
     return np.nan_to_num(
         np.array([columns[name] for name in names], np.float32).T, nan=-1e9, posinf=1e9, neginf=-1e9
     )

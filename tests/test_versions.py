@@ -1,0 +1,103 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from patchholmes.evidence.versions import Version, parse_tag, versions_in
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
+numbers = st.lists(st.integers(0, 999), min_size=2, max_size=4)
+
+
+@pytest.mark.parametrize(
+    ("tag", "package", "version"),
+    [
+        ("v1.2.3", "", Version((1, 2, 3))),
+        ("release-1.2", "", Version((1, 2))),
+        ("rel/2.17.0", "", Version((2, 17))),
+        ("STRUTS_2_3_15", "struts", Version((2, 3, 15))),
+        ("netty-4.1.68.Final", "netty", Version((4, 1, 68))),
+        ("5.0.5.RELEASE", "", Version((5, 0, 5))),
+        ("@scope/pkg@1.2.3", "scope-pkg", Version((1, 2, 3))),
+        ("api/v1.2.3", "api", Version((1, 2, 3))),
+        ("krb5-1.21.1-final", "krb5", Version((1, 21, 1))),
+        ("log4j-2.17.0", "log4j", Version((2, 17))),
+        ("curl-7_79_1", "curl", Version((7, 79, 1))),
+        ("n4.4", "", Version((4, 4))),
+        ("php5.6.1", "php", Version((5, 6, 1))),
+        ("v12", "", Version((12,))),
+        ("v1.4.0-rc.3", "", Version((1, 4), -1, 3)),
+        ("2.0.0a1", "", Version((2,), -4, 1)),
+        ("OpenSSL_1_1_1k", "openssl", Version((1, 1, 1), 1, ord("k"))),
+        ("7.1.0-29", "", Version((7, 1), 1, 29)),
+        ("v2.0.0+incompatible", "", Version((2,))),
+    ],
+)
+def test_real_tag_styles(tag, package, version):
+    assert parse_tag(tag) == (package, version)
+
+
+def test_stages_are_in_order():
+    tags = [
+        "1.9",
+        "2.0.dev1",
+        "2.0a1",
+        "2.0-beta.2",
+        "2.0.M1",
+        "2.0rc1",
+        "2.0-RC10",
+        "2.0",
+        "2.0-p1",
+        "2.0.1",
+    ]
+    assert sorted(reversed(tags), key=parse_tag) == tags
+
+
+@pytest.mark.parametrize(
+    ("text", "fixed", "last"),
+    [
+        ("Shelf before 3.1.1 and Other 1.1.7 and earlier allow it.", ["3.1.1"], ["1.1.7"]),
+        ("Shelf before 1.5.7 and 1.6.x before 1.6.7 allows XSS.", ["1.5.7", "1.6.7"], []),
+        ("Prior to version 1.27.0-rc1, it leaks.", ["1.27.0-rc1"], []),
+        ("Shelf through 2.4 leaks.", [], ["2.4"]),
+        ("Shelf 3.2.0 to 3.2.1 and 3.1.0 to 3.1.5 leak.", [], ["3.2.1", "3.1.5"]),
+        ("It is patched in 1.9.18 and 2.0.3.", ["1.9.18", "2.0.3"], []),
+        ("It has been patched in version(s) 5.2.6, 5.1.7, and 2.9.18.", ["5.2.6", "5.1.7", "2.9.18"], []),
+        ("Version 2.26.2 contains a patch.", ["2.26.2"], []),
+        (
+            "Found in Shelf up to 1.6.1/1.7.4. Upgrading to version 1.8.3 helps.",
+            ["1.8.3"],
+            ["1.6.1", "1.7.4"],
+        ),
+        ("Versions >= 1.0, < 1.4.2 leak, as do those <= 0.9.", ["1.4.2"], ["0.9"]),
+        ("All versions up to, but not including, 4.2.", ["4.2"], []),
+        ("Shelf up to and including `v2.1.0` leaks.", [], ["v2.1.0"]),
+        ("Shelf before 4.1.68.Final leaks.", ["4.1.68.Final"], []),
+        ("It listens on 127.0.0.1 and speaks HTTP/1.1.", [], []),
+    ],
+)
+def test_roles_in_prose(text, fixed, last):
+    found = versions_in(text)
+    assert (found["fixed"], found["last"]) == (fixed, last)
+
+
+@seeded
+@given(numbers, st.sampled_from(["", "v", "pkg@", "my-lib-", "LIB_"]), st.sampled_from("._"))
+def test_a_version_survives_any_tag_style(parts, prefix, joint):
+    styled = parse_tag(prefix + joint.join(map(str, parts)))
+    assert styled[1] == parse_tag(".".join(map(str, [*parts, 0])))[1]
+
+
+@seeded
+@given(numbers, numbers)
+def test_versions_compare_as_numbers(one, other):
+    padded = [[*parts, 0, 0][:4] for parts in (one, other)]
+    first, second = (parse_tag(".".join(map(str, parts))) for parts in (one, other))
+    assert (first < second) == (padded[0] < padded[1])
+
+
+@seeded
+@given(st.text() | st.text("0123456789._-vrc before,and٣"))
+def test_any_text_is_read_and_what_is_found_is_a_version(text):
+    parse_tag(text)
+    for found in versions_in(text).values():
+        assert all(version in text and parse_tag(version) for version in found)
