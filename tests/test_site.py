@@ -56,3 +56,9 @@ def test_broken_links_and_anchors_are_found(builder, tmp_path):
     for path in (site / "my picture.png", site / "raw.ipynb", tmp_path / "outside.html"):
         path.write_text("")
     assert [line.split()[-1] for line in builder["broken_links"](site)] == [*bad, "gone.png"]
+
+
+def test_the_api_page_has_inherited_methods_and_no_private_names(staged):
+    page = (staged / "reference" / "api.qmd").read_text("utf-8")
+    assert "`Repository.commit(revision)`" in page and "`Result.commit`" in page
+    assert "\n`_" not in page

@@ -54,7 +54,19 @@ def for_site(notebook: dict[str, Any]) -> dict[str, Any]:
     return notebook | {"cells": cells}
 
 
-def described(node: ast.stmt, owner: str = "") -> Iterator[str]:
+def classes(tree: ast.Module) -> dict[str, ast.ClassDef]:
+    return {node.name: node for node in tree.body if isinstance(node, ast.ClassDef)}
+
+
+def members(node: ast.ClassDef, known: dict[str, ast.ClassDef]) -> Iterator[ast.stmt]:
+    "The body of a class, after those of its bases in this package."
+    for base in map(ast.unparse, node.bases):
+        if base in known:
+            yield from members(known[base], known)
+    yield from node.body
+
+
+def described(node: ast.stmt, known: dict[str, ast.ClassDef], owner: str = "") -> Iterator[str]:
     "The signature and docstring of a public function or class, and of its methods."
     if not isinstance(node, ast.FunctionDef | ast.ClassDef) or node.name.startswith("_"):
         return
@@ -68,19 +80,23 @@ def described(node: ast.stmt, owner: str = "") -> Iterator[str]:
         name += "(" + re.sub(r"^(self|cls)\b(, )?", "", ast.unparse(node.args)) + ")"
     yield f"`{name}`\n:   {' '.join((ast.get_docstring(node) or 'See its notebook.').split())}\n"
     if isinstance(node, ast.ClassDef):
-        for member in node.body:
-            yield from described(member, f"{node.name}.")
+        for member in members(node, known):
+            yield from described(member, known, f"{node.name}.")
 
 
 def api_page() -> str:
     "Every public module, in reading order, from the source."
     sections = {}
-    for path in (ROOT / "patchholmes").rglob("*.py"):
-        parts, text = path.relative_to(ROOT).with_suffix("").parts, path.read_text("utf-8")
+    texts = {path: path.read_text("utf-8") for path in sorted((ROOT / "patchholmes").rglob("*.py"))}
+    known = {name: node for text in texts.values() for name, node in classes(ast.parse(text)).items()}
+    for path, text in texts.items():
+        parts = path.relative_to(ROOT).with_suffix("").parts
         notebook = re.search(r"File to edit: .*?nbs/(\S+\.ipynb)", text)
         if notebook and not any(part.startswith("_") for part in parts):
             tree = ast.parse(text)
-            entries = "\n".join(entry for node in tree.body for entry in described(node))
+            entries = "\n".join(
+                entry for node in tree.body for entry in described(node, known | classes(tree))
+            )
             summary = f"{ast.get_docstring(tree) or ''} [Notebook](../{notebook[1]})"
             sections[notebook[1]] = f"## {'.'.join(parts[1:])}\n\n{summary}\n\n{entries}"
     front = "---\ntitle: Python API\ndescription: The public functions and classes of each module.\n---\n\n"
