@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['words', 'code_words']
 
-# %% ../../nbs/1_corpus/03_tokens.ipynb #60729169
+# %% ../../nbs/1_corpus/03_tokens.ipynb #9cf4027c
 import re
 import threading
 
-import Stemmer  # type: ignore[import-not-found]
+import Stemmer
 
 # %% ../../nbs/1_corpus/03_tokens.ipynb #df09a9d2
 _WORD = re.compile(r"\w+")
