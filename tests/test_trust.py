@@ -180,7 +180,7 @@ def test_the_agent_runs_unless_the_policy_says_no(project, move):
 
 def test_feature_policy():
     vague, precise = ph.Advisory("A bug was fixed."), ph.practice().cases[0].advisory
-    assert by_features(vague) < ph.Settings().abstain_below < by_features(precise)
+    assert by_features(vague) < 0.4 < by_features(precise)
     contrary = fit([vague, precise] * 20, [True, False] * 20)
     assert by_features(vague, weights=contrary) > 0.8 > 0.2 > by_features(precise, weights=contrary)
     with pytest.raises(ph.InputError, match="successes and failures"):

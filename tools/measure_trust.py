@@ -1,13 +1,13 @@
 """Fit the no-LLM abstention policy, and measure it and the checks. The results page has the commands.
 
-OUTCOMES holds out-of-fold outcomes of the default retriever, one JSON object a line:
-`id`, `repo`, `track`, `hit`, `top` (the first commit) and `confidence`.
+OUTCOMES is the file of out-of-fold outcomes that `patchholmes train --outcomes` writes.
 """
 
 import argparse
 import json
 import sys
 import warnings
+from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 
@@ -38,18 +38,19 @@ def read_outcomes(path, cases):
     """The outcomes of these cases, each with its case and the report that was searched for."""
     known = {case.id: case for case in cases}
     table = pd.read_json(path, lines=True, dtype={"top": str})
-    if "setting" in table:  # calibration also searches wrong repositories, and ones without the fix
-        table = table[table["setting"] == "right"]
+    for column, plain in {"setting": "right", "without": "nothing"}.items():  # no absent fixes, no ablations
+        if column in table:
+            table = table[table[column] == plain]
     table = table.drop_duplicates(["id", "track"])
     table = table[table["id"].isin(known)].assign(case=lambda table: table["id"].map(known))
     return table.assign(report=[row.case.on_track(row.track) for row in table.itertuples()])
 
 
 def poor_reports(cases, repos):
-    """Outcomes for reports that no benchmark has: the bare text, and its first eight words."""
+    """Outcomes for the bare text and for its first eight words, from two CVEs of each repository."""
     rows = []
     for repository, group in by_repository(cases, repos):
-        for case in group:
+        for case in group[:2]:
             words = case.advisory.description.split()
             for track, report in {"text": words, "eight words": words[:8]}.items():
                 advisory = ph.Advisory(" ".join(report))
@@ -61,12 +62,12 @@ def poor_reports(cases, repos):
 
 def refit(cases, args):
     table = read_outcomes(args.outcomes, cases)
-    some = table.drop_duplicates("id").groupby("repo").head(2)
-    table = pd.concat([table, poor_reports(some["case"], args.repos)])
+    used = table.drop_duplicates("id")["case"].tolist()
+    table = pd.concat([table, poor_reports(used, args.repos)])
     stored = {
         "format": 1,
         "outcomes": table["track"].value_counts().to_dict(),
-        "repositories": len({case.repo for case in some["case"]}),
+        "repositories": len({case.repo.lower() for case in used}),
         "weights": fit(table["report"].tolist(), table["hit"].tolist()),
     }
     data_path("abstention.json").write_text(json.dumps(stored, indent=1) + "\n")
@@ -80,11 +81,17 @@ def abstention(cases, args):
         rows = rows.reset_index()
         auc, error = roc_auc_score(rows["hit"], rows["attempt"]), calibration_error(rows, "attempt")
         print(f"\n{track}: AUC {auc:.2f}, calibration error {error:.3f}")
-        print(funnel(rows, {"attempt": SETTINGS.abstain_below}).round(3).to_string())
+        for threshold in 0.2, 0.4:
+            print(funnel(rows, {"attempt": threshold}).round(3).iloc[-1].to_dict())
+
+
+@lru_cache(16)
+def files_of(commit, repository):
+    return repository.commit(commit).files
 
 
 def statuses(commit, advisory, repository):
-    files = repository.commit(commit).files
+    files = files_of(commit, repository)
     found = {check.name: check.status for check in run_checks(files, commit, advisory, repository)}
     return found | {"any": "fail" if "fail" in found.values() else "pass"}
 
@@ -123,11 +130,13 @@ def report_checks(track, table, outcomes, plot):
         {"attempt": "p25"},
         {"attempt": "p75"},
         {"validation": 0.5},
+        {"attempt": "p25", "validation": 0.5},
         {"confidence": 0.5},
         {"confidence": "p60"},
         {"attempt": "p25", "validation": 0.5, "confidence": "p50"},
     ):
-        print(gates, funnel(scores, gates).round(3).to_string(), sep="\n")
+        if scores[list(gates)].notna().any().all():
+            print(gates, funnel(scores, gates).round(3).iloc[-1].to_dict())
     if plot and track == "full":
         _save(scores, 1, plot)
 

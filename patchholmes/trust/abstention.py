@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['report_features', 'fit', 'by_features', 'by_llm']
 
-# %% ../../nbs/5_trust/02_abstention.ipynb #c99d146b
+# %% ../../nbs/5_trust/02_abstention.ipynb #fd8819ae
 import json
 import math
 import re
@@ -17,6 +17,7 @@ from .._text import data_path
 from ..corpus.advisory import Advisory
 from ..errors import InputError
 from ..evidence._names import _named
+from ..evidence._words import _query
 from ..evidence.versions import versions_in
 from ..select._models import chat, load_model
 from ..select._quoting import DATA_RULE, as_data
@@ -24,7 +25,7 @@ from ..select._reports import introduce
 from ..settings import Settings
 from ._answers import read_answer, without_thoughts
 
-# %% ../../nbs/5_trust/02_abstention.ipynb #1def735d
+# %% ../../nbs/5_trust/02_abstention.ipynb #33d8e326
 def report_features(advisory: Advisory) -> dict[str, float]:
     "What the report gives a search to work with."
     text, versions = advisory.description, versions_in(advisory.description)
@@ -35,7 +36,7 @@ def report_features(advisory: Advisory) -> dict[str, float]:
         "an id": float(bool(advisory.id)),
         "names from the code": math.log1p(min(len(_named(text)), 8)),
         "an issue": float(bool(re.search(r"#\d|/issues/\d", " ".join([text, *advisory.references])))),
-        "words": math.log1p(min(len(text.split()), 80)),
+        "words to search for": math.log1p(min(len(set(_query(text))), 40)),
     }
 
 # %% ../../nbs/5_trust/02_abstention.ipynb #19fa4632
