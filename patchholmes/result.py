@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Result']
 
-# %% ../nbs/6_pipeline/02_result.ipynb #04b8140f
+# %% ../nbs/6_pipeline/02_result.ipynb #c0e5ce7c
 import dataclasses
 import json
 import math
@@ -22,6 +22,7 @@ from ._text import printable, write_atomically
 from .corpus.advisory import Advisory
 from .corpus.repository import Repository
 from .errors import InputError, ModelAccessError
+from .select.priority import priority
 from .select.selection import Selection
 from .settings import Settings
 
@@ -112,7 +113,7 @@ def _as_dict(result: _Fields) -> dict[str, Any]:
     )
     return data
 
-# %% ../nbs/6_pipeline/02_result.ipynb #793586e8
+# %% ../nbs/6_pipeline/02_result.ipynb #335bc861
 class Result(_Fields):
     "What `find` returns."
 
@@ -132,7 +133,15 @@ class Result(_Fields):
         write_atomically(path, text)
 
     def _commits(self, count: int) -> list[dict[str, Any]]:
-        return [dataclasses.asdict(self.repository.commit(one)) for one in self.candidates["commit"][:count]]
+        commits = [
+            dataclasses.asdict(self.repository.commit(one)) for one in self.candidates["commit"][:count]
+        ]
+        about = self.advisory.description
+        for commit in commits:
+            commit["files"] = sorted(
+                commit["files"], key=lambda f: -priority(f["path"], f["added"], f["deleted"], about)
+            )
+        return commits
 
     def _repr_html_(self) -> str:
         from patchholmes._markup import result_html

@@ -187,7 +187,7 @@ def test_training_measures_each_repository_with_the_others(shelf, tmp_path, caps
     assert main(["train", str(tmp_path / "cases.jsonl"), *files]) == 0
     assert "R@100" in capsys.readouterr().out
     rows = [json.loads(line) for line in (tmp_path / "o.jsonl").read_text().splitlines()]
-    assert {row["setting"] for row in rows} == {"right", "wrong", "removed"}
+    assert {row["setting"] for row in rows} == {"right", "wrong", "removed", "shallow"}
     assert not any(row["hit"] for row in rows if row["setting"] != "right")
     assert ph.find(REPORT, repository, ranker=tmp_path / "r.json").confidence is None
     with pytest.raises(ph.InputError, match="no fix_commits"):
@@ -198,7 +198,7 @@ def test_jquery_releases_respect_the_reverts(real_repo):
     repository = ph.Repository(real_repo("jquery/jquery"))
     roles = {row.commit[:7]: row.role for row in family(repository, "b078a62").itertuples()}
     assert roles == {"b078a62": "fix", "f60729f": "backport", "ad358fd": "revert", "cfe830e": "revert"}
-    assert first_releases(repository, "b078a62") == ["1.12.0", "3.0.0"]  # not 2.2.0, which holds the revert too
+    assert first_releases(repository, "b078a62") == ["1.12.0", "3.0.0"]  # 2.2.0 has the revert too
 
 
 def test_runc_end_to_end(real_repo, shared, capsys):

@@ -14,7 +14,7 @@ from typing import Any
 from .options import add_command, add_method_options, positive, say, settings_from
 from .._text import printable
 
-# %% ../../nbs/9_cli/02_find.ipynb #c615bb74
+# %% ../../nbs/9_cli/02_find.ipynb #0db1666d
 def _short(text: Any, width: int) -> str:
     line = " ".join(printable(str(text)).split())
     return line if len(line) <= width else line[: width - 3] + "..."
@@ -33,11 +33,13 @@ def _answer(data: dict[str, Any]) -> Iterator[str]:
         yield f"  selector     {_short(selection['reasoning'], 400)}"
     for member in data["family"]:
         if member["commit"] != top["commit"]:
-            yield f"  {member['role']:<12} {member['commit'][:12]}  {_short(', '.join(member['branches']), 70)}"
+            release = f", first in {member['release']}" if member["release"] else ""
+            branches = _short(", ".join(member["branches"]) or "no branch", 60)
+            yield f"  {member['role']:<12} {member['commit'][:12]}  on {branches}{release}"
     if data["releases"]:
         yield f"  released in  {', '.join(data['releases'])}"
-    if data["validation"]:
-        yield f"  validation   {data['validation']['verdict']}: {_short(data['validation']['explanation'], 400)}"
+    if validation := data["validation"]:
+        yield f"  validation   {validation['verdict']}: {_short(validation['explanation'], 400)}"
 
 # %% ../../nbs/9_cli/02_find.ipynb #e016dbb8
 def _table(data: dict[str, Any], top: int) -> Iterator[str]:

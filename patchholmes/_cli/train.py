@@ -14,11 +14,10 @@ from .options import add_command, positive, say, settings_from
 from .._text import write_atomically
 from ..errors import InputError
 
-# %% ../../nbs/9_cli/50_train.ipynb #265e2f55
+# %% ../../nbs/9_cli/50_train.ipynb #815049ef
 def _train(args: argparse.Namespace) -> None:
-    from patchholmes.evaluate.training import train
-
     from patchholmes.evaluate.cases import load_cases
+    from patchholmes.evaluate.training import train
 
     inputs = {Path(one).resolve() for one in (args.cases, *args.extra)}
     for target in (Path(one) for one in (args.out, args.outcomes) if one):

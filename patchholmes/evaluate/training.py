@@ -5,12 +5,14 @@
 # %% auto #0
 __all__ = ['Training', 'train']
 
-# %% ../../nbs/7_evaluate/11_training.ipynb #54d08ca2
+# %% ../../nbs/7_evaluate/11_training.ipynb #7cc6ec7f
 import os
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -27,7 +29,7 @@ from ..evidence._features import _KINDS
 from ..evidence._ranker import Ranker
 from ..settings import Settings
 
-# %% ../../nbs/7_evaluate/11_training.ipynb #05bed8b4
+# %% ../../nbs/7_evaluate/11_training.ipynb #405c9c66
 _TRACKS = ("full", "description")
 
 
@@ -44,21 +46,22 @@ def _strangers(cases: Sequence[Case], seed: int) -> dict[str, list[Case]]:
 
 
 def _searches(
-    repository: Repository, own: list[Case], strangers: list[Case], thorough: bool
+    repository: Repository, own: list[Case], strangers: list[Case], needed: bool
 ) -> Iterator[_learn.Example | None]:
-    for number, case in enumerate(own + strangers):
-        fixes = _learn.positions(repository, case.fix_commits) if number < len(own) else []
-        for track in _TRACKS:
-            advisory, both = case.on_track(track), thorough or track == _TRACKS[number % 2]
-            settings = (
-                ["wrong"] * both
-                if number >= len(own)
-                else ["right"] * bool(fixes or thorough) + ["removed"] * bool(fixes and both)
-            )
-            for setting in settings:
-                yield _learn.example(
-                    advisory, repository, fixes, repo=own[0].repo, track=track, setting=setting
-                )
+    "Every search of one repository. Extra cases take turns at the settings in which the fix is absent."
+    search = partial(_learn.example, repository=repository, repo=own[0].repo)
+    for number, (case, track) in enumerate(product(own, _TRACKS)):
+        fixes = _learn.positions(repository, case.fix_commits)
+        absent = (
+            ["removed", "shallow"]
+            if needed
+            else [("removed", "shallow", "shallow", "removed")[(number + len(own) * 2) % 4]]
+        )
+        for setting in ["right", *absent] if fixes else ["right"] * needed:
+            yield search(case.on_track(track), fixes=fixes, track=track, setting=setting)
+    for number, case in enumerate(strangers):
+        for track in _TRACKS if needed else [_TRACKS[number % 2]]:
+            yield search(case.on_track(track), fixes=[], track=track, setting="wrong")
 
 # %% ../../nbs/7_evaluate/11_training.ipynb #8d53bc92
 def _examples(
@@ -90,7 +93,7 @@ def _examples(
         warnings.warn(message, PatchHolmesWarning, stacklevel=3)
     return examples
 
-# %% ../../nbs/7_evaluate/11_training.ipynb #d5003192
+# %% ../../nbs/7_evaluate/11_training.ipynb #adb0d6f0
 def _percent(hits: "pd.Series[bool]") -> str:
     low, high = bootstrap_interval(hits)
     return f"{100 * hits.mean():.1f} ({100 * low:.1f}–{100 * high:.1f})"
@@ -102,13 +105,14 @@ def _accuracy(rows: pd.DataFrame) -> dict[str, object]:
 
 
 def _trust(rows: pd.DataFrame) -> dict[str, float]:
-    right, wrong, removed = (rows[rows["setting"] == name] for name in ("right", "wrong", "removed"))
+    right, wrong, removed, shallow = (rows[rows["setting"] == name] for name in _learn._EXPECTED)
     return {
         "calibration error": calibration_error(right),
         "right, most confident 40%": right.nlargest(round(0.4 * len(right)), "confidence")["hit"].mean(),
         "mean confidence": right["confidence"].mean(),
         "under 0.3, wrong repository": (wrong["confidence"] < 0.3).mean(),
         "under 0.3, fix removed": (removed["confidence"] < 0.3).mean(),
+        "under 0.3, shallow clone": (shallow["confidence"] < 0.3).mean(),
         "mean confidence, fix removed": removed["confidence"].mean(),
     }
 
@@ -137,7 +141,7 @@ class Training:
         rows = self.outcomes[~self.outcomes["extra"] & self.outcomes["confidence"].notna()]
         return pd.DataFrame({track: _trust(some) for track, some in rows.groupby("track", sort=False)})
 
-# %% ../../nbs/7_evaluate/11_training.ipynb #db3078f6
+# %% ../../nbs/7_evaluate/11_training.ipynb #26b810d1
 _COLUMNS = [
     "id",
     "repo",
@@ -147,6 +151,7 @@ _COLUMNS = [
     "rank",
     "hit",
     "family_hit",
+    "leaders",
     "confidence",
     "without",
     "extra",

@@ -5,26 +5,35 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/3_evidence/07_change.ipynb #104445ae
+# %% ../../nbs/3_evidence/07_change.ipynb #6efc6088
 import re
 
 import numpy as np
+
+from ..corpus.tokens import code_words
 from ._graph import Array, Signals
 from ._search import Search
 
-from ..corpus.tokens import code_words
-
-# %% ../../nbs/3_evidence/07_change.ipynb #9dd8bb7d
+# %% ../../nbs/3_evidence/07_change.ipynb #b74ab117
 _KINDS = {
-    "vendored": r"(?:^|/)(?:vendor|vendored|third[-_]?party|node_modules|dist|generated|godeps)/|[.-]min\.(?:js|css)$|\.(?:map|pb\.go|snap)$|_pb2\.py$|[._]generated\.",
-    "changelog": r"(?:^|/)(?:change(?:log|s)|news|history|release[-_ ]?notes?|releases|\.changeset|whatsnew)(?:[-_.][^/]*)?(?:/.*\.(?:md|rst|txt|\w*fix|yml))?$(?<!\.py)(?<!\.js)(?<!\.go)(?<!\.php)(?<!\.ts)(?<!\.java)(?<!\.c)|release-?notes/",
-    "manifest": r"(?:^|/)(?:package(?:-lock)?\.json|pom\.xml|go\.(?:mod|sum)|setup\.(?:py|cfg)|(?:composer|cargo|pyproject)\.\w+|requirements[^/]*|_*version_*(?:\.\w+)?|gemfile)$|\.(?:lock|gradle|gemspec|csproj)$|lock\.yaml$",
-    "test": r"(?:^|[/_.-])(?:tests?|specs?|testdata|testing|fixtures?|e2e|fuzz)(?:[/_.-]|$)|(?-i:[a-z](?:Tests?|IT|Spec))\.\w+$",
-    "doc": r"(?:^|/)(?:docs?|documentation|examples?|man)/|\.(?:md|rst|txt|adoc|po|pot|mo)$|(?:^|/)(?:readme|license|authors|credits)[^/]*$|(?:^|/)(?:locales?|i18n|translations?|lang)/",
-    "build": r"^\.|(?:^|/)(?:makefile|dockerfile|cmakelists|configure)[^/]*$|\.(?:cmake|mk|am|ac|m4)$",
-    "source": r"\.(?:[ch](?:pp|xx)?|cc|cs|go|py[xi]?|[cm]?[jt]sx?|vue|svelte|java|kts?|scala|groovy|rb|erb|haml|rs|php|inc|phtml|p[lm]|lua|swift|mm?|sh|exs?|erl|hs|clj|dart|sol|vy|zig|y|l|s|sql|html?|jsp|twig|tpl|j2|jinja2?|hbs|ejs|vm|ftl|pt|jelly|cshtml|cgi|tcl)$",
+    "vendored": r"""(^|/)(vendor|vendored|third[-_]?party|node_modules|dist|generated|godeps)/
+        | [.-]min\.(js|css)$ | \.(map|pb\.go|snap)$ | _pb2\.py$ | [._]generated\.""",
+    "changelog": r"""(^|/)(change(log|s)|news|history|release[-_\ ]?notes?|releases|\.changeset|whatsnew)
+        ([-_.][^/]*)? (/.*\.(md|rst|txt|\w*fix|yml))? $ (?<!\.py|\.js|\.go|\.ts)(?<!\.php)(?<!\.java)(?<!\.c)
+        | release-?notes/""",
+    "manifest": r"""(^|/)(package(-lock)?\.json | pom\.xml | go\.(mod|sum) | setup\.(py|cfg) | gemfile
+        | (composer|cargo|pyproject)\.\w+ | requirements[^/]* | _*version_*(\.\w+)?)$
+        | \.(lock|gradle|gemspec|csproj)$ | lock\.yaml$""",
+    "test": r"""(^|[/_.-])(tests?|specs?|testdata|testing|fixtures?|e2e|fuzz)([/_.-]|$)
+        | (?-i:[a-z](Tests?|IT|Spec))\.\w+$""",
+    "doc": r"""(^|/)(docs?|documentation|examples?|man|locales?|i18n|translations?|lang)/
+        | \.(md|rst|txt|adoc|po|pot|mo)$ | (^|/)(readme|license|authors|credits)[^/]*$""",
+    "build": r"^\. | (^|/)(makefile|dockerfile|cmakelists|configure)[^/]*$ | \.(cmake|mk|am|ac|m4)$",
+    "source": r"""\.([ch](pp|xx)?|cc|cs|go|py[xi]?|[cm]?[jt]sx?|vue|svelte|java|kts?|scala|groovy|rb|erb|haml
+        |rs|php|inc|phtml|p[lm]|lua|swift|mm?|sh|exs?|erl|hs|clj|dart|sol|vy|zig|y|l|s|sql|html?|jsp|twig|tpl
+        |j2|jinja2?|hbs|ejs|vm|ftl|pt|jelly|cshtml|cgi|tcl)$""",
 }
-_PATTERNS = {kind: re.compile(pattern, re.I) for kind, pattern in _KINDS.items()}
+_PATTERNS = {kind: re.compile(pattern, re.I | re.X) for kind, pattern in _KINDS.items()}
 
 
 def _kind(path: str) -> str:
@@ -65,10 +74,12 @@ def _shape(search: Search) -> Signals:
     signals["message_length"] = graph.commits["message"].str.len().to_numpy()
     return signals
 
-# %% ../../nbs/3_evidence/07_change.ipynb #f7db1ef3
+# %% ../../nbs/3_evidence/07_change.ipynb #61e4b356
 _TOPICS = {
-    "security": "security vulnerability vulnerable vuln exploit attack attacker malicious advisory ghsa cve huntr sec unsafe insecure harden",
-    "guard": "prevent sanitize sanitise escape validate reject restrict disallow forbid deny block limit ensure enforce avoid protect verify check",
+    "security": "security vulnerability vulnerable vuln exploit attack attacker malicious "
+    "advisory ghsa cve huntr sec unsafe insecure harden",
+    "guard": "prevent sanitize sanitise escape validate reject restrict disallow forbid deny block "
+    "limit ensure enforce avoid protect verify check",
     "fix": "fix fixes bug bugfix hotfix patch",
     "credit": "reported reporter thanks credit discovered found",
     "feature": "feat feature implement support introduce new",

@@ -14,7 +14,7 @@ from . import _change, _ids, _names, _time, _weakness, _words, families, release
 from ._graph import DAY, Array, Signals
 from ._search import Search
 
-# %% ../../nbs/3_evidence/52_features.ipynb #3e8b3e09
+# %% ../../nbs/3_evidence/52_features.ipynb #aa409f04
 _KINDS = {
     "ids": _ids,
     "release": releases,
@@ -25,28 +25,17 @@ _KINDS = {
     "change": _change,
     "family": families,
 }
-_SHARED = (
-    "release.new",
-    "release.narrow",
-    "release.new_share",
-    "ids.in_message",
-    "ids.in_diff",
-    "ids.ticket",
-    "ids.lead_ticket",
-    "words.message",
-    "time.near",
-    "change.private_fork",
-    "change.says_security",
-)
+
+# %% ../../nbs/3_evidence/52_features.ipynb #20e659ff
+_INHERITED = ("ids.in_message", "ids.ticket", "change.private_fork", "change.says_security")
+_SHARED = (*_INHERITED, "ids.in_diff", "ids.lead_ticket", "words.message", "time.near")
+_SHARED_RELEASE = ("release.new", "release.narrow", "release.new_share")
 
 
-_INHERITED = (
-    "ids.in_message",
-    "ids.ticket",
-    "words.own_message",
-    "change.private_fork",
-    "change.says_security",
-)
+def _small_merge(search: Search) -> Array:
+    "The merge that brought each commit with at most eleven others, or -1."
+    merge = search.graph.brought_by
+    return np.where(search.graph.brought[merge] <= 12, merge, -1)
 
 
 def _prefixed(kind: str, signals: Signals) -> Signals:
@@ -59,19 +48,18 @@ def cheap_signals(search: Search) -> Signals:
     for kind, module in _KINDS.items():
         signals |= _prefixed(kind, module._signals(search))
     family = families._kin(search.repository)["family"]
-    for name in _SHARED:
+    for name in (*_SHARED, *_SHARED_RELEASE):
         signals[f"family+{name}"] = families._shared(signals[name] * search.visible, family)
-    merge = search.graph.brought_by
-    small = (merge >= 0) & (search.graph.brought[merge] <= 12)
-    for name in _INHERITED:
-        signals[f"family+{name}.of_merge"] = signals[name][merge] * small
+    merge = _small_merge(search)
+    for name in (*_INHERITED, "words.own_message"):
+        signals[f"family+{name}.of_merge"] = signals[name][merge] * (merge >= 0)
     search.explain(
         (signals["family+release.new"] > 0) & ~signals["release.new"],
         "a copy of it is new in the fixed release",
     )
     return signals
 
-# %% ../../nbs/3_evidence/52_features.ipynb #13b37d9f
+# %% ../../nbs/3_evidence/52_features.ipynb #593f17e8
 _WEIGHTS = {
     "words.message": 2.0,
     "words.diff": 1.5,
@@ -97,22 +85,23 @@ _WEIGHTS = {
     "change.says_guard": 0.2,
     "change.private_fork": 1.0,
 }
+
+# %% ../../nbs/3_evidence/52_features.ipynb #d8d1bbe1
 _SIZE = 250
 
 
 def rough_score(signals: Signals) -> Array:
     "The weighted sum behind the shortlist."
-    total: Array = sum(
-        weight * np.nan_to_num(signals[name]).astype(np.float32) for name, weight in _WEIGHTS.items()
-    )  # type: ignore[assignment]
+    total = np.zeros(len(signals["words.message"]), np.float32)
+    for name, weight in _WEIGHTS.items():
+        total += weight * np.nan_to_num(signals[name]).astype(np.float32)
     return total
 
 
 def shortlist(search: Search, rough: Array) -> Array:
     "The best commits by the rough score, and the families and merges of the very best."
-    order = np.argsort(-np.where(search.visible, rough, -np.inf), kind="stable")[
-        : min(_SIZE, search.visible.sum())
-    ]
+    order = np.argsort(-rough, kind="stable")
+    order = order[search.visible[order]][:_SIZE]
     family, merges = families._kin(search.repository)["family"], search.graph.brought_by[order[:30]]
     relatives = np.isin(family, family[order[:30]]) | search.mask(merges[merges >= 0])
     extra = np.flatnonzero(relatives & search.visible & ~search.mask(order))
@@ -138,7 +127,7 @@ def _twins(search: Search, rows: Array, sides: list[tuple[str, str, str]]) -> Ar
                 pairs.append((other, row))
     return families._joined(len(rows), pairs)
 
-# %% ../../nbs/3_evidence/52_features.ipynb #f51cf4e6
+# %% ../../nbs/3_evidence/52_features.ipynb #9c8bc3a6
 def _sides(search: Search, rows: Array) -> list[tuple[str, str, str]]:
     graph = search.graph
     members: dict[int, list[int]] = {row: [] if graph.is_merge[row] else [row] for row in rows.tolist()}
@@ -146,12 +135,11 @@ def _sides(search: Search, rows: Array) -> list[tuple[str, str, str]]:
         members[graph.brought_by[one]].append(one)
     wanted = sorted({one for some in members.values() for one in some[-3:]})
     read = dict(zip(wanted, map(_change._sides, search.repository._patches(wanted)), strict=True))
-    return [
-        tuple("\n".join(read[one][side] for one in some[-3:]) for side in range(3))
-        for some in members.values()
-    ]  # type: ignore[misc]
+    last = [[read[one] for one in some[-3:]] or [("", "", "")] for some in members.values()]
+    joined = (map("\n".join, zip(*parts, strict=True)) for parts in last)
+    return [(added, removed, around) for added, removed, around in joined]
 
-
+# %% ../../nbs/3_evidence/52_features.ipynb #08f77ad5
 def table(search: Search, signals: Signals, rows: Array) -> Signals:
     "Every signal, for these commits only."
     sides = _sides(search, rows)
@@ -163,15 +151,7 @@ def table(search: Search, signals: Signals, rows: Array) -> Signals:
     columns |= _prefixed("weakness", _weakness._close_signals(search, sides))
     columns |= _prefixed("change", _change._close_signals(search, rows, sides))
     columns["family.number"] = _twins(search, rows, sides)
-    columns["family.merged_with"] = np.unique(
-        np.where(
-            search.graph.is_merge[rows]
-            | (search.graph.brought_by[rows] < 0)
-            | (search.graph.brought[search.graph.brought_by[rows]] > 12),
-            rows,
-            search.graph.brought_by[rows],
-        ),
-        return_inverse=True,
-    )[1]
+    merge = np.where(search.graph.is_merge, -1, _small_merge(search))[rows]
+    columns["family.merged_with"] = np.unique(np.where(merge < 0, rows, merge), return_inverse=True)[1]
     columns["family.position"] = rows
     return {name: values.astype(np.float32) for name, values in columns.items()}

@@ -16,10 +16,12 @@ from ._graph import DAY, Array, Signals
 from ._search import Search
 from ._words import _query, _relative
 
-# %% ../../nbs/3_evidence/05_ids.ipynb #eff68367
+# %% ../../nbs/3_evidence/05_ids.ipynb #0c971289
 _TICKET = re.compile(
-    r"(?:/issues/|/pull/|/tickets?/|/bugs?/|\+bug/|bug\.cgi\?id=|view\.php\?id=|detail\?id=|#|\b(?i:issue|bug|ticket) )0*(\d{2,9})\b"
-    r"|\b((?!CVE-|CWE-|GHSA-|VDB-|SHA-|UTF-|ISO-|RFC-|USN-|DSA-|RHSA-|SNYK-)[A-Z][A-Z\d]{1,14}-\d{2,7})\b(?![-.]\d)"
+    r"(?:/issues/|/pull/|/tickets?/|/bugs?/|\+bug/|bug\.cgi\?id=|view\.php\?id="
+    r"|detail\?id=|#|\b(?i:issue|bug|ticket) )0*(\d{2,9})\b"
+    r"|\b((?!CVE-|CWE-|GHSA-|VDB-|SHA-|UTF-|ISO-|RFC-|USN-|DSA-|RHSA-|SNYK-)"
+    r"[A-Z][A-Z\d]{1,14}-\d{2,7})\b(?![-.]\d)"
 )
 
 
@@ -98,27 +100,22 @@ def _by_tickets(search: Search, tickets: list[str], words: str) -> Array:
         search.explain(search.mask(positions), words.format(f"#{ticket}" if ticket.isdigit() else ticket))
     return search.graph.lift(scores)
 
-# %% ../../nbs/3_evidence/05_ids.ipynb #1b67aba8
+# %% ../../nbs/3_evidence/05_ids.ipynb #2c749a5c
 def _lead_signals(search: Search, entries: dict[int, str], mentioned: Array) -> Signals:
     graph, first = search.graph, list(entries.values())[:3]
     text = " ".join(first)
-    cited = search.mask(
-        np.flatnonzero(graph.commits["commit"].str.startswith(ids))
-        if (ids := tuple(re.findall(r"\b[0-9a-f]{7,64}\b", text)))
-        else []
-    )
+    ids = tuple(re.findall(r"\b[0-9a-f]{7,64}\b", text))
+    cited = search.mask(np.flatnonzero(graph.commits["commit"].str.startswith(ids)) if ids else [])
     search.explain(cited, "the changelog's line about the advisory cites it")
     by_ticket = _by_tickets(
         search, _tickets(text), "the changelog's line about the advisory leads to {}, which it names"
     )
-    leads = np.flatnonzero(mentioned)
+    leads, similar = np.flatnonzero(mentioned), search.repository.bm25("code_message", _query(text))
     earliest = leads[graph.time[leads].argmin()] if len(leads) else None
     unknown = np.full(graph.size, np.nan, np.float32)
     return {
         "lead_ticket": by_ticket + cited,
-        "lead_words": graph.lift(_relative(search.repository.bm25("code_message", _query(text))))
-        if text
-        else unknown,
+        "lead_words": graph.lift(_relative(similar)) if text else unknown,
         "lead_days": unknown if earliest is None else (graph.time[earliest] - graph.time) / DAY,
         "lead_commits": unknown if earliest is None else earliest - np.arange(graph.size),
     }

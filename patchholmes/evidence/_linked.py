@@ -13,26 +13,23 @@ from ..errors import InputError
 from ._change import _kind
 from ._search import Search
 
-# %% ../../nbs/3_evidence/11_links.ipynb #759d49f2
-_RELEASE = re.compile(r"\d+\.\d+|\b(?:release|version|bump|changelog)\b", re.I)
+# %% ../../nbs/3_evidence/11_links.ipynb #dcc556e3
+_RELEASE = re.compile(r"\d+\.\d+|\b(?:release|version|changelog)\b", re.I)
+_DEPENDENCY = re.compile(r"\b(?:bump|update|upgrade) (?!version|to )\S+ (?:from|to) ", re.I)
 _VERSION_LINE = re.compile(r"version|release|\d+\.\d+|major|minor|patch|^.\s*$", re.I)
 
 
 def _only_a_release(search: Search, position: int) -> bool:
     graph = search.graph
+    commit, subject = graph.commits.loc[position, ["commit", "subject"]]
     tagged = position in graph.tips[: len(graph.tags)]
-    subject = graph.commits["subject"].iloc[position]
-    if not (tagged or _RELEASE.search(subject)) or (
-        re.match(r"(?:\S+ ){0,2}(?:bump|update|upgrade) .* (?:from|to) ", subject, re.I)
-        and not tagged
-        and "version" not in subject.lower()
-    ):
+    if not tagged and (_DEPENDENCY.search(subject) or not _RELEASE.search(subject)):
         return False
-    files = search.repository.commit(graph.commits["commit"].iloc[position]).files
-    code = [file.text.partition("\n@@")[2] for file in files if _kind(file.path) == "source"]
-    return all(
-        _VERSION_LINE.search(line) for text in code for line in text.split("\n") if line[:1] in ("+", "-")
-    )
+    files = [
+        file for file in search.repository.commit(commit).files if _kind(file.path) in ("source", "other")
+    ]
+    lines = [line for file in files for line in file.text.partition("\n@@")[2].split("\n")]
+    return all(_VERSION_LINE.search(line) for line in lines if line.startswith(("+", "-")))
 
 # %% ../../nbs/3_evidence/11_links.ipynb #d83bcd98
 def _linked(search: Search) -> list[int]:

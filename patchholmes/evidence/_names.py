@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/3_evidence/04_names.ipynb #4f344a5e
+# %% ../../nbs/3_evidence/04_names.ipynb #596f5b9d
 import re
 from collections import defaultdict
 
 import numpy as np
+
+from ..corpus.tokens import code_words
 from ._graph import Signals
 from ._search import Search
 from ._words import _essence, _relative
-
-from ..corpus.tokens import code_words
 
 # %% ../../nbs/3_evidence/04_names.ipynb #d0cc5aa3
 _NAME = re.compile(r"(?<![\w/.-])/?[\w$][\w$-]{0,80}(?:(?:[./#]|::|->)[\w$][\w$-]{0,80}){0,12}(?:\(\))?")

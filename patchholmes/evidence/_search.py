@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['Search']
 
-# %% ../../nbs/3_evidence/51_search.ipynb #1103ee69
+# %% ../../nbs/3_evidence/51_search.ipynb #fef52315
 from collections.abc import Callable, Iterable
 
 import numpy as np
-from ._graph import Array, graph_of
 
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
+from ._graph import Array, graph_of
 
 # %% ../../nbs/3_evidence/51_search.ipynb #7ecdccae
 class Search:

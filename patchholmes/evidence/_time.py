@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/3_evidence/06_time.ipynb #5688e884
+# %% ../../nbs/3_evidence/06_time.ipynb #4885ae77
 import re
 from datetime import UTC, datetime
 
 import numpy as np
-from ._graph import DAY, Array, Signals
-from ._search import Search
 
 from ..corpus.advisory import Advisory
+from ._graph import DAY, Array, Signals
+from ._search import Search
 
 # %% ../../nbs/3_evidence/06_time.ipynb #879cfde8
 def _distances(times: Array, instant: float) -> tuple[Array, Array]:
@@ -49,7 +49,7 @@ def _closeness(days: Array, before: float, after: float) -> Array:
 def _instant(date: datetime | None) -> float | None:
     return None if date is None or date.year < 1990 else date.replace(tzinfo=date.tzinfo or UTC).timestamp()
 
-# %% ../../nbs/3_evidence/06_time.ipynb #f2bbf005
+# %% ../../nbs/3_evidence/06_time.ipynb #951fab04
 def _signals(search: Search) -> Signals:
     graph, advisory, year = search.graph, search.advisory, _year(search.advisory)
     unknown, signals = np.full(graph.size, np.nan, np.float32), {}
@@ -69,6 +69,7 @@ def _signals(search: Search) -> Signals:
         _closeness(signals["link_days"], 20, 5),
     ]
     known = [instant for instant in instants.values() if instant]
+    dated = min(known) if known else datetime(year, 12, 31, tzinfo=UTC).timestamp() if year else np.nan
     search.explain((published > -1) & (published < 45), lambda at: _in_days(published[at]))
     return signals | {
         "since_year": since,
@@ -77,6 +78,7 @@ def _signals(search: Search) -> Signals:
         "between": np.where(np.isnan(reserved + published), np.nan, (reserved < 1) & (published > -1)),
         "written_days": (min(known) - graph.author_time) / DAY if known else unknown,
         "waited_days": (graph.time - graph.author_time) / DAY,
+        "history_before": np.array((dated - graph.time[search.visible].min()) / DAY),
         "history_after": np.array((graph.time[search.visible].max() - max(known)) / DAY if known else np.nan),
     }
 

@@ -5,19 +5,21 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/3_evidence/08_weakness.ipynb #38f969ab
+# %% ../../nbs/3_evidence/08_weakness.ipynb #ecef5a95
+import csv
 import re
 from typing import NamedTuple
 
 import numpy as np
+
+from .._text import data_path
+from ..corpus.advisory import Advisory
+from ..corpus.tokens import code_words
 from ._graph import Signals
 from ._search import Search
 from ._words import _relative
 
-from ..corpus.advisory import Advisory
-from ..corpus.tokens import code_words
-
-# %% ../../nbs/3_evidence/08_weakness.ipynb #92229b3a
+# %% ../../nbs/3_evidence/08_weakness.ipynb #9eddf7cc
 class _Weakness(NamedTuple):
     name: str
     cwes: str
@@ -25,180 +27,9 @@ class _Weakness(NamedTuple):
     cures: str
 
 
-_WEB = [
-    (
-        "cross-site scripting",
-        "79 80 83 87 116",
-        r"xss|cross.site.script|html inject|(?:arbitrary|malicious|inject\w*) (?:javascript|html|web script)",
-        "xss escape sanitize html htmlspecialchars htmlentities purify dompurify encode innerhtml entities striptags",
-    ),
-    (
-        "SQL injection",
-        "89 564 943",
-        r"sqli\b|sql.inject|arbitrary sql",
-        "sql sqli injection escape quote prepare bind param intval query",
-    ),
-    (
-        "path traversal",
-        "22 23 24 27 29 35 36 59 61 73 98",
-        r"traversal|zip.?slip|\.\./|arbitrary files?|file inclusion|symlink|symbolic link",
-        "traversal path normalize realpath abspath basename canonical resolve startswith outside symlink sanitize filename lfi",
-    ),
-    (
-        "request forgery",
-        "352 1275",
-        r"csrf|xsrf|cross.site.request",
-        "csrf xsrf token post origin samesite nonce referer",
-    ),
-    (
-        "server-side request forgery",
-        "918",
-        r"ssrf|server.side request",
-        "ssrf url host private localhost loopback ip internal allowlist scheme",
-    ),
-    (
-        "open redirect",
-        "601",
-        r"open.redirect|untrusted site|redirect\w* (?:\w+ ){0,4}(?:arbitrary|malicious|external)",
-        "redirect url next host safe netloc relative slash",
-    ),
-    (
-        "header injection",
-        "93 113 444 117 644",
-        r"smuggl|crlf|header inject|response split|log inject",
-        "header crlf newline whitespace chunk smuggling invalid token control",
-    ),
-    (
-        "unsafe upload",
-        "434",
-        r"file upload|unrestricted upload|upload\w* (?:\w+ ){0,3}(?:malicious|arbitrary)",
-        "upload extension mime type svg allowed file",
-    ),
-    ("clickjacking", "1021", r"clickjack|ui layers", "clickjacking frame options ancestors csp"),
-    (
-        "prototype pollution",
-        "1321 915",
-        r"prototype.po|__proto__",
-        "proto prototype pollution constructor hasownproperty",
-    ),
+_WEAKNESSES = [
+    _Weakness(**row) for row in csv.DictReader(data_path("weaknesses.csv").read_text("utf-8").splitlines())
 ]
-
-# %% ../../nbs/3_evidence/08_weakness.ipynb #93e18fd3
-_ACCESS = [
-    (
-        "broken access control",
-        "264 266 269 276 281 284 285 639 732 862 863 1220",
-        r"access control|authoriz|privilege|permission|idor\b|direct object",
-        "permission authorize access role admin owner forbidden privilege acl denied allowed",
-    ),
-    (
-        "broken authentication",
-        "287 288 290 294 303 304 306 521 620 640",
-        r"authentication|password (?:req|reset|polic)|weak password|account takeover|2fa|mfa",
-        "auth authenticate login password token verify credential strength",
-    ),
-    (
-        "session handling",
-        "384 613 614 1004",
-        r"session (?:fix|expir|hijack)|cookie",
-        "session cookie invalidate expire logout regenerate secure httponly",
-    ),
-    (
-        "missing rate limit",
-        "307 799 770",
-        r"rate.limit|brute.?force|throttl|excessive auth",
-        "ratelimit rate limit throttle attempts brute",
-    ),
-    (
-        "information exposure",
-        "200 201 209 212 312 359 497 522 532 538 668",
-        r"disclos|leak|sensitive (?:info|data)|expos(?:ure|es?)",
-        "leak redact mask hide secret sensitive expose strip password log",
-    ),
-    (
-        "weak cryptography",
-        "295 297 326 327 330 338 345 347 798 916",
-        r"certificate|signature|crypto|random|tls\b|encrypt|hard.?coded",
-        "verify certificate signature random secure hostname tls algorithm key",
-    ),
-    (
-        "timing leak",
-        "203 204 208 385",
-        r"timing|side.channel|constant.time|enumerat",
-        "timing constant compare digest equal enumeration",
-    ),
-]
-
-# %% ../../nbs/3_evidence/08_weakness.ipynb #5add2dc8
-_CODE = [
-    (
-        "command injection",
-        "77 78 88",
-        r"command.(?:inject|exec)|argument inject|arbitrary (?:\w+ )?commands?|shell",
-        "shell escapeshellarg quote shlex exec subprocess command injection args spawn",
-    ),
-    (
-        "code injection",
-        "94 95 96 917 1336",
-        r"code (?:exec|inject)|\brce\b|arbitrary (?:\w+ )?code|template inject|ssti|sandbox",
-        "eval rce sandbox injection unsafe dangerous restrict allowlist",
-    ),
-    (
-        "unsafe deserialization",
-        "502 470",
-        r"deserial|unserial|pickle|gadget|polymorphic",
-        "deserialize unserialize pickle safe yaml gadget block whitelist blacklist class",
-    ),
-    (
-        "XML external entities",
-        "611 776 827",
-        r"xxe|external entit|entity expansion",
-        "xxe entity external doctype dtd feature secure defusedxml xml",
-    ),
-    (
-        "memory overrun",
-        "119 120 121 122 125 126 131 787 788 805 823",
-        r"(?:buffer|heap|stack)[\w -]{0,14}over|out.of.bound|memory corrupt|over-?read|\boob\b",
-        "overflow bounds buffer length size oob overrun check asan fuzz",
-    ),
-    (
-        "integer overflow",
-        "190 191 369 680 681 682",
-        r"integer (?:over|under)|divi\w+.by.zero|wraparound",
-        "overflow integer underflow max negative zero cast size",
-    ),
-    (
-        "bad pointer",
-        "415 416 476 401 824",
-        r"null.pointer|use.after.free|double.free|dereferenc|memory leak|segmentation",
-        "null free uaf dereference pointer crash segfault nil leak",
-    ),
-    (
-        "slow regular expression",
-        "1333 185",
-        r"redos|regular expression|backtrack|regex",
-        "redos regex regexp backtracking catastrophic pattern quadratic",
-    ),
-    (
-        "resource exhaustion",
-        "400 404 405 407 409 674 770 789 834 835 130",
-        r"denial.of.service|\bdos\b|exhaust|infinite|recursion|unbounded|consum|length param|without limits",
-        "limit max maximum dos depth size length large exceed loop infinite timeout",
-    ),
-    (
-        "crash",
-        "248 617 754 755 129",
-        r"panic|crash|assertion|uncaught|unhandled",
-        "panic crash nil invalid malformed empty check",
-    ),
-    (
-        "race condition",
-        "362 367 377 378 379",
-        r"race cond|toctou|temporary (?:file|dir)",
-        "race lock mutex atomic temp toctou",
-    ),
-]
-_WEAKNESSES = [_Weakness(*row) for row in _WEB + _ACCESS + _CODE]
 
 # %% ../../nbs/3_evidence/08_weakness.ipynb #9a9fd8a8
 def _weaknesses(advisory: Advisory) -> list[_Weakness]:

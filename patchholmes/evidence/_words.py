@@ -5,25 +5,27 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/3_evidence/03_words.ipynb #104445ae
+# %% ../../nbs/3_evidence/03_words.ipynb #8671eb58
 import re
+from itertools import pairwise
 
 import numpy as np
+
+from ..corpus.tokens import code_words
 from ._graph import Array, Signals
 from ._search import Search
 
-from ..corpus.tokens import code_words
-
-# %% ../../nbs/3_evidence/03_words.ipynb #38172d2f
+# %% ../../nbs/3_evidence/03_words.ipynb #301c62aa
 _BOILERPLATE = frozenset(
     code_words("""
-    vulnerability vulnerabilities vulnerable issue version allow allows attacker attack prior before earlier later
-    affected affect remote arbitrary crafted specially malicious upgrade upgrading fixed fix patch patched
-    workaround advised recommended known possible possibly potentially able lead leads leading result cause
-    discovered found exists exploit exploited exploitable exploitation github com www https repository use used
-    using due without other only however note aka cve ghsa vdb identifier classified problematic manipulation
-    unknown addressed release released contains including certain following impact impacted flaw
-    unspecified vectors starting since id removed associated assigned apply specifically thus one either
+    vulnerability vulnerabilities vulnerable issue version allow allows attacker attack prior before
+    earlier later affected affect remote arbitrary crafted specially malicious upgrade upgrading fixed
+    fix patch patched workaround advised recommended known possible possibly potentially able lead leads
+    leading result cause discovered found exists exploit exploited exploitable exploitation github com
+    www https repository use used using due without other only however note aka cve ghsa vdb identifier
+    classified problematic manipulation unknown addressed release released contains including certain
+    following impact impacted flaw unspecified vectors starting since id removed associated assigned
+    apply specifically thus one either
     """)
 )
 _INTRODUCTION = re.compile(
@@ -31,7 +33,8 @@ _INTRODUCTION = re.compile(
 )
 _ABOUT_A_FLAW = re.compile(r"vulnerab|attack|inject|overflow|XSS|before|prior to|affect|bypass", re.I)
 _NOISE = re.compile(
-    r"https?://\S+|\bgithub\.com/[\w.-]+/[\w.-]+|GitHub repository \S+|\bv?\d+(?:\.[\dx]+)+\S*|\b(?:CVE|GHSA|VDB)-[\w-]+"
+    r"https?://\S+|\bgithub\.com/[\w.-]+/[\w.-]+|GitHub repository \S+"
+    r"|\bv?\d+(?:\.[\dx]+)+\S*|\b(?:CVE|GHSA|VDB)-[\w-]+"
 )
 
 # %% ../../nbs/3_evidence/03_words.ipynb #ac47d051
@@ -97,10 +100,10 @@ def _signals(search: Search) -> Signals:
     search.explain(signals["diff"] > 0.75, "its diff is among the closest to the advisory's words")
     return signals | {"length": np.array(len(distinct)), "known": np.array(np.mean(known or [0]))}
 
-# %% ../../nbs/3_evidence/03_words.ipynb #a5e92b78
+# %% ../../nbs/3_evidence/03_words.ipynb #0aa5ad1d
 def _close_signals(search: Search, rows: Array) -> Signals:
     tokens = _query(search.advisory.description)
-    wanted, pairs = set(tokens), set(zip(tokens, tokens[1:], strict=False))
+    wanted, pairs = set(tokens), set(pairwise(tokens))
     rarity: dict[str, float] = search.graph.keep("rarity", dict)
     values, shared = [], {}
     for position, message in zip(rows.tolist(), search.graph.commits["message"].iloc[rows], strict=True):
@@ -114,7 +117,7 @@ def _close_signals(search: Search, rows: Array) -> Signals:
             )
         matched = sum(rarity[token] for token in set(own) & wanted)
         share = matched / (sum(rarity[token] for token in set(own)) + 1)
-        values.append((matched, share, len(pairs.intersection(zip(own, own[1:], strict=False))), len(own)))
+        values.append((matched, share, len(pairs.intersection(pairwise(own))), len(own)))
         shared[position] = subject
     search.explain(
         search.mask(rows[np.array(values)[:, 0] > 4]), lambda at: _shared_words(shared[at], wanted)

@@ -195,7 +195,7 @@ def _locate(repository: Repository, commit: str) -> int | None:
     known = repository._position
     return known.get(commit if commit in known else repository.resolve(commit))
 
-# %% ../../nbs/3_evidence/09_families.ipynb #a563869b
+# %% ../../nbs/3_evidence/09_families.ipynb #ef7349bc
 _COLUMNS = ["commit", "role", "branches", "release"]
 
 
@@ -218,7 +218,7 @@ def family(repository: Repository, commit: str) -> pd.DataFrame:
     }
     if original is not None:
         roles[original] = "fix"
-    elif graph.brought[position] <= 30:
+    elif graph.brought[position] <= 30:  # a merge of several commits: they are parts of one fix
         roles |= dict.fromkeys(
             np.flatnonzero((graph.brought_by == position) & ~graph.is_merge).tolist(), "fix"
         )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['new_in']
 
-# %% ../../nbs/3_evidence/02_releases.ipynb #d00d2119
+# %% ../../nbs/3_evidence/02_releases.ipynb #11ab6548
 import re
 from collections import Counter
 from typing import NamedTuple
@@ -16,7 +16,7 @@ import numpy as np
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError
-from ._graph import DAY, Array, Graph, Signals
+from ._graph import DAY, Array, Graph, Signals, graph_of
 from ._search import Search
 from .versions import Version, parse_tag, versions_in
 
@@ -88,17 +88,17 @@ def _releases_before(tag: _Tag, earlier: list[_Tag], graph: Graph) -> Array:
         np.nan,
     )
 
-# %% ../../nbs/3_evidence/02_releases.ipynb #61a1bf3f
+# %% ../../nbs/3_evidence/02_releases.ipynb #e83595fd
 def new_in(version: str, repository: Repository) -> list[str]:
     "The ids of the commits that are new in a release, oldest first. `version` may be a tag's name."
-    graph = Search(Advisory(version), repository).graph
+    graph = graph_of(repository)
     tags, parsed = _tags(graph), parse_tag(version)
     tag, exact = _match(parsed[1], tags, _preference(tags, Advisory(version))) if parsed else (None, False)
     if not (tag and exact):
         raise InputError(f"No tag of {repository.name} matches the version {version!r}.")
     return list(graph.commits["commit"][_releases_before(tag, _earlier(tag, tags, graph), graph) == 0])
 
-# %% ../../nbs/3_evidence/02_releases.ipynb #27846bbe
+# %% ../../nbs/3_evidence/02_releases.ipynb #1fb6d5f2
 def _claims(advisory: Advisory) -> dict[str, dict[Version, str]]:
     "The advisory's versions by role, each with its spelling."
     found = versions_in(advisory.description)
@@ -107,7 +107,7 @@ def _claims(advisory: Advisory) -> dict[str, dict[Version, str]]:
     ]
     found["fixed"] = [*advisory.fixed_versions, *found["fixed"]]
     found["last"] = [*advisory.last_affected, *found["last"]]
-    found["stated"], found["pages"] = list(advisory.fixed_versions), pages
+    found["pages"] = pages
     claims = {
         role: {
             parsed[1]: text
@@ -134,49 +134,48 @@ def _successor(tag: _Tag, tags: list[_Tag]) -> _Tag | None:
     later = [other for other in later if other.position != tag.position]
     return next((other for other in later if other.version.stage >= 0), next(iter(later), None))
 
-# %% ../../nbs/3_evidence/02_releases.ipynb #e0b5f889
+# %% ../../nbs/3_evidence/02_releases.ipynb #098316ab
+def _fixed_release(version: Version, text: str, tags: list[_Tag], search: Search) -> _Match | None:
+    preference = _preference(tags, search.advisory)
+    tag, exact = _match(version, tags, preference)
+    if tag is None:
+        search.notes.append(f"No tag matches the fixed version {text}.")
+        return None
+    if not exact:
+        search.notes.append(f"Doubtful match: no tag is version {text}; the next one is {tag.name}.")
+        return _Match(tag, 2, f"the first tag after {text}")
+    others = [one for one in tags if one.version == version and one.position != tag.position]
+    if not preference[tag.package][0] and (
+        rivals := [one.name for one in others if one.package != tag.package]
+    ):
+        search.notes.append(f"Doubtful match: {text} is taken as {tag.name}, but {rivals[0]} fits too.")
+    return _Match(tag, 4, "the fixed release")
+
+# %% ../../nbs/3_evidence/02_releases.ipynb #f8c7e97c
 def _matches(search: Search) -> tuple[list[_Match], list[_Tag], dict[str, dict[Version, str]]]:
     "The fixed releases, the affected ones, and the claims behind them."
     tags = [tag for tag in _tags(search.graph) if search.visible[tag.position]]
-    claims, preference = _claims(search.advisory), _preference(tags, search.advisory)
-    fixed, doubtful, affected = [], [], []
-    for version, text in claims["fixed"].items():
+    claims, preference, affected = _claims(search.advisory), _preference(tags, search.advisory), []
+    found = list(filter(None, (_fixed_release(*claim, tags, search) for claim in claims["fixed"].items())))
+    role, trust = ("last", 3) if claims["last"] else ("affected", 1)
+    for version in sorted(claims[role].keys() - claims["fixed"].keys()):
         tag, exact = _match(version, tags, preference)
         if tag and exact:
-            fixed.append(_Match(tag, 4, "the fixed release"))
-            rivals = {
-                other.package: other.name
-                for other in tags
-                if other.version == version and other.position != tag.position
-            }
-            if rivals.keys() - {tag.package} and not preference[tag.package][0]:
-                search.notes.append(
-                    f"Doubtful match: version {text} is taken as {tag.name}, but {', '.join(rivals.values())} fits too."
-                )
-        elif tag:
-            doubtful.append(_Match(tag, 2, f"the first tag after {text}"))
-            search.notes.append(f"Doubtful match: no tag is version {text}; the next one is {tag.name}.")
-        else:
-            search.notes.append(f"No tag matches the fixed version {text}.")
-    for role, trust in ("last", 3), ("affected", 1):
-        for version, text in claims[role].items():
-            tag, exact = _match(version, tags, preference)
-            if version in claims["fixed"] or (role == "affected" and claims["last"]):
-                continue
-            if tag and exact:
-                affected.append(tag)
-                tag = _successor(tag, tags)
-            if tag:
-                doubtful.append(
-                    _Match(tag, trust if exact else 1, f"the first release after the affected {text}")
-                )
-            elif role == "last" and not exact:
-                search.notes.append(f"No tag matches the last affected version {text}.")
-    best = max((match.trust for match in doubtful), default=0)
-    chosen = fixed or [match for match in doubtful if match.trust == best]
+            affected.append(tag)
+            tag = _successor(tag, tags)
+        elif role == "last":
+            search.notes.append(f"No tag matches the last affected version {claims[role][version]}.")
+        if tag:
+            words = f"the first release after the affected {claims[role][version]}"
+            found.append(_Match(tag, trust if exact else 1, words))
     if not any(claims[role] for role in ("fixed", "last", "affected")):
         search.notes.append("The advisory names no version, so releases give no evidence.")
-    return sorted(chosen)[-12:], affected, claims
+    best = max((match.trust for match in found), default=0)
+    return (
+        sorted({match.tag: match for match in found if match.trust == best}.values())[-12:],
+        affected,
+        claims,
+    )
 
 # %% ../../nbs/3_evidence/02_releases.ipynb #db2d3f58
 def _window(match: _Match, search: Search) -> Signals:

@@ -18,10 +18,11 @@ from ._search import Search
 from .families import _kin
 from ..settings import Settings
 
-# %% ../../nbs/3_evidence/12_retriever.ipynb #b92c1a99
+# %% ../../nbs/3_evidence/12_retriever.ipynb #64478732
 def _table(search: Search, positions: Array, scores: Array, linked: list[int]) -> pd.DataFrame:
     ids, kin = search.graph.commits["commit"].to_numpy(), _kin(search.repository)
-    family, relatives = kin["family"], {}
+    family = kin["family"]
+    relatives: dict[int, list[int]] = {}
     for one in np.flatnonzero(np.isin(family, family[positions])).tolist():
         relatives.setdefault(family[one], []).append(one)
     rows = positions.tolist()

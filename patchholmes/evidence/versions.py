@@ -44,27 +44,24 @@ def _version(numbers: str, suffix: str) -> Version:
     stage = _STAGES.get(word, 1) if word or not step else 1
     return Version(tuple(parts), stage, int(step or 0) if stage else 0)
 
-# %% ../../nbs/3_evidence/01_versions.ipynb #11fea876
+# %% ../../nbs/3_evidence/01_versions.ipynb #70119623
 _SHAPES = [
-    re.compile(rf"(.*?)(?<![a-z\d])[vnr]?({numbers})(?!\d)(.*)", re.I | re.S | re.A)
-    for numbers in (r"\d{1,12}(?:\.\d{1,12})+", r"\d{1,12}(?:_\d{1,12})+", r"\d{1,12}(?:-\d{1,12})+")
-] + [
-    re.compile(
-        r"(.*?)(?<!\d)(\d{1,12}(?:[._]\d{1,12})+)(?!\d)(.*)|(.*?)(?<![a-z\d])[vrb]?(\d{1,12})()$", re.I | re.A
-    )
+    r"(.*?)(?<![a-z\d])(?<!\d\.)[vnr]?(\d{1,12}(?:\.\d{1,12})+)(?!\d)(.*)",  # netty-4.1.68.Final
+    r"(.*?)(?<![a-z\d])[vnr]?(\d{1,12}(?:_\d{1,12})+)(?!\d)(.*)",  # STRUTS_2_3_15
+    r"(.*?)(?<!\d)(\d{1,12}(?:\.\d{1,12})+)(?!\d)(.*)",  # php5.6.1
+    r"(.*?)(?<![a-z\d])[vnr]?(\d{1,12}(?:-\d{1,12})+)(?!\d)(.*)",  # release-1-2-3
+    r"(.*?)(?<![a-z\d])[vrb]?(\d{1,12})()$",  # v12
 ]
+_NOT_A_PACKAGE = ("v", "rel", "release", "version", "tags")
 
 
 def parse_tag(name: str) -> tuple[str, Version] | None:
     "The package and the version that a tag names, if it names one."
     for shape in _SHAPES:
-        if match := shape.match(name[:200]):
-            prefix, numbers, suffix = (part for part in match.groups() if part is not None)
-            words = re.findall(r"[a-z\d]+", prefix.lower())
-            package = "-".join(
-                word for word in words if word not in ("v", "rel", "release", "version", "tags")
-            )
-            return package, _version(numbers, suffix)
+        if match := re.match(shape, name[:200].lower(), re.ASCII):
+            prefix, numbers, suffix = match.groups()
+            words = [word for word in re.findall(r"[a-z\d]+", prefix) if word not in _NOT_A_PACKAGE]
+            return "-".join(words), _version(numbers, suffix)
     return None
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #164f1f09
@@ -76,38 +73,32 @@ _ONE = (
 _LIST = re.compile(rf"{_ONE}(?:[`'\"]?(?:\s?[,/&]\s?|,? (?:and|or) )(?:versions? )?[`'\"]?{_ONE}){{0,30}}")
 _GAP = r"(?:[\s:`'\"(=]|\b(?:the|versions?|releases?|v)\b|\(s\))*(?:[\w@/.-]+ ){0,2}?(?:versions? )?[`'\"]?$"
 
-# %% ../../nbs/3_evidence/01_versions.ipynb #830e1e9e
-_ROLES = [  # role, words before the version, words after it
-    ("fixed", r"(?:not including|excluding)", r" \(exclu"),
-    (
-        "last",
-        r"(?:through|thru|including|up to|<=|≤|\d\w* (?:to|-))",
-        r",? \(?(?:and|or) (?:all )?(?:earlier|prior|below|before|older|lower|previous)\b(?! to)",
-    ),
-    ("fixed", r"(?:before|prior to|prior|(?:earlier|older|lower|less) than|below|until|<(?!=))", None),
-    (
-        "fixed",
-        r"(?:fix\w*|patch\w*|resolved|addressed|remediated|corrected|mitigated|released)\b[^.]{0,40}?\b(?:in|with|as of)",
-        None,
-    ),
-    (
-        "fixed",
-        r"(?:upgrad|updat)\w+ (?:\w+ ){0,3}?to",
-        r"[`'\"]?,? (?:\w+ ){0,3}?(?:(?:contains?|ha[sve]+|includes?) (?:a |the )?(?:patch|fix)|fix(?:es)?\b|patch(?:es)?\b|address(?:es)?\b|resolves?\b)",
-    ),
-    ("start", r"(?:from|since|starting (?:in|with|at)|introduced in|after|>=?)", r" (?:to|through|-) "),
+# %% ../../nbs/3_evidence/01_versions.ipynb #737d3d7a
+_MENDED = "fix|patch|resolve|address|remediate|correct|mitigate"
+_BEFORE = [  # the words that come before a version; the first rule that fits wins
+    ("fixed", r"not including,?|excluding"),
+    ("last", r"through|thru|including,?|up to|<=|≤|\d\w* (?:to|-)"),
+    ("fixed", r"before|prior(?: to)?|(?:earlier|older|lower|less) than|below|until|<(?!=)"),
+    ("fixed", rf"(?:{_MENDED}|released)\w*\b[^.]{{0,40}}?\b(?:in|with|as of)"),
+    ("fixed", r"(?:upgrad|updat)\w+ (?:\w+ ){0,3}?to"),
+    ("start", r"from|since|starting (?:in|with|at)|introduced in|after|>=?"),
+]
+_AFTER = [  # the words that follow it
+    ("fixed", r" \(exclu"),
+    ("last", r",? \(?(?:and|or) (?:all )?(?:earlier|prior|below|before|older|lower|previous)\b(?! to| v?\d)"),
+    ("fixed", rf"[`'\"]?,? (?:\w+ ){{0,4}}?(?:{_MENDED})(?:e?s)?\b"),
+    ("start", r" (?:to|through|-) v?\d"),
 ]
 
-# %% ../../nbs/3_evidence/01_versions.ipynb #8101a918
+# %% ../../nbs/3_evidence/01_versions.ipynb #c3fe3cb2
 def _role(before: str, after: str) -> str:
-    for role, words_before, words_after in _ROLES:
-        if re.search(rf"(?<![a-z]){words_before}{_GAP}", before) or (
-            words_after and re.match(words_after, after)
-        ):
-            return role
-    return "affected"
+    leading = [role for role, words in _BEFORE if re.search(rf"(?<![a-z])(?:{words}){_GAP}", before)]
+    trailing = [role for role, words in _AFTER if re.match(words, after)]
+    if after.startswith(" (exclu") or (trailing[:1] == ["last"] and leading[:1] != ["fixed"]):
+        return trailing[0]
+    return (leading or trailing or ["affected"])[0]
 
-# %% ../../nbs/3_evidence/01_versions.ipynb #ca0597bb
+# %% ../../nbs/3_evidence/01_versions.ipynb #c360456d
 def versions_in(text: str) -> dict[str, list[str]]:
     "The versions in a description, under `fixed`, `last` (affected), `start` and `affected`."
     found: dict[str, list[str]] = {"fixed": [], "last": [], "start": [], "affected": []}
@@ -116,6 +107,10 @@ def versions_in(text: str) -> dict[str, list[str]]:
         before = re.split(
             r"[.;] |\d, |\d (?:and|or) ", text[max(0, match.start() - 70) : match.start()].lower()
         )[-1]
-        role = _role(before, text[match.end() : match.end() + 60].lower())
-        found[role] += [one for one in re.findall(_ONE, match[0]) if one not in found[role]]
+        after, listed = text[match.end() : match.end() + 60].lower(), re.findall(_ONE, match[0])
+        roles = [_role(before, after)] * len(listed)
+        if len(listed) > 1 and _role("", after) == "start":  # "1.0 to 1.2 and 2.0 to 2.1"
+            roles[-1] = "start"
+        for role, version in zip(roles, listed, strict=True):
+            found[role] += [version] * (version not in found[role])
     return found
