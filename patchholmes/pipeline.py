@@ -57,7 +57,7 @@ def _reordered(result: Result, selection: Selection) -> Result:
         error=selection.error or result.error,
     )
 
-# %% ../nbs/6_pipeline/01_pipeline.ipynb #a023adf6
+# %% ../nbs/6_pipeline/01_pipeline.ipynb #1b44a2ad
 def _phase_two(result: Result, selector: Any, model: Any) -> Result:
     settings = result.settings
     if result.reason or (selector is None and settings.selector == "none"):
@@ -70,10 +70,8 @@ def _phase_two(result: Result, selector: Any, model: Any) -> Result:
         return dataclasses.replace(
             result, notes=(*result.notes, "No model is configured: the answer is Phase 1's.")
         )
-    if (
-        None not in (settings.cascade_below, result.confidence)
-        and result.confidence >= settings.cascade_below
-    ):  # type: ignore[operator]
+    bar, confidence = settings.cascade_below, result.confidence
+    if bar is not None and confidence is not None and confidence >= bar:
         return dataclasses.replace(result, selection=Selection(None, stop_reason="confident"))
     selection = _select(
         _for_the_model(result), result.candidates, result.repository, settings, selector, model

@@ -38,7 +38,7 @@ def _own_ids(advisory: Advisory) -> list[str]:
         dict.fromkeys(one for one in (advisory.id, *advisory.aliases, *linked) if one and len(one) > 5)
     )[:12]
 
-# %% ../../nbs/3_evidence/05_ids.ipynb #459cabdb
+# %% ../../nbs/3_evidence/05_ids.ipynb #c4191314
 def _holding(search: Search, field: str, name: str) -> Array:
     "The commits that hold the rarest token of a name. They may hold the name."
     lists = [search.repository._having(field, token) for token in code_words(name)]
@@ -62,7 +62,7 @@ def _mentions(search: Search, name: str) -> Array:
         -2000:
     ]
     pattern, messages = _pattern(name), search.graph.commits["message"].iloc[positions]
-    return positions[np.array([bool(pattern.search(message)) for message in messages], bool)]
+    return np.extract([bool(pattern.search(message)) for message in messages], positions)
 
 # %% ../../nbs/3_evidence/05_ids.ipynb #c0218d46
 def _entry(text: str, name: str) -> str:

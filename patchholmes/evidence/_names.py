@@ -29,7 +29,7 @@ def _named(description: str) -> list[str]:
     names = quoted + [name for name in _NAME.findall(text) if _CODE_LIKE.search(name) and name != "and/or"]
     return list(dict.fromkeys(name.removesuffix("()") for name in names if len(name) > 2))[:40]
 
-# %% ../../nbs/3_evidence/04_names.ipynb #350ce4cf
+# %% ../../nbs/3_evidence/04_names.ipynb #9f84e9a6
 def _named_files(search: Search, names: list[str]) -> dict[int, float]:
     "The paths that the advisory names, each with how exact the match is."
     paths = search.repository._paths
@@ -40,7 +40,8 @@ def _named_files(search: Search, names: list[str]) -> dict[int, float]:
             stems[_stem(path.rpartition("/")[2].partition(".")[0])].append(number)
         return stems
 
-    stems, found = search.graph.keep("stems", by_stem), {}
+    stems = search.graph.keep("stems", by_stem)
+    found: dict[int, float] = {}
     for name in names:
         for part in re.split(r"[./#:>]+", name):
             for number in stems.get(_stem(part), ()) if len(part) > 2 else ():
@@ -51,7 +52,7 @@ def _named_files(search: Search, names: list[str]) -> dict[int, float]:
                     or file.endswith(path[path.rindex("/") :])
                 )
                 exact = 1.0 if whole and "." in file else 0.7 if _CODE_LIKE.search(part) else 0.35
-                found[number] = max(exact, found.get(number, 0))  # type: ignore[call-overload]
+                found[number] = max(exact, found.get(number, 0))
     return found
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Ranker', 'load', 'order']
 
-# %% ../../nbs/3_evidence/10_ranker.ipynb #c4e5dad1
+# %% ../../nbs/3_evidence/10_ranker.ipynb #a379c55c
 import json
 import os
 from dataclasses import dataclass
@@ -13,10 +13,10 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from ._context import in_context, summary
 
 from .._text import data_path, decode, read_bytes, write_atomically
 from ..errors import InputError
+from ._context import in_context, summary
 from ._graph import Array, Signals
 from ._trees import Trees
 

@@ -80,7 +80,7 @@ def _by_files(search: Search, scores: Array) -> Array:
     np.maximum.at(result, position, telling[path].astype(np.float32))
     return _relative(result)
 
-# %% ../../nbs/3_evidence/03_words.ipynb #c4c7d83a
+# %% ../../nbs/3_evidence/03_words.ipynb #195baf7a
 def _signals(search: Search) -> Signals:
     graph, tokens = search.graph, _query(search.advisory.description)
     distinct = list(dict.fromkeys(tokens))[:120]
@@ -98,7 +98,7 @@ def _signals(search: Search) -> Signals:
     signals["files"] = graph.lift(_by_files(search, together))
     known = [len(search.repository._having("code_diff", token)) > 0 for token in distinct]
     search.explain(signals["diff"] > 0.75, "its diff is among the closest to the advisory's words")
-    return signals | {"length": np.array(len(distinct)), "known": np.array(np.mean(known or [0]))}
+    return signals | {"length": np.array(len(distinct)), "known": np.array(np.mean(known or [False]))}
 
 # %% ../../nbs/3_evidence/03_words.ipynb #0aa5ad1d
 def _close_signals(search: Search, rows: Array) -> Signals:

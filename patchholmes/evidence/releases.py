@@ -177,7 +177,7 @@ def _matches(search: Search) -> tuple[list[_Match], list[_Tag], dict[str, dict[V
         claims,
     )
 
-# %% ../../nbs/3_evidence/02_releases.ipynb #db2d3f58
+# %% ../../nbs/3_evidence/02_releases.ipynb #c85f3304
 def _window(match: _Match, search: Search) -> Signals:
     "The signals of one fixed release."
     graph, tag = search.graph, match.tag
@@ -199,7 +199,7 @@ def _window(match: _Match, search: Search) -> Signals:
 
 def _nearest(rows: Array) -> Array:
     "In each column, the value closest to zero."
-    return np.take_along_axis(rows, np.abs(rows).argmin(axis=0)[None], axis=0)[0]
+    return rows[np.abs(rows).argmin(axis=0), np.arange(rows.shape[1])]
 
 # %% ../../nbs/3_evidence/02_releases.ipynb #d15521ba
 def _shipping(search: Search) -> Signals:
@@ -219,7 +219,7 @@ def _shipping(search: Search) -> Signals:
         "shipped_in_patch": depth[first],
     }
 
-# %% ../../nbs/3_evidence/02_releases.ipynb #368c790b
+# %% ../../nbs/3_evidence/02_releases.ipynb #4d281e97
 def _signals(search: Search) -> Signals:
     graph, (matches, affected, claims) = search.graph, _matches(search)
     unknown = np.full(graph.size, np.nan, np.float32)
@@ -247,6 +247,6 @@ def _signals(search: Search) -> Signals:
         "trust": np.array(max((match.trust for match in matches), default=0)),
         "matches": np.array(len(matches)),
         "claims": np.array(len(claims["fixed"]) or len(claims["last"])),
-        "beyond_tags": np.array(np.mean([version > last for version in claims["fixed"]] or [np.nan])),
+        "beyond_tags": np.array(np.mean([float(version > last) for version in claims["fixed"]] or [np.nan])),
         "tags": np.array(len(tags)),
     }
