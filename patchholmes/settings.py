@@ -21,7 +21,7 @@ import platformdirs
 from ._text import decode, read_bytes, suggestion
 from .errors import InputError, PatchHolmesWarning
 
-# %% ../nbs/0_base/03_settings.ipynb #8c5a7878
+# %% ../nbs/0_base/03_settings.ipynb #463aabec
 @dataclass(frozen=True, kw_only=True)
 class _Method:
     retriever: str = "evidence"
@@ -58,7 +58,7 @@ class _Method:
     ircot_embedder: str | None = "intfloat/e5-base-v2"  # None: the matched-pool variant
     # Trust
     abstention: str = "none"
-    abstain_below: float = 0.2
+    abstain_below: float = 0.4
     validation: str = "none"
     min_confidence: float = 0.0
     cascade_below: float | None = None

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Training', 'train']
 
-# %% ../../nbs/7_evaluate/11_training.ipynb #7cc6ec7f
+# %% ../../nbs/7_evaluate/11_training.ipynb #86e11234
 import os
 import warnings
 from collections import defaultdict
@@ -26,6 +26,7 @@ from .funnel import calibration_error
 from .significance import bootstrap_interval
 from ..evidence import _learn
 from ..evidence._features import _KINDS
+from ..evidence._graph import Array
 from ..evidence._ranker import Ranker
 from ..settings import Settings
 
@@ -63,12 +64,14 @@ def _searches(
         for track in _TRACKS if needed else [_TRACKS[number % 2]]:
             yield search(case.on_track(track), fixes=[], track=track, setting="wrong")
 
-# %% ../../nbs/7_evaluate/11_training.ipynb #8d53bc92
+# %% ../../nbs/7_evaluate/11_training.ipynb #94541ad1
 def _examples(
     cases: Sequence[Case], repos: str | os.PathLike[str] | None, settings: Settings, needed: bool
 ) -> list[_learn.Example]:
     "The examples of some cases. Unless they are `needed`, those without a usable clone are left out."
-    paths, by_repo, examples = {}, defaultdict(list), []
+    paths: dict[str, str] = {}
+    by_repo = defaultdict(list)
+    examples: list[_learn.Example] = []
     for case in cases:
         try:
             paths[case.repo] = paths.get(case.repo) or clone_path(case, repos, settings)
@@ -141,55 +144,44 @@ class Training:
         rows = self.outcomes[~self.outcomes["extra"] & self.outcomes["confidence"].notna()]
         return pd.DataFrame({track: _trust(some) for track, some in rows.groupby("track", sort=False)})
 
-# %% ../../nbs/7_evaluate/11_training.ipynb #26b810d1
-_COLUMNS = [
-    "id",
-    "repo",
-    "track",
-    "setting",
-    "top",
-    "rank",
-    "hit",
-    "family_hit",
-    "leaders",
-    "confidence",
-    "without",
-    "extra",
-]
+# %% ../../nbs/7_evaluate/11_training.ipynb #f79ceccc
+def _judges(
+    examples: list[_learn.Example], scores: list[Array], fold: Array, ranker: Ranker, seed: int
+) -> dict[int, Ranker]:
+    "For each fold, the ranker with a calibration fitted on the other folds. Under -1, on all of them."
+    judges = dict.fromkeys([-1, *fold.tolist()], ranker)
+    if scores and sum(one.setting == "right" for one in examples) >= 200:
+        for number in judges:
+            others = np.flatnonzero(fold != number)
+            trees = _learn.fit_calibration(
+                [examples[at] for at in others], [scores[at] for at in others], seed
+            )
+            judges[number] = Ranker(ranker.ranking, trees)
+    return judges
+
+# %% ../../nbs/7_evaluate/11_training.ipynb #c81f5bc9
+_COLUMNS = "id repo track setting top rank hit family_hit leaders confidence without extra"
 
 
 def _cross_validated(
-    examples: list[_learn.Example], ranker: Ranker, measured: int, folds: int, seed: int, ablate: bool
+    examples: list[_learn.Example], measured: int, folds: int, seed: int, ablate: bool
 ) -> Training:
-    fold, rows = _learn.folds_of(examples, folds), []
+    ranker, fold = Ranker(_learn.fit_ranking(examples, seed), None), _learn.folds_of(examples, folds)
     scores = _learn.held_out_scores(examples, fold, seed) if fold.any() else []
-    right = np.flatnonzero([one.setting == "right" for one in examples])
-    judges = dict.fromkeys(fold.tolist(), ranker)
-    if scores and len(right) >= 200:
-        ranker = Ranker(ranker.ranking, _learn.fit_calibration(examples, scores, seed))
-        for number in judges:
-            others = np.flatnonzero(fold != number)
-            calibration = _learn.fit_calibration(
-                [examples[at] for at in others], [scores[at] for at in others], seed
-            )
-            judges[number] = Ranker(ranker.ranking, calibration)
+    judges, rows = _judges(examples, scores, fold, ranker, seed), []
     for at, values in enumerate(scores):
-        rows.append(
-            _learn.outcome(examples[at], values, judges[fold[at]])
-            | {"without": "nothing", "extra": at >= measured}
-        )
+        outcome = _learn.outcome(examples[at], values, judges[fold[at]])
+        rows.append(outcome | {"without": "nothing", "extra": at >= measured})
+    right = [at for at, one in enumerate(examples) if one.setting == "right"]
     for kind in _KINDS if ablate and scores else ():
         blind = [_learn.without(examples[at], kind) for at in right]
-        for at, one, values in zip(
-            right, blind, _learn.held_out_scores(blind, fold[right], seed), strict=True
-        ):
+        scores = _learn.held_out_scores(blind, fold[right], seed)
+        for at, one, values in zip(right, blind, scores, strict=True):
             rows.append(_learn.outcome(one, values) | {"without": kind, "extra": at >= measured})
-    return Training(
-        pd.DataFrame(rows, columns=_COLUMNS).astype({"rank": float, "confidence": float, "extra": bool}),
-        ranker,
-    )
+    outcomes = pd.DataFrame(rows, columns=_COLUMNS.split())
+    return Training(outcomes.astype({"rank": float, "confidence": float, "extra": bool}), judges[-1])
 
-# %% ../../nbs/7_evaluate/11_training.ipynb #96a77b0c
+# %% ../../nbs/7_evaluate/11_training.ipynb #00918719
 def train(
     cases: Sequence[Case],
     repos: str | os.PathLike[str] | None = None,
@@ -207,5 +199,4 @@ def train(
         raise InputError(f"Cross-validation needs at least 2 folds, not {folds}.")
     measured = _examples(cases, repos, settings, needed=True)
     examples = measured + _examples(extra, repos, settings, needed=False)
-    ranker = Ranker(_learn.fit_ranking(examples, settings.seed), None)
-    return _cross_validated(examples, ranker, len(measured), folds, settings.seed, ablate)
+    return _cross_validated(examples, len(measured), folds, settings.seed, ablate)

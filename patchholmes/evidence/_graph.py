@@ -70,7 +70,7 @@ def _shape(parents: Sequence[tuple[int, ...]], names: list[str], tips: list[int]
         "first_parent": np.array([some[0] if some else -1 for some in parents], np.int32),
     }
 
-# %% ../../nbs/3_evidence/50_graph.ipynb #1cd82796
+# %% ../../nbs/3_evidence/50_graph.ipynb #1902df1f
 class _Refs:
     def __init__(self, repository: Repository) -> None:
         known = repository._position
@@ -113,12 +113,7 @@ class _Refs:
         a, b = self._packed[self._group[one]], self._packed[self._group[other]]
         return bool((a & ~b).any() and (b & ~a).any()) or self.brought_by[one] != self.brought_by[other]
 
-    def branches_of(self, position: int) -> list[str]:
-        "The branches that hold a commit, the trunk first."
-        held, tags = self.holders(position), len(self.tags)
-        return [self.branches[ref - tags] for ref in self._order if ref >= tags and held[ref]]
-
-# %% ../../nbs/3_evidence/50_graph.ipynb #32b14baf
+# %% ../../nbs/3_evidence/50_graph.ipynb #8599da13
 _Value = TypeVar("_Value")
 
 
@@ -141,6 +136,11 @@ class Graph(_Refs):
         lifted = values.astype(np.float32)
         how.at(lifted, self._merges, lifted[self._members])
         return lifted
+
+    def branches_of(self, position: int) -> list[str]:
+        "The branches that hold a commit, the trunk first."
+        held, tags = self.holders(position), len(self.tags)
+        return [self.branches[ref - tags] for ref in self._order if ref >= tags and held[ref]]
 
     def keep(self, name: str, build: Callable[[], _Value]) -> _Value:
         "Build something once for this state of the repository."

@@ -37,19 +37,8 @@ def _weaknesses(advisory: Advisory) -> list[_Weakness]:
     numbers, text = set(re.findall(r"\d+", " ".join(advisory.cwes))), advisory.description[:20_000].lower()
     return [one for one in _WEAKNESSES if numbers & set(one.cwes.split()) or re.search(one.phrases, text)]
 
-# %% ../../nbs/3_evidence/08_weakness.ipynb #2c2fea95
-_ACRONYMS = (
-    "xss",
-    "csrf",
-    "ssrf",
-    "xxe",
-    "sqli",
-    "redos",
-    "traversal",
-    "clickjacking",
-    "smuggling",
-    "overflow",
-)
+# %% ../../nbs/3_evidence/08_weakness.ipynb #b3737312
+_TELLTALES = "xss csrf ssrf xxe sqli redos traversal clickjacking smuggling overflow"
 
 
 def _signals(search: Search) -> Signals:
@@ -69,13 +58,13 @@ def _signals(search: Search) -> Signals:
     for name, wanted in ("same", True), ("another", False):
         having = [
             search.repository._having("code_message", token)
-            for token in code_words(" ".join(_ACRONYMS))
+            for token in code_words(_TELLTALES)
             if (token in ours) == wanted
         ]
         signals[name] = graph.lift(search.mask(np.concatenate([np.array([], int), *having])))
     return signals | {"kinds": np.array(len(kinds))}
 
-
+# %% ../../nbs/3_evidence/08_weakness.ipynb #43abdb13
 def _close_signals(search: Search, patches: list[tuple[str, str, str]]) -> Signals:
     cures = sorted(
         {token for kind in _weaknesses(search.advisory) for token in code_words(kind.cures) if len(token) > 2}
