@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -116,3 +117,8 @@ def test_a_refused_key_keeps_the_ranking(project):
 def test_a_broken_half_is_named(project, halves, cause):
     with pytest.raises(ph.InputError, match=cause):
         ph.find(project.cases[0].advisory, project.repository, **halves)
+
+
+def test_the_reference_names_every_setting():
+    page = (ROOT / "nbs" / "reference" / "settings.qmd").read_text("utf-8")
+    assert [field.name for field in dataclasses.fields(ph.Settings) if f"`{field.name}`" not in page] == []
