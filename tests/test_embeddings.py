@@ -108,7 +108,7 @@ def test_hybrid_is_rrf_of_the_two_retrievers_and_a_sweep_embeds_nothing(server):
         point = settings.replace(rrf_k=k, message_weight=weight)
         legs = [leg(advisory, repository, point)["commit"] for leg in (bm25_time, dense)]
         table = hybrid(advisory, repository, point)
-        assert list(zip(table["commit"], table["score"], strict=True)) == list(rrf(legs, k).items())[:120]
+        assert list(zip(table["commit"], table["score"], strict=True)) == list(rrf(legs, k=k).items())[:120]
         assert _top(advisory, repository, point)[0] == table["commit"][:100].tolist()
     forget()
     assert hybrid(advisory, repository, point).equals(table)

@@ -16,11 +16,11 @@ from patchholmes import pipeline
 from patchholmes.corpus.case import Case
 from patchholmes.display import plots
 from patchholmes.errors import InputError, ModelAccessError, PatchHolmesWarning
+from patchholmes.evaluate._exports import Table
 from patchholmes.evaluate._systems import _PAPER_ONLY
-from patchholmes.evaluate.exports import Table
 from patchholmes.evaluate.runs import batch, score
 from patchholmes.evaluate.significance import holm
-from patchholmes.evaluate.studies import STUDIES, published, study
+from patchholmes.evaluate.studies import _STUDIES, paper_figures, study
 
 LEXICAL = ph.Settings(retriever="bm25-time")
 
@@ -59,7 +59,7 @@ def test_the_table(result, cases):
     assert pd.isna(bm25["p"]) and pd.isna(agent["recall@1"])
     assert result.per_case.groupby("system").mrr.mean()["bm25"] == pytest.approx(bm25["mrr"])
     assert len(result.per_case) == 3 * len(cases) and len(result.intervals()) == 3 * 9
-    assert set(result.significance("oracle").system) == {"bm25", "time $_^$"}
+    assert set(result.significance(baseline="oracle").system) == {"bm25", "time $_^$"}
 
 
 def test_an_experiment_a_batch_and_a_saved_run_agree(cases, tmp_path):
@@ -178,9 +178,9 @@ def test_a_pool_with_its_own_text_needs_no_clone(tmp_path):
     assert score(tmp_path / "run", [case])["recall@1"] == 1
 
 
-@pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.parametrize("name", _STUDIES)
 def test_each_study_has_the_papers_rows(name):
-    assert list(study(name)) == published(name).system.tolist()
+    assert list(study(name)) == paper_figures(name).system.tolist()
 
 
 def test_the_ablation_changes_what_the_model_is_offered(cases):
@@ -254,7 +254,7 @@ def test_plots_draw_what_the_tables_say(result, cases):
     import matplotlib.pyplot as plt
 
     swept = ph.experiment(["bm25", "bm25-time"], cases[:3], grid={"diff_weight": [0.1, 0.2, 0.3]})
-    curve, heat = plots.recall(result), plots.sweep(swept, "mrr")
+    curve, heat = plots.recall(result), plots.sweep(swept, metric="mrr")
     assert curve.lines[0].get_ydata()[9] == result["recall@10"][0]
     assert heat.collections[0].get_array().ravel().tolist() == pytest.approx(swept.mrr.tolist())
     for axes in (curve, plots.ablation(result), plots.cost(result), plots.by(result, "language")):

@@ -55,7 +55,7 @@ def test_edges():
     assert set(measure([], {"f"}).values()) == set(measure(["f"], []).values()) == {0}
     assert ndcg_at(["f", "f"], ["f", "f"], 10) == 1
     eleventh = [*"abcdeghijk", "f"]
-    assert (reciprocal_rank(eleventh, {"f"}), reciprocal_rank(eleventh, {"f"}, 100)) == (0, 1 / 11)
+    assert (reciprocal_rank(eleventh, {"f"}), reciprocal_rank(eleventh, {"f"}, k=100)) == (0, 1 / 11)
     assert micro_f1([None], [set()]) == 0
 
 

@@ -9,7 +9,7 @@ from patchholmes.corpus.advisory import Advisory
 from patchholmes.corpus.diff import Commit, FileDiff
 from patchholmes.corpus.practice import practice
 from patchholmes.select.priority import file_tag, priority
-from patchholmes.select.render import compress, fates, render_commit, render_file, render_overview
+from patchholmes.select.render import _compress, fates, render_commit, render_file, render_overview
 
 ADVISORY = Advisory("A crafted name escapes the upload folder.")
 TAGS = {
@@ -74,10 +74,10 @@ def test_budgets_hold_and_every_file_is_accounted_for(seed):
     rng = random.Random(seed)
     for _ in range(20):
         commit, budget = random_commit(rng), rng.choice([rng.randint(1, 600), rng.randint(600, 9_000), 8_000])
-        text = render_commit(commit, ADVISORY, budget)
+        text = render_commit(commit, ADVISORY, budget=budget)
         others = [
-            render_overview(commit, ADVISORY, budget),
-            *(render_file(f, budget) for f in commit.files[:3]),
+            render_overview(commit, ADVISORY, budget=budget),
+            *(render_file(f, budget=budget) for f in commit.files[:3]),
         ]
         for one in (text, *others):
             assert len(one) <= budget
@@ -89,7 +89,7 @@ def test_budgets_hold_and_every_file_is_accounted_for(seed):
         assert len(listed) + int(more[1] if more else 0) == len(commit.files)
         scores = [int(score) for score, _, _ in listed]
         assert scores == sorted(scores, reverse=True)
-        fate, files = fates(commit, ADVISORY, budget), {file.path: file for file in commit.files}
+        fate, files = fates(commit, ADVISORY, budget=budget), {file.path: file for file in commit.files}
         for _, path, note in listed:
             assert ("read_file_diff" in note) == (fate[path] == "omitted" and not files[path].binary)
             if fate[path] != "omitted":
@@ -99,11 +99,11 @@ def test_budgets_hold_and_every_file_is_accounted_for(seed):
 
 def test_what_fits_exactly_is_shown_whole():
     commit = commit_of([changed(f"f{n}.c", ["+a", " b"]) for n in range(30)], "Long. " * 900)
-    whole = render_commit(commit, ADVISORY, 10**6)
+    whole = render_commit(commit, ADVISORY, budget=10**6)
     assert (
-        render_commit(commit, ADVISORY, len(whole))
+        render_commit(commit, ADVISORY, budget=len(whole))
         == whole
-        != render_commit(commit, ADVISORY, len(whole) - 1)
+        != render_commit(commit, ADVISORY, budget=len(whole) - 1)
     )
 
 
@@ -117,7 +117,7 @@ def test_neither_message_nor_manifest_crowds_out_the_fix():
 
 def test_a_file_is_compressed_before_it_is_cut():
     file = changed("a.c", ["+kept", *[" context"] * 3_000, "--- not a header"])
-    assert compress(file.text) in render_file(file)
+    assert _compress(file.text) in render_file(file)
     assert render_file(changed("a.c", ["+a whole line"] * 3_000)).endswith("\n+a whole line\n[cut]\n</data>")
 
 

@@ -29,19 +29,19 @@ rankings = st.lists(st.integers(0, 25), unique=True, max_size=20)
 @seeded
 @given(diffs, st.integers(0, 400))
 def test_truncation_keeps_whole_lines_in_order_within_the_budget(diff, budget):
-    short, explained = truncate(diff, budget), explain(diff, budget)
+    short, explained = truncate(diff, budget=budget), explain(diff, budget=budget)
     assert len(short) <= budget
     assert "".join(line.text for line in explained) == diff
     assert short == "".join(line.text for line in explained if line.kept)
     rest = iter(diff.split("\n"))
     assert not short or all(line in rest for line in short.removesuffix("\n").split("\n"))
-    assert truncate(short, budget) == short
+    assert truncate(short, budget=budget) == short
 
 
 @seeded
 @given(diffs, st.integers(0, 400))
 def test_no_line_gives_way_to_a_lower_bucket(diff, budget):
-    explained = explain(diff, budget)
+    explained = explain(diff, budget=budget)
     for dropped in (line for line in explained if not line.kept):
         as_good = BUCKETS[: BUCKETS.index(dropped.bucket) + 1]
         spent = sum(len(line.text) for line in explained if line.kept and line.bucket in as_good)
@@ -62,14 +62,14 @@ def test_one_huge_line_does_not_shut_out_the_rest():
 @seeded
 @given(rankings, rankings, st.integers(0, 100))
 def test_rrf_is_the_formula_and_ties_keep_the_first_order(first, second, k):
-    fused = rrf([first, second], k)
+    fused = rrf([first, second], k=k)
     assert fused.keys() == {*first, *second}
     for item, score in fused.items():
         assert score == sum(1 / (k + leg.index(item) + 1) for leg in (first, second) if item in leg)
     arrival = [*first, *second].index
     assert list(fused) == sorted(fused, key=lambda item: (-fused[item], arrival(item)))
-    assert fused == rrf([second, first], k)
-    assert list(rrf([first, first], k)) == list(rrf([first, []], k)) == first
+    assert fused == rrf([second, first], k=k)
+    assert list(rrf([first, first], k=k)) == list(rrf([first, []], k=k)) == first
 
 
 @seeded
@@ -77,15 +77,15 @@ def test_rrf_is_the_formula_and_ties_keep_the_first_order(first, second, k):
 def test_the_fast_fusion_is_the_plain_one(first, second, k, keep):
     legs = (_legs.Ranking(np.array(leg, dtype=int), np.ones(len(leg))) for leg in (first, second))
     fused, columns = _legs._fused(*_legs._joined(*legs), k, keep)
-    assert list(zip(*fused, strict=True)) == list(rrf([first, second], k).items())[:keep]
+    assert list(zip(*fused, strict=True)) == list(rrf([first, second], k=k).items())[:keep]
     expected = [second.index(item) + 1 if item in second else np.nan for item in fused.positions]
     np.testing.assert_array_equal(columns["dense_rank"], expected)
 
 
 def test_rrf_counts_a_repeat_once_and_refuses_a_negative_k():
-    assert rrf([["a", "a", "b"]], 0) == {"a": 1, "b": 1 / 2}
+    assert rrf([["a", "a", "b"]], k=0) == {"a": 1, "b": 1 / 2}
     with pytest.raises(InputError, match="at least 0"):
-        rrf([["a"]], -1)
+        rrf([["a"]], k=-1)
 
 
 def test_time_rank_has_the_papers_values():

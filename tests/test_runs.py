@@ -149,7 +149,7 @@ def test_failures_are_recorded_and_can_be_retried(cases, repos, out, monkeypatch
     assert batch(cases, out, **how)["errors"] == 2
     lines = {line["id"]: line for line in load_run(out)}
     assert "absent" in lines[cases[0].id]["error"] and lines[cases[0].id]["candidates"] == []
-    assert lines[cases[1].id]["error"] == "ValueError: refused ***"
+    assert lines[cases[1].id]["error"] == "ValueError: refused [key]"
     assert len(lines[cases[1].id]["candidates"]) == 100 and "me:password" not in out.read_text()
     broken.clear()
     assert batch(cases, out, **how)["resumed"] == 6

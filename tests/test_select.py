@@ -270,14 +270,14 @@ def test_any_smolagents_model(job):
         def generate(self, messages, **options):
             raise RuntimeError("out of memory")
 
-    assert "out of memory" in agent(*job.parts, Settings(), Broken()).error
+    assert "out of memory" in agent(*job.parts, Settings(), model=Broken()).error
     with MockLLM(picks(3), picks(3), picks(3), fail(401, KEY)) as server:
         stock = OpenAIModel("mock", api_base=server.url, api_key=KEY)
-        assert agent(*job.parts, Settings(), stock).commit == job.ids[2]
+        assert agent(*job.parts, Settings(), model=stock).commit == job.ids[2]
         with pytest.raises(ModelAccessError, match=r"\[key\]"):
-            agent(*job.parts, Settings(), stock)
+            agent(*job.parts, Settings(), model=stock)
     with pytest.raises(InputError, match="llm_model"):
-        agent(*job.parts, Settings(), "a-name")
+        agent(*job.parts, Settings(), model="a-name")
 
 
 def test_a_tool_of_ones_own_and_no_candidates(job):
@@ -298,9 +298,11 @@ def test_a_tool_of_ones_own_and_no_candidates(job):
 
 
 def test_the_rule_model_reads_the_replies(job):
-    assert agent(*job.parts, Settings(), RuleModel()).commit in job.case.fix_commits
-    assert agent(*job.parts, Settings(agent_tools="list"), RuleModel()).commit not in job.case.fix_commits
-    tight = agent(*job.parts, Settings(commit_budget=450), RuleModel())
+    assert agent(*job.parts, Settings(), model=RuleModel()).commit in job.case.fix_commits
+    assert (
+        agent(*job.parts, Settings(agent_tools="list"), model=RuleModel()).commit not in job.case.fix_commits
+    )
+    tight = agent(*job.parts, Settings(commit_budget=450), model=RuleModel())
     assert "read_file_diff" in [step["tool"] for step in tight.trace]
 
 

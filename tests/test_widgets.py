@@ -58,7 +58,7 @@ def test_truncation_shows_the_lines_that_truncate_keeps(practice):
     widget = widgets.truncation(diff)
     for budget in (0, 300, 700, len(diff)):
         control(widget, "Budget").value = budget
-        kept = truncate(diff, budget)
+        kept = truncate(diff, budget=budget)
         assert f"Keeps {len(kept):,} of {len(diff):,}" in text(widget)
         assert markup(widget).count("line-through") == diff.count("\n") - kept.count("\n")
     assert "Keeps 0 of 0" in text(widgets.truncation(""))
@@ -69,7 +69,7 @@ def test_k_changes_the_winner():
     widget, winners = widgets.fusion(pair), []
     for k in (0, 60):
         control(widget, "k").value = k
-        winners.append(next(iter(rrf(pair, k))))
+        winners.append(next(iter(rrf(pair, k=k))))
         assert f"First: {winners[-1]}" in text(widget)
     assert winners == ["a", "c"]
     assert "Fused" in text(widgets.fusion([[], []]))
@@ -80,9 +80,9 @@ def test_priority_follows_the_budget_and_the_description(practice):
     commit = practice.repository.commit(case.fix_commits[0])
     for budget in (2_000, 16_000):
         control(widget, "Budget").value = budget
-        left = list(fates(commit, case.advisory, budget).values()).count("omitted")
+        left = list(fates(commit, case.advisory, budget=budget).values()).count("omitted")
         assert f"leaves out {left} of {len(commit.files)}" in text(widget)
-        assert f"The {len(render_commit(commit, case.advisory, budget)):,} characters" in text(widget)
+        assert f"The {len(render_commit(commit, case.advisory, budget=budget)):,} characters" in text(widget)
     file = commit.files[0]
     only(widget, w.Textarea).value = file.path
     assert f"<b>{priority(file.path, file.added, file.deleted, file.path)}</b>" in markup(widget)

@@ -19,12 +19,13 @@ import patchholmes._cli
 from .options import say
 from ..errors import InputError, PatchHolmesError
 
-# %% ../../nbs/9_cli/01_main.ipynb #70538fd5
+# %% ../../nbs/9_cli/01_main.ipynb #2190ebf0
 def parser() -> argparse.ArgumentParser:
     "The parser of every command."
     top = argparse.ArgumentParser(
         prog="patchholmes", description="Find the commit that fixed a vulnerability.", allow_abbrev=False
     )
+    top.add_argument("--version", action="version", version=f"patchholmes {patchholmes.__version__}")
     commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in pkgutil.iter_modules(patchholmes._cli.__path__):
         if module.name not in ("main", "options"):

@@ -12,7 +12,7 @@ from typing import Any
 from .options import add_command, settings_from
 from ..errors import InputError
 
-# %% ../../nbs/9_cli/40_read.ipynb #1ffbf6ae
+# %% ../../nbs/9_cli/40_read.ipynb #cf4e6d29
 def _read(args: argparse.Namespace) -> None:
     from patchholmes.corpus._records import load_advisory
     from patchholmes.corpus.repository import Repository
@@ -24,10 +24,10 @@ def _read(args: argparse.Namespace) -> None:
     commit = Repository(args.repo, settings).commit(args.commit)
     if args.file is None:
         render = render_commit if settings.agent_tools == "all" else render_overview
-        text = render(commit, advisory, settings.commit_budget)
+        text = render(commit, advisory, budget=settings.commit_budget)
     else:
         try:
-            text = render_file(_find_file(commit, args.file), settings.file_budget)
+            text = render_file(_find_file(commit, args.file), budget=settings.file_budget)
         except _Mistake as error:
             raise InputError(str(error)) from None
     print(

@@ -45,9 +45,9 @@ def _map_html(lines: list[Line]) -> str:
     fill = f"linear-gradient(90deg,{','.join(stops)})"
     return f'<div title="The whole diff" style="height:1em;margin:.4em 0;background:{fill}"></div>'
 
-# %% ../../nbs/8_display/53_budgets.ipynb #7c6f7117
+# %% ../../nbs/8_display/53_budgets.ipynb #4fc6dc53
 def _truncation_html(diff: str, budget: int, show_dropped: bool) -> str:
-    lines, rows = explain(diff, budget), []
+    lines, rows = explain(diff, budget=budget), []
     for number, bucket in enumerate(BUCKETS, start=1):
         own = [line for line in lines if line.bucket == bucket]
         kept, tone = [line for line in own if line.kept], _BUCKET_TONES[bucket]
@@ -91,7 +91,7 @@ def truncation(source: str | Case | None = None, *, settings: Settings | None = 
     panel = live(lambda: _truncation_html(current(), budget.value, dropped.value), budget, dropped, *menus)
     return frame(row(*menus), row(budget, dropped), panel)
 
-# %% ../../nbs/8_display/53_budgets.ipynb #ef722b7b
+# %% ../../nbs/8_display/53_budgets.ipynb #9dbf0419
 _TERM_TONES = {"base": "blue", "size": "orange", "named": "green"}
 _FATES = {
     "whole": ("whole", "green"),
@@ -101,7 +101,11 @@ _FATES = {
 
 
 def _priority_html(commit: Commit, advisory: Advisory, budget: int) -> str:
-    files, outcome, rows = {file.path: file for file in commit.files}, fates(commit, advisory, budget), []
+    files, outcome, rows = (
+        {file.path: file for file in commit.files},
+        fates(commit, advisory, budget=budget),
+        [],
+    )
     for path, fate in list(outcome.items())[:200]:
         file = files[path]
         terms = priority_terms(path, file.added, file.deleted, advisory.description, binary=file.binary)
@@ -111,7 +115,7 @@ def _priority_html(commit: Commit, advisory: Advisory, budget: int) -> str:
         numbers += [f"{terms[name]:+}" if terms[name] else dim("0") for name in ("size", "named", "huge")]
         total = f"{meter} <b>{sum(terms.values())}</b>"
         rows.append([f"{code(path)} {words}", *numbers, total, f"{len(file.text):,}", chip(*_FATES[fate])])
-    text, left = render_commit(commit, advisory, budget), list(outcome.values()).count("omitted")
+    text, left = render_commit(commit, advisory, budget=budget), list(outcome.values()).count("omitted")
     heads = ["File", "Base", "Size", "Named", "Huge", "Priority", "Characters", "The agent gets"]
     return (
         f'<div class="ph-title">The budget leaves out {left} of {len(files)} files</div>'

@@ -162,9 +162,9 @@ def _curve(x: int, start: int, end: int, tone: str, bold: bool) -> str:
     look = f'fill="none" stroke="{TONES[tone]}" stroke-width="{3.5 if bold else 1.3}"'
     return f'<path d="M{x} {a}C{x + 47} {a} {x + 47} {b} {x + 94} {b}" {look}/>'
 
-# %% ../../nbs/8_display/52_rankings.ipynb #81f4b719
+# %% ../../nbs/8_display/52_rankings.ipynb #cc22506d
 def _fusion_html(legs: dict[str, list[Any]], k: int, name: _Name, fixes: Collection[Any]) -> str:
-    scores = rrf(legs.values(), k)
+    scores = rrf(legs.values(), k=k)
     ranks = {
         title: {one: rank for rank, one in enumerate(leg, 1)}
         for title, leg in (legs | {"": list(scores)}).items()

@@ -57,8 +57,8 @@ def recall(result: Experiment, *, ax: Any = None) -> Any:
     ax.set_xticks([1, 3, 10, 30, 100], labels=["1", "3", "10", "30", "100"])
     return _legend_outside(seaborn, ax)
 
-# %% ../../nbs/8_display/10_plots.ipynb #d14f1356
-def ablation(result: Experiment, metric: str = "recall@1", *, ax: Any = None) -> Any:
+# %% ../../nbs/8_display/10_plots.ipynb #09b14eb9
+def ablation(result: Experiment, *, metric: str = "recall@1", ax: Any = None) -> Any:
     "Each system's score, with its 95% bootstrap interval."
     one_of(metric, METRICS, "metric")
     _, ax = _canvas(result, ax, 0.9 + 0.35 * len(result))
@@ -75,8 +75,8 @@ def ablation(result: Experiment, metric: str = "recall@1", *, ax: Any = None) ->
     ax.set(xlim=(0, 1), ylim=(len(result._trials) - 0.5, -0.5), xlabel=f"{metric}, with its 95% interval")
     return ax
 
-# %% ../../nbs/8_display/10_plots.ipynb #bd7f4d41
-def cost(result: Experiment, metric: str = "recall@1", *, x: str = "requests", ax: Any = None) -> Any:
+# %% ../../nbs/8_display/10_plots.ipynb #f922463c
+def cost(result: Experiment, *, metric: str = "recall@1", x: str = "requests", ax: Any = None) -> Any:
     "A score against the `requests`, `input_tokens`, `output_tokens`, `seconds` or `cost` of Phase 2."
     one_of(metric, METRICS, "metric")
     one_of(x, ("requests", "input_tokens", "output_tokens", "seconds", "cost"), "cost")
@@ -95,11 +95,11 @@ def cost(result: Experiment, metric: str = "recall@1", *, x: str = "requests", a
     ax.set(xlabel=f"{x.replace('_', ' ')} for each CVE", ylim=(0, 1))
     return _legend_outside(seaborn, ax)
 
-# %% ../../nbs/8_display/10_plots.ipynb #972185d8
-def by(result: Experiment, column: str, metric: str = "recall@1", *, ax: Any = None) -> Any:
+# %% ../../nbs/8_display/10_plots.ipynb #e03e7903
+def by(result: Experiment, column: str, *, metric: str = "recall@1", ax: Any = None) -> Any:
     "A score for each `language`, `size`, `weakness` or other column of the cases: the twelve largest groups."
     seaborn, ax = _canvas(result, ax, 3.8)
-    table = pd.DataFrame(result.by(column, metric))
+    table = pd.DataFrame(result.by(column, metric=metric))
     largest = table.drop_duplicates(column).nlargest(12, "cases")[column]
     table = table[table[column].isin(largest)]
     labels = [f"{_text(group)} ({count})" for group, count in zip(table[column], table["cases"], strict=True)]
@@ -109,8 +109,8 @@ def by(result: Experiment, column: str, metric: str = "recall@1", *, ax: Any = N
     ax.set(xlim=(0, 1), xlabel=metric, ylabel=f"{_text(column)} (CVEs)")
     return _legend_outside(seaborn, ax)
 
-# %% ../../nbs/8_display/10_plots.ipynb #41fc00bc
-def sweep(result: Experiment, metric: str = "recall@1", *, ax: Any = None) -> Any:
+# %% ../../nbs/8_display/10_plots.ipynb #cfd83d0c
+def sweep(result: Experiment, *, metric: str = "recall@1", ax: Any = None) -> Any:
     "A score at each point of the experiment's grid."
     one_of(metric, METRICS, "metric")
     if isinstance(result, Experiment) and "base" not in result:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DEPTH', 'blank_line', 'stamped', 'by_repository', 'default_concurrency', 'Runner']
 
-# %% ../../nbs/7_evaluate/53_engine.ipynb #b50ded14
+# %% ../../nbs/7_evaluate/53_engine.ipynb #f945cd9a
 import dataclasses
 import functools
 import os
@@ -25,6 +25,7 @@ from ._systems import System, origin_of, phase_one_key, record, scrubbed
 from .cases import clone_path
 from ..result import _FORMAT, Result
 from ..retrieve.retrievers import _top
+from ..select._replies import without_keys
 from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/53_engine.ipynb #0fc5d242
@@ -57,16 +58,15 @@ class _Threads:
             self.running -= 1
             self.changed.notify_all()
 
-# %% ../../nbs/7_evaluate/53_engine.ipynb #6afa4ae4
+# %% ../../nbs/7_evaluate/53_engine.ipynb #bf29b934
 DEPTH = 100
 
 
 def blank_line(case: Case, error: BaseException | None = None) -> Line:
     "The line of a case with no candidates."
     message = str(error) if isinstance(error, PatchHolmesError) else f"{type(error).__name__}: {error}"
-    for variable, secret in os.environ.items() if error else ():
-        if variable.upper().endswith(("_KEY", "_TOKEN")) and len(secret.strip()) >= 8:
-            message = message.replace(secret.strip(), "***")
+    secrets = [value for name, value in os.environ.items() if name.upper().endswith(("_KEY", "_TOKEN"))]
+    message = without_keys(message, (secret for secret in secrets if len(secret.strip()) >= 8))
     return {
         "format": _FORMAT,
         "id": case.id,

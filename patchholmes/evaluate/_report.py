@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Trial', 'one_of', 'Experiment', 'report']
 
-# %% ../../nbs/7_evaluate/57_report.ipynb #3c068dc9
+# %% ../../nbs/7_evaluate/57_report.ipynb #e494e027
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -19,8 +19,8 @@ import pandas as pd
 from .._text import suggestion, write_atomically
 from ..corpus.case import Case
 from ..errors import InputError
+from ._exports import Table, _file_names, save_trec
 from ._scoring import METRICS, MISSES, Line, case_row, repository_key, summary
-from .exports import Table, _file_names, save_trec
 from .significance import bootstrap_interval, holm, mcnemar
 
 # %% ../../nbs/7_evaluate/57_report.ipynb #bdf7b154
@@ -113,7 +113,7 @@ def _profile(trial: Trial) -> list[Line]:
     ]
     return profile + shared if held else []
 
-# %% ../../nbs/7_evaluate/57_report.ipynb #a67d5dfe
+# %% ../../nbs/7_evaluate/57_report.ipynb #9cffbb97
 class _Views(Table):
     _metadata = ["_trials", "_cases", "_seed", "baseline"]  # noqa: RUF012
     _trials: list[Trial]
@@ -139,7 +139,7 @@ class _Views(Table):
         rows = [(*key, np.mean(one), *self._interval(one).values()) for key, one in scores.items()]
         return Table(rows, columns=["system", "metric", "value", "low", "high"])
 
-    def significance(self, baseline: str | None = None) -> Table:
+    def significance(self, *, baseline: str | None = None) -> Table:
         "McNemar's exact test of each system against `baseline`, at each cut-off of recall."
         against = (
             self.baseline if baseline is None else one_of(baseline, [t.name for t in self._ran], "system")
@@ -152,7 +152,7 @@ class _Views(Table):
         ]
         return Table(rows, columns=["system", "baseline", "metric", "wins", "losses", "p", "p_holm"])
 
-# %% ../../nbs/7_evaluate/57_report.ipynb #7c4ac2d0
+# %% ../../nbs/7_evaluate/57_report.ipynb #799be873
 class _Breakdowns(_Views):
     def misses(self) -> Table:
         "How many CVEs each system got right at rank 1, and where it lost the others."
@@ -167,7 +167,7 @@ class _Breakdowns(_Views):
         rows = [row for trial in self._ran for row in _profile(trial)]
         return Table(rows, columns=["system", "measure", "mean", "median", "p90"])
 
-    def by(self, column: str, metric: str = "recall@1") -> Table:
+    def by(self, column: str, *, metric: str = "recall@1") -> Table:
         "`metric` for each `language`, `size`, `weakness`, `repo` or other column of the cases."
         table = self.per_case
         one_of(column, list(table.columns)[::-1], "column")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['experiment']
 
-# %% ../../nbs/7_evaluate/03_experiment.ipynb #5f200abf
+# %% ../../nbs/7_evaluate/03_experiment.ipynb #c21ca731
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,10 +15,10 @@ from ._scoring import require_key
 from ._trials import carry_out, choose_baseline, plan
 from .cases import load_cases
 from .runs import _check
-from .studies import STUDIES, study
+from .studies import _STUDIES, study
 from ..settings import Settings
 
-# %% ../../nbs/7_evaluate/03_experiment.ipynb #244a2d5f
+# %% ../../nbs/7_evaluate/03_experiment.ipynb #91686ee6
 def experiment(
     systems: Any,
     cases: Any,
@@ -35,7 +35,7 @@ def experiment(
     A system is `Settings`, a retriever or selector (a function or a name), a dict of `find`'s keywords, or
     a saved run's path. `settings` and `model` fill in what it leaves open. `systems` may also name a study.
     """
-    if isinstance(systems, str) and systems in STUDIES:
+    if isinstance(systems, str) and systems in _STUDIES:
         systems = study(systems, settings)
     settings = settings or Settings.load()
     listed = load_cases(cases, settings=settings)

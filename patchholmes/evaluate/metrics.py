@@ -23,8 +23,8 @@ def recall_at(ranking: Ranking, fixes: Fixes, k: int) -> float:
     "1 if any fix is among the first `k` commits, else 0."
     return float(any(rank <= k for rank in fix_ranks(ranking, fixes)))
 
-# %% ../../nbs/7_evaluate/01_metrics.ipynb #28403931
-def reciprocal_rank(ranking: Ranking, fixes: Fixes, k: int = 10) -> float:
+# %% ../../nbs/7_evaluate/01_metrics.ipynb #2e5f55aa
+def reciprocal_rank(ranking: Ranking, fixes: Fixes, *, k: int = 10) -> float:
     "One over the rank of the first fix, or 0 if it is not among the first `k`."
     return max((1 / rank for rank in fix_ranks(ranking, fixes) if rank <= k), default=0.0)
 

@@ -32,7 +32,7 @@ class Ranking(NamedTuple):
     positions: Array
     scores: Array
 
-# %% ../../nbs/2_retrieve/55_legs.ipynb #085bc88e
+# %% ../../nbs/2_retrieve/55_legs.ipynb #b94db9da
 def signals(advisory: Advisory, repository: Repository, settings: Settings) -> tuple[Array, Array]:
     "The positions of the hits, and a row of their values for each of `SIGNALS`."
 
@@ -40,7 +40,7 @@ def signals(advisory: Advisory, repository: Repository, settings: Settings) -> t
         text, is_hit = np.zeros((2, len(repository))), np.zeros(len(repository), dtype=bool)
         for row, field in zip(text, SIGNALS[:2], strict=True):
             scores = bm25_scores(advisory.description, repository, field, settings)
-            hits = top_hits(scores, settings.bm25_hits)
+            hits = top_hits(scores, limit=settings.bm25_hits)
             row[hits], is_hit[hits] = min_max(scores[hits]), True
         pool = np.flatnonzero(is_hit)
         times = repository.commits["commit_time"].to_numpy()[pool]

@@ -51,10 +51,10 @@ def nearest(vectors: Vectors, query: Vectors, k: int) -> tuple[NDArray[np.int64]
     order = np.lexsort((rows, -cosines))  # ties in a fixed order
     return rows[order], cosines[order]
 
-# %% ../../nbs/2_retrieve/04_dense.ipynb #127129e9
+# %% ../../nbs/2_retrieve/04_dense.ipynb #a5f1b275
 def commit_text(commit: Commit, budget: int = 6_000) -> str:
     "What the embedder reads: the message, then at most `budget` characters of the diff."
-    return f"{commit.message.strip()}\n\n{truncate(commit.diff, budget)}"
+    return f"{commit.message.strip()}\n\n{truncate(commit.diff, budget=budget)}"
 
 # %% ../../nbs/2_retrieve/04_dense.ipynb #1e28fc58
 def _recipe(settings: Settings, *, query: bool = False) -> str:
@@ -84,13 +84,13 @@ def _embed_once(
     path = _store(repository, f"{_recipe(settings, query=query)}-texts")
     return stored(path, keys, lambda some: embed([by_key[key] for key in some], settings, query=query))
 
-# %% ../../nbs/2_retrieve/04_dense.ipynb #90ccc286
+# %% ../../nbs/2_retrieve/04_dense.ipynb #e8b8e323
 def _vectors_at(positions: Sequence[int], repository: Repository, settings: Settings) -> Vectors:
     "The vectors of some commits."
 
     def compute(keys: list[str]) -> Vectors:
         commits = repository.read([key.removesuffix("-root") for key in keys])
-        return embed([commit_text(commit, settings.diff_budget) for commit in commits], settings)
+        return embed([commit_text(commit, budget=settings.diff_budget) for commit in commits], settings)
 
     ids, parents = repository.commits["commit"].tolist(), repository._parents
     # The oldest commit of a shallow clone gets another diff when its parent arrives, so it has its own key.

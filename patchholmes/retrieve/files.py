@@ -47,9 +47,9 @@ def _by_words(text: str, documents: Mapping[str, list[str]]) -> dict[str, float]
     engine.index(list(documents.values()), show_progress=False)
     return dict(zip(documents, engine.get_scores(query).tolist(), strict=True))
 
-# %% ../../nbs/2_retrieve/07_files.ipynb #f49be655
+# %% ../../nbs/2_retrieve/07_files.ipynb #bca263cd
 def votes(
-    similarities: ArrayLike, patches: Sequence[Iterable[str]], neighbours: int = 10
+    similarities: ArrayLike, patches: Sequence[Iterable[str]], *, neighbours: int = 10
 ) -> dict[str, float]:
     "For each file, the summed similarity of the nearest `neighbours` patches that changed it."
     cosines = np.asarray(similarities, dtype=float)
@@ -59,7 +59,7 @@ def votes(
             total[path] += max(float(cosines[i]), 0)
     return dict(total)
 
-# %% ../../nbs/2_retrieve/07_files.ipynb #00ea7b32
+# %% ../../nbs/2_retrieve/07_files.ipynb #0ae59a69
 def _by_history(
     text: str,
     repository: Repository,
@@ -72,7 +72,9 @@ def _by_history(
     if not reports:
         return {}
     query = _embed_once([text], repository, settings, query=True)[0]
-    return votes(_embed_once(reports, repository, settings) @ query, patches, settings.history_neighbours)
+    return votes(
+        _embed_once(reports, repository, settings) @ query, patches, neighbours=settings.history_neighbours
+    )
 
 # %% ../../nbs/2_retrieve/07_files.ipynb #fbc3aa8b
 def blend(bm25: Mapping[str, float], history: Mapping[str, float], alpha: float = 0.4) -> pd.DataFrame:
@@ -85,7 +87,7 @@ def blend(bm25: Mapping[str, float], history: Mapping[str, float], alpha: float 
     table = table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
     return table.assign(rank=range(1, len(table) + 1))
 
-# %% ../../nbs/2_retrieve/07_files.ipynb #768633e0
+# %% ../../nbs/2_retrieve/07_files.ipynb #062630cf
 def likely_files(
     advisory: Advisory | str | os.PathLike[str] | dict[str, Any],
     repo: Repository | str | os.PathLike[str],
@@ -99,6 +101,6 @@ def likely_files(
     text, repository = load_advisory(advisory, settings).description, _open(repo, settings)
     commit = head(repository) if revision is None else repository.resolve(revision)
     past = _by_history(text, repository, commit, settings, history) if settings.history_weight else {}
-    table = blend(_by_words(text, _documents(repository, commit)), past, settings.history_weight)
+    table = blend(_by_words(text, _documents(repository, commit)), past, alpha=settings.history_weight)
     table.attrs["revision"] = commit
     return table

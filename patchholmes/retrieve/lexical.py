@@ -48,8 +48,8 @@ def bm25_scores(
         return np.asarray(_reference(repository, field)(words(text)), dtype=np.float32)
     return repository.bm25(field, words(text))
 
-# %% ../../nbs/2_retrieve/01_lexical.ipynb #f635b905
-def top_hits(scores: ArrayLike, limit: int = 10_000) -> NDArray[np.intp]:
+# %% ../../nbs/2_retrieve/01_lexical.ipynb #e1fc3fdf
+def top_hits(scores: ArrayLike, *, limit: int = 10_000) -> NDArray[np.intp]:
     "The places of the `limit` highest scores above 0, best first."
     values = np.asarray(scores)
     hits = np.flatnonzero(values > 0)

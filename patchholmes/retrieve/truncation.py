@@ -35,8 +35,8 @@ def _buckets(lines: list[str]) -> list[Bucket]:
             buckets.append("change" if line.startswith(("+", "-")) else "context")
     return buckets
 
-# %% ../../nbs/2_retrieve/03_truncation.ipynb #46f521b6
-def explain(diff: str, budget: int = 6_000) -> list[Line]:
+# %% ../../nbs/2_retrieve/03_truncation.ipynb #bcf6d6e6
+def explain(diff: str, *, budget: int = 6_000) -> list[Line]:
     "Every line of `diff`, with its bucket and whether it fits in `budget` characters."
     lines = re.findall(r"[^\n]*\n|[^\n]+", diff)
     buckets = _buckets(lines)
@@ -47,9 +47,9 @@ def explain(diff: str, budget: int = 6_000) -> list[Line]:
             budget -= len(lines[i])
     return list(map(Line, lines, buckets, kept))
 
-# %% ../../nbs/2_retrieve/03_truncation.ipynb #44a15ad9
-def truncate(diff: str, budget: int = 6_000) -> str:
+# %% ../../nbs/2_retrieve/03_truncation.ipynb #4ae0f7aa
+def truncate(diff: str, *, budget: int = 6_000) -> str:
     "The most telling whole lines of `diff`, in at most `budget` characters."
     if len(diff) <= budget:
         return diff
-    return "".join(line.text for line in explain(diff, budget) if line.kept)
+    return "".join(line.text for line in explain(diff, budget=budget) if line.kept)

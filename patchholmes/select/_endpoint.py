@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['Endpoint']
 
-# %% ../../nbs/4_select/54_endpoint.ipynb #0d915a45
+# %% ../../nbs/4_select/54_endpoint.ipynb #26230892
 import json
 import math
 import os
 import re
 import time
 from collections.abc import Sequence
-from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from ..corpus._http import seconds_to_wait
 from ..errors import InputError, ModelAccessError
 from ._replies import ChatModel, Message, ModelError, Reply, as_text, failure, without_keys
 from ..settings import Settings
@@ -101,17 +101,12 @@ def _request(
         request["tools"] = [{"type": "function", "function": tool} for tool in tools]
     return request
 
-# %% ../../nbs/4_select/54_endpoint.ipynb #e431c65a
+# %% ../../nbs/4_select/54_endpoint.ipynb #7f8fc282
 _LONGEST_WAIT = 30.0
 
 
 def _wait(retry_after: str | None, retries: int) -> float:
-    for read in (float, lambda date: parsedate_to_datetime(date).timestamp() - time.time()):
-        try:
-            return max(0.0, read(retry_after or ""))
-        except (ValueError, OverflowError):
-            continue
-    return min(0.5 * 2.0 ** min(retries, 10), 8.0)
+    return seconds_to_wait(retry_after, min(0.5 * 2.0 ** min(retries, 10), 8.0))
 
 # %% ../../nbs/4_select/54_endpoint.ipynb #081bd415
 _LARGEST_REPLY = 20_000_000

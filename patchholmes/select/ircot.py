@@ -25,7 +25,7 @@ from .selection import Selection, final_ranking
 from .tools import Toolbox
 from ..settings import Settings
 
-# %% ../../nbs/4_select/08_ircot.ipynb #b8dd01d8
+# %% ../../nbs/4_select/08_ircot.ipynb #75639800
 _PASSAGE = 1_500
 _EMBEDDING = threading.Lock()  # a batch runs conversations in threads
 
@@ -39,7 +39,9 @@ def _search(query: str, advisory: Advisory, repository: Repository, settings: Se
     )
     with _EMBEDDING:
         hits = dense(Advisory(query), repository, own.replace(keep=settings.ircot_hits))["commit"]
-    return {commit.id: render_commit(commit, advisory, _PASSAGE) for commit in repository.read(list(hits))}
+    return {
+        commit.id: render_commit(commit, advisory, budget=_PASSAGE) for commit in repository.read(list(hits))
+    }
 
 # %% ../../nbs/4_select/08_ircot.ipynb #61abf868
 _PROMPT = f"""Work out which commit fixed a vulnerability. Each turn, write one short paragraph that takes
@@ -62,12 +64,13 @@ def _question(
     parts += ["This is your last turn: give the answer." if last else "Write your next thought."]
     return [{"role": "system", "content": _PROMPT}, {"role": "user", "content": "\n".join(parts)}]
 
-# %% ../../nbs/4_select/08_ircot.ipynb #26ea6d5c
+# %% ../../nbs/4_select/08_ircot.ipynb #ebd3191b
 def ircot(
     advisory: Advisory,
     candidates: pd.DataFrame,
     repository: Repository,
     settings: Settings | None = None,
+    *,
     model: Any = None,
 ) -> Selection:
     "IRCoT: rounds of search and thought, then one pick, which need not be among `candidates`."
