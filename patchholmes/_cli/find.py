@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['register']
 
-# %% ../../nbs/9_cli/02_find.ipynb #b41bd436
+# %% ../../nbs/9_cli/02_find.ipynb #a40a70fc
 import argparse
 import json
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
 from .options import add_command, add_method_options, positive, say, settings_from
 from .._text import printable
 
-# %% ../../nbs/9_cli/02_find.ipynb #0db1666d
+# %% ../../nbs/9_cli/02_find.ipynb #cb7f0132
 def _short(text: Any, width: int) -> str:
     line = " ".join(printable(str(text)).split())
     return line if len(line) <= width else line[: width - 3] + "..."
@@ -29,26 +30,30 @@ def _answer(data: dict[str, Any]) -> Iterator[str]:
     yield f"  {_short(top['subject'], 100)}"
     if data["confidence"] is not None:
         yield f"  confidence   {data['confidence']:.2f}"
+    if top.get("linked"):
+        yield "  linked by the advisory"
     if selection.get("commit") and selection.get("reasoning"):
         yield f"  selector     {_short(selection['reasoning'], 400)}"
     for member in data["family"]:
         if member["commit"] != top["commit"]:
             release = f", first in {member['release']}" if member["release"] else ""
-            branches = _short(", ".join(member["branches"]) or "no branch", 60)
+            first, *others = member["branches"] or ["no branch"]
+            branches = first + f" and {len(others)} more" * bool(others)
             yield f"  {member['role']:<12} {member['commit'][:12]}  on {branches}{release}"
     if data["releases"]:
         yield f"  released in  {', '.join(data['releases'])}"
     if validation := data["validation"]:
         yield f"  validation   {validation['verdict']}: {_short(validation['explanation'], 400)}"
 
-# %% ../../nbs/9_cli/02_find.ipynb #e016dbb8
+# %% ../../nbs/9_cli/02_find.ipynb #07f2cd39
 def _table(data: dict[str, Any], top: int) -> Iterator[str]:
     if data["candidates"]:
         yield "\nrank  commit        date        subject"
     for row in data["candidates"][:top]:
         yield f"{row['rank']:>4}  {row['commit'][:12]}  {row['date'][:10]}  {_short(row['subject'], 76)}"
         if row.get("reasons"):
-            yield f"      {_short('; '.join(row['reasons']), 400)}"
+            reasons = _short("; ".join(row["reasons"]), 2_000)
+            yield from (f"      {line}" for line in textwrap.wrap(reasons, 104, break_on_hyphens=False))
         if row["url"]:
             yield f"      {row['url']}"
     if (selection := data["selection"]) and selection["requests"]:
@@ -83,10 +88,8 @@ def _find(args: argparse.Namespace) -> int:
         settings = settings.replace(top_k=args.top, keep=max(args.top, settings.keep))
     return _report(find(args.advisory, args.repo, settings), args, 10)
 
-# %% ../../nbs/9_cli/02_find.ipynb #9893806b
+# %% ../../nbs/9_cli/02_find.ipynb #a750f8b8
 def _demo(args: argparse.Namespace) -> int:
-    import textwrap
-
     from patchholmes.corpus.practice import practice
     from patchholmes.pipeline import find
 

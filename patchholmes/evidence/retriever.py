@@ -52,7 +52,7 @@ def _filled(rows: Array, scores: Array, rough: Array, settings: Settings) -> tup
     count = max(settings.top_k, settings.keep)
     return rows[:count], scores[:count]
 
-# %% ../../nbs/3_evidence/12_retriever.ipynb #2f211f51
+# %% ../../nbs/3_evidence/12_retriever.ipynb #e057d2b1
 def evidence(advisory: Advisory, repository: Repository, settings: Settings | None = None) -> pd.DataFrame:
     "The shortlist, best first, with reasons. `attrs` holds the `confidence` and `notes`."
     settings = settings or Settings()
@@ -70,6 +70,8 @@ def evidence(advisory: Advisory, repository: Repository, settings: Settings | No
 
     table = _table(search, *_filled(rows[best], demoted[best], rough, settings), linked)
     agrees = best[0] == scores.argmax()
+    if not agrees:
+        search.notes.append("The advisory's link overrules the ranker, so there is no calibrated confidence.")
     table.attrs = {
         "confidence": ranker.confidence(columns, scores) if agrees else None,
         "notes": search.notes,
