@@ -79,7 +79,7 @@ def abstention(cases, args):
     table = table.assign(attempt=table["report"].map(by_features), rank=2 - table["hit"].astype(int))
     for track, rows in [*table.groupby("track", sort=False), ("all four", table)]:
         rows = rows.reset_index()
-        auc, error = roc_auc_score(rows["hit"], rows["attempt"]), calibration_error(rows, "attempt")
+        auc, error = roc_auc_score(rows["hit"], rows["attempt"]), calibration_error(rows, score="attempt")
         print(f"\n{track}: AUC {auc:.2f}, calibration error {error:.3f}")
         for threshold in 0.2, 0.4:
             print(funnel(rows, {"attempt": threshold}).round(3).iloc[-1].to_dict())

@@ -13,7 +13,7 @@ from typing import Any
 from .options import add_command, positive, say, settings_from
 from .._text import printable
 
-# %% ../../nbs/9_cli/11_benchmark.ipynb #237d2dd6
+# %% ../../nbs/9_cli/11_benchmark.ipynb #28839f0c
 def _benchmark(args: argparse.Namespace) -> None:
     from patchholmes.corpus._git import run
     from patchholmes.corpus._workers import cores
@@ -39,7 +39,7 @@ def _benchmark(args: argparse.Namespace) -> None:
         figures += _speed.measure_embedding(repositories[0], settings, args.texts)
     print(_speed.table({"measured": figures}))
 
-
+# %% ../../nbs/9_cli/11_benchmark.ipynb #ccb3a828
 def register(commands: Any) -> None:
     "Add `benchmark`."
     command = add_command(commands, "benchmark", _benchmark, "Measure speed and memory; print Markdown.")

@@ -18,7 +18,7 @@ from .plots import _text
 from ..errors import InputError
 from ..evaluate import funnel
 
-# %% ../../nbs/8_display/11_trust_plots.ipynb #84c30c03
+# %% ../../nbs/8_display/11_trust_plots.ipynb #04ba4241
 def _axes(ax: Any) -> Any:
     import matplotlib.pyplot as plt
 
@@ -32,8 +32,8 @@ def reliability(table: pd.DataFrame, *scores: str, bins: int = 10, ax: Any = Non
     ax.plot([0, 1], [0, 1], color=theme.GREY, linestyle=":", linewidth=1)
     for number, score in enumerate(scores or ["confidence"]):
         rows, error = (
-            funnel.reliability(table, score, bins=bins),
-            funnel.calibration_error(table, score, bins=bins),
+            funnel.reliability(table, score=score, bins=bins),
+            funnel.calibration_error(table, score=score, bins=bins),
         )
         label = f"{_text(score)}: error {error:.3f}"
         [line] = ax.plot(rows["stated"], rows["right"], ["-", "--", "-."][number % 3], label=label)
@@ -43,12 +43,12 @@ def reliability(table: pd.DataFrame, *scores: str, bins: int = 10, ax: Any = Non
     ax.legend(loc="upper left")
     return ax
 
-# %% ../../nbs/8_display/11_trust_plots.ipynb #7b55e2c6
+# %% ../../nbs/8_display/11_trust_plots.ipynb #671fca1f
 def precision_coverage(table: pd.DataFrame, *scores: str, k: int = 1, ax: Any = None) -> Any:
     "Filtered success@k against coverage for each score, with the unfiltered success as a dotted line."
     ax = _axes(ax)
     for number, score in enumerate(scores or ["confidence"]):
-        curve = funnel.precision_coverage(table, score, k=k)
+        curve = funnel.precision_coverage(table, score=score, k=k)
         style = ["-", "--", "-."][number % 3] + "o" * (len(curve) < 20)
         ax.plot(curve["coverage"], curve["precision"], style, markersize=4, label=_text(score), clip_on=False)
     ax.axhline(funnel._successes(table, k).mean(), color=theme.GREY, linestyle=":", label="unfiltered")

@@ -138,7 +138,7 @@ def build_cases(
                 findings.skipped[name] = str(error)
     return sorted(cases, key=lambda case: (case.repo.lower(), case.id))
 
-# %% ../../nbs/7_evaluate/63_builder.ipynb #18b29e56
+# %% ../../nbs/7_evaluate/63_builder.ipynb #d6c9bffd
 def check_clones(cases: list[Case], repos: str | None, settings: Settings, findings: Findings) -> list[Case]:
     "The cases with full ids, noting each fix that is on no branch or tag. With no `repos`, it clones."
     by_repo: dict[str, list[Case]] = defaultdict(list)
@@ -149,7 +149,7 @@ def check_clones(cases: list[Case], repos: str | None, settings: Settings, findi
         print(printable(f"[{number}/{len(by_repo)}] {public(repo)}"), file=sys.stderr)
         try:
             repository = Repository(clone_path(group[0], repos, settings), settings)
-            reachable = sorted(read_graph(repository._objects, repository._refs.values()))
+            reachable = sorted(read_graph(repository._objects, repository._refs.values())[0])
         except PatchHolmesError as error:
             findings.missing_clones[repo] = str(error)
             continue

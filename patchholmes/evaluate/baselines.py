@@ -97,7 +97,7 @@ def _tfidf(text: str, repository: Repository) -> Array:
     )
     return np.asarray((matrix @ vectorizer.transform([text]).T).toarray().ravel())
 
-# %% ../../nbs/7_evaluate/20_baselines.ipynb #cc216864
+# %% ../../nbs/7_evaluate/20_baselines.ipynb #a2c84cb5
 def patchfinder_style(
     advisory: Advisory,
     repository: Repository,
@@ -113,17 +113,19 @@ def patchfinder_style(
     shortlist = best(first, depth)
     commits = repository.read(repository.commits["commit"].iloc[shortlist])
     scores = cross_encode(
-        text, [commit_text(one, settings.diff_budget) for one in commits], cross_encoder, settings
+        text, [commit_text(one, budget=settings.diff_budget) for one in commits], cross_encoder, settings
     )
     order = best(scores, depth)
     return table(repository, Ranking(shortlist[order], scores[order]), {"first_rank": order + 1})
 
-# %% ../../nbs/7_evaluate/20_baselines.ipynb #3ed25602
+# %% ../../nbs/7_evaluate/20_baselines.ipynb #ff3d72db
 def _file_texts(commit: Commit, wanted: set[str], budget: int) -> list[str]:
     "`commit` with each of its three likeliest files alone. A one-file commit has its vector already."
     files = sorted(commit.files, key=lambda file: -len(wanted.intersection(words(file.text))))[:3]
     return [
-        commit_text(dataclasses.replace(commit, files=(file,)), budget) for file in files if len(files) > 1
+        commit_text(dataclasses.replace(commit, files=(file,)), budget=budget)
+        for file in files
+        if len(files) > 1
     ]
 
 

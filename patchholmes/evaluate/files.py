@@ -30,7 +30,7 @@ def _by_tfidf(text: str, documents: Mapping[str, list[str]]) -> dict[str, float]
     cosines = vectorizer.fit_transform(documents.values()) @ vectorizer.transform([code_words(text)]).T
     return dict(zip(documents, cosines.toarray().ravel().tolist(), strict=True))
 
-# %% ../../nbs/7_evaluate/21_file_recall.ipynb #5f6b4c50
+# %% ../../nbs/7_evaluate/21_file_recall.ipynb #386a26cb
 def _replay(
     case: Case, repository: Repository, settings: Settings, alphas: Sequence[float], ks: Sequence[int]
 ) -> Iterator[dict[str, Any]]:
@@ -41,10 +41,10 @@ def _replay(
     changed = {file.old_path or file.path for file in fix.files} & documents.keys()
     words, past = _by_words(text, documents), _by_history(text, repository, fix.parents[0], settings)
     tables = {
-        "BM25": blend(words, {}, 0),
-        "TF-IDF": blend(_by_tfidf(text, documents), {}, 0),
-        "history": blend(words, past, 1),
-    } | {f"hybrid, α = {alpha:g}": blend(words, past, alpha) for alpha in alphas}
+        "BM25": blend(words, {}, alpha=0),
+        "TF-IDF": blend(_by_tfidf(text, documents), {}, alpha=0),
+        "history": blend(words, past, alpha=1),
+    } | {f"hybrid, α = {alpha:g}": blend(words, past, alpha=alpha) for alpha in alphas}
     for method, table in tables.items():
         found = table["path"][table["score"] > 0]  # a file with no score was not retrieved
         recalls = {f"recall@{k}": len(changed & set(found[:k])) / max(len(changed), 1) for k in ks}

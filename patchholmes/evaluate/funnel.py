@@ -75,15 +75,15 @@ def funnel(
         rows, pd.Index(list(stages), name="stage"), ["threshold", "kept", "coverage", *scored]
     )
 
-# %% ../../nbs/7_evaluate/10_funnel.ipynb #675b0413
-def precision_coverage(table: pd.DataFrame, score: str = "confidence", *, k: int = 1) -> pd.DataFrame:
+# %% ../../nbs/7_evaluate/10_funnel.ipynb #a1eb2955
+def precision_coverage(table: pd.DataFrame, *, score: str = "confidence", k: int = 1) -> pd.DataFrame:
     "The coverage and precision at each threshold, strictest first. Cases with no score are never covered."
     groups = _successes(table, k).groupby(_scores(table, score).rename("threshold"))
     right, kept = groups.sum()[::-1].cumsum(), groups.size()[::-1].cumsum()
     return pd.DataFrame({"coverage": kept / len(table), "precision": right / kept}).reset_index()
 
-# %% ../../nbs/7_evaluate/10_funnel.ipynb #f791e985
-def reliability(table: pd.DataFrame, score: str = "confidence", *, bins: int = 10) -> pd.DataFrame:
+# %% ../../nbs/7_evaluate/10_funnel.ipynb #2b7d395e
+def reliability(table: pd.DataFrame, *, score: str = "confidence", bins: int = 10) -> pd.DataFrame:
     "For each bin that holds any answers: their mean score, the share that is right, and their number."
     if not isinstance(bins, Integral) or bins < 1:
         raise InputError(f"bins must be a whole number of at least 1, not {bins!r}.")
@@ -92,9 +92,9 @@ def reliability(table: pd.DataFrame, score: str = "confidence", *, bins: int = 1
     return groups[["stated", "right"]].mean().assign(cases=groups.size())
 
 
-def calibration_error(table: pd.DataFrame, score: str = "confidence", *, bins: int = 10) -> float:
+def calibration_error(table: pd.DataFrame, *, score: str = "confidence", bins: int = 10) -> float:
     "The mean gap between what a score states and how often it is right."
-    rows = reliability(table, score, bins=bins)
+    rows = reliability(table, score=score, bins=bins)
     return float(np.average((rows["stated"] - rows["right"]).abs(), weights=rows["cases"]))
 
 # %% ../../nbs/7_evaluate/10_funnel.ipynb #953712ef

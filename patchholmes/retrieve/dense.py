@@ -51,8 +51,8 @@ def nearest(vectors: Vectors, query: Vectors, k: int) -> tuple[NDArray[np.int64]
     order = np.lexsort((rows, -cosines))  # ties in a fixed order
     return rows[order], cosines[order]
 
-# %% ../../nbs/2_retrieve/04_dense.ipynb #a5f1b275
-def commit_text(commit: Commit, budget: int = 6_000) -> str:
+# %% ../../nbs/2_retrieve/04_dense.ipynb #7a05d736
+def commit_text(commit: Commit, *, budget: int = 6_000) -> str:
     "What the embedder reads: the message, then at most `budget` characters of the diff."
     return f"{commit.message.strip()}\n\n{truncate(commit.diff, budget=budget)}"
 

@@ -76,8 +76,8 @@ def _by_history(
         _embed_once(reports, repository, settings) @ query, patches, neighbours=settings.history_neighbours
     )
 
-# %% ../../nbs/2_retrieve/07_files.ipynb #fbc3aa8b
-def blend(bm25: Mapping[str, float], history: Mapping[str, float], alpha: float = 0.4) -> pd.DataFrame:
+# %% ../../nbs/2_retrieve/07_files.ipynb #267cdb14
+def blend(bm25: Mapping[str, float], history: Mapping[str, float], *, alpha: float = 0.4) -> pd.DataFrame:
     "The files of `bm25`, best first, by `alpha` parts history and the rest BM25."
     paths = list(bm25)
     raw = (np.array([leg.get(path, 0.0) for path in paths]) for leg in (bm25, history))

@@ -86,8 +86,8 @@ def fates(commit: Commit, advisory: Advisory, *, budget: int = 8_000) -> dict[st
     files = sorted(commit.files, key=lambda file: -_priority(file, advisory))
     return {file.path: shown.get(file.path, "omitted") for file in files}
 
-# %% ../../nbs/4_select/03_render.ipynb #13a806bb
-def render_commit(commit: Commit, advisory: Advisory, budget: int = 8_000) -> str:
+# %% ../../nbs/4_select/03_render.ipynb #a3ca89e2
+def render_commit(commit: Commit, advisory: Advisory, *, budget: int = 8_000) -> str:
     "The message, the manifest and the diffs that matter most, in at most `budget` characters."
     above, plan, below = _plan(commit, advisory, budget)
     manifest = "".join(_line(file, advisory, _NOTES[fate]) for file, fate in plan)

@@ -61,7 +61,7 @@ def _specify(advisory: Advisory, before: dict[str, str], settings: Settings, mod
     messages = [{"role": "system", "content": f"{_SPECIFY}\n{DATA_RULE}"}]
     return without_thoughts(chat(model, [*messages, {"role": "user", "content": "\n".join(parts)}]).text)
 
-# %% ../../nbs/5_trust/04_validation.ipynb #9714f866
+# %% ../../nbs/5_trust/04_validation.ipynb #c230eaf2
 _JUDGE = """You review security fixes. Decide whether the change fixes the reported vulnerability.
 The specification was written without seeing the change; another sound approach is acceptable.
 Begin your reply with one word, YES or NO (or UNSURE if you cannot tell). Then give the reason briefly."""
@@ -76,7 +76,7 @@ def _judge(
     model: Any,
 ) -> Answer:
     "Whether the change meets the specification."
-    diff = render_commit(dataclasses.replace(change, message=""), advisory, settings.file_budget)
+    diff = render_commit(dataclasses.replace(change, message=""), advisory, budget=settings.file_budget)
     parts = [
         introduce(advisory, settings),
         "The specification:\n" + as_data(specification, settings.commit_budget),
