@@ -17,7 +17,9 @@ def main() -> None:
     )
     args = parser.parse_args()
 
-    training = train(ph.load_cases(args.cases), args.repos, extra=ph.load_cases(args.extra), ablate=True)
+    training = train(
+        ph.load_cases(args.cases), repos=args.repos, extra=ph.load_cases(args.extra), ablate=True
+    )
     training.save(data_path("ranker.json"))
     training.outcomes.to_json(args.outcomes, orient="records", lines=True)
 

@@ -14,7 +14,7 @@ from .options import add_command, positive, say, settings_from
 from .._text import write_atomically
 from ..errors import InputError
 
-# %% ../../nbs/9_cli/50_train.ipynb #815049ef
+# %% ../../nbs/9_cli/50_train.ipynb #ef351ce3
 def _train(args: argparse.Namespace) -> None:
     from patchholmes.evaluate.cases import load_cases
     from patchholmes.evaluate.training import train
@@ -26,7 +26,9 @@ def _train(args: argparse.Namespace) -> None:
     settings = settings_from(args)
     extra = [case for source in args.extra for case in load_cases(source, settings=settings)]
     cases = load_cases(args.cases, settings=settings)
-    training = train(cases, args.repos, extra=extra, settings=settings, folds=args.folds, ablate=args.ablate)
+    training = train(
+        cases, repos=args.repos, extra=extra, settings=settings, folds=args.folds, ablate=args.ablate
+    )
     training.save(args.out)
     say(f"Wrote {args.out}. Use it with --set ranker={args.out}.")
     if args.outcomes:

@@ -181,11 +181,11 @@ def _cross_validated(
     outcomes = pd.DataFrame(rows, columns=_COLUMNS.split())
     return Training(outcomes.astype({"rank": float, "confidence": float, "extra": bool}), judges[-1])
 
-# %% ../../nbs/7_evaluate/11_training.ipynb #00918719
+# %% ../../nbs/7_evaluate/11_training.ipynb #3e98348d
 def train(
     cases: Sequence[Case],
-    repos: str | os.PathLike[str] | None = None,
     *,
+    repos: str | os.PathLike[str] | None = None,
     extra: Sequence[Case] = (),
     settings: Settings | None = None,
     folds: int = 5,

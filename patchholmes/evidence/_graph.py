@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Array', 'Signals', 'DAY', 'Graph', 'graph_of']
 
-# %% ../../nbs/3_evidence/50_graph.ipynb #7137a1d4
+# %% ../../nbs/3_evidence/50_graph.ipynb #867ce571
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -20,6 +20,7 @@ from ..corpus.repository import Repository
 Array = NDArray[Any]
 Signals = dict[str, Array]
 DAY = 86_400
+_Value = TypeVar("_Value")
 
 # %% ../../nbs/3_evidence/50_graph.ipynb #2b78d5d2
 def _holders(parents: Sequence[tuple[int, ...]], tips: Sequence[int]) -> tuple[Array, Array]:
@@ -113,10 +114,7 @@ class _Refs:
         a, b = self._packed[self._group[one]], self._packed[self._group[other]]
         return bool((a & ~b).any() and (b & ~a).any()) or self.brought_by[one] != self.brought_by[other]
 
-# %% ../../nbs/3_evidence/50_graph.ipynb #8599da13
-_Value = TypeVar("_Value")
-
-
+# %% ../../nbs/3_evidence/50_graph.ipynb #fe0f3108
 class Graph(_Refs):
     "What the evidence knows about one state of a repository. Every array is by position."
 

@@ -177,7 +177,7 @@ def _matches(search: Search) -> tuple[list[_Match], list[_Tag], dict[str, dict[V
         claims,
     )
 
-# %% ../../nbs/3_evidence/02_releases.ipynb #c85f3304
+# %% ../../nbs/3_evidence/02_releases.ipynb #342b0301
 def _window(match: _Match, search: Search) -> Signals:
     "The signals of one fixed release."
     graph, tag = search.graph, match.tag
@@ -199,7 +199,8 @@ def _window(match: _Match, search: Search) -> Signals:
 
 def _nearest(rows: Array) -> Array:
     "In each column, the value closest to zero."
-    return rows[np.abs(rows).argmin(axis=0), np.arange(rows.shape[1])]
+    nearest: Array = rows[np.abs(rows).argmin(axis=0), np.arange(rows.shape[1])]
+    return nearest
 
 # %% ../../nbs/3_evidence/02_releases.ipynb #d15521ba
 def _shipping(search: Search) -> Signals:
