@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['Training', 'train']
 
-# %% ../../nbs/7_evaluate/11_training.ipynb #86e11234
+# %% ../../nbs/7_evaluate/11_training.ipynb #f1c70a70
 import os
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 
@@ -181,7 +181,7 @@ def _cross_validated(
     outcomes = pd.DataFrame(rows, columns=_COLUMNS.split())
     return Training(outcomes.astype({"rank": float, "confidence": float, "extra": bool}), judges[-1])
 
-# %% ../../nbs/7_evaluate/11_training.ipynb #3e98348d
+# %% ../../nbs/7_evaluate/11_training.ipynb #f6a1b85e
 def train(
     cases: Sequence[Case],
     *,
@@ -198,5 +198,7 @@ def train(
     if folds < 2:
         raise InputError(f"Cross-validation needs at least 2 folds, not {folds}.")
     measured = _examples(cases, repos, settings, needed=True)
-    examples = measured + _examples(extra, repos, settings, needed=False)
+    examples = measured + [
+        replace(one, weight=0.3) for one in _examples(extra, repos, settings, needed=False)
+    ]
     return _cross_validated(examples, len(measured), folds, settings.seed, ablate)

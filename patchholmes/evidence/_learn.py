@@ -6,13 +6,15 @@
 __all__ = ['Example', 'positions', 'before_the_fix', 'after_the_fix', 'example', 'fit_ranking', 'folds_of', 'held_out_scores',
            'without', 'fit_calibration', 'outcome']
 
-# %% ../../nbs/3_evidence/54_learn.ipynb #0eee1a11
+# %% ../../nbs/3_evidence/54_learn.ipynb #7ad0031d
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from ._calibration import Calibration, log_odds
 
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
@@ -25,7 +27,7 @@ from ._search import Search
 from ._trees import Trees, from_lightgbm, matrix
 from .families import _kin
 
-# %% ../../nbs/3_evidence/54_learn.ipynb #1a2c922c
+# %% ../../nbs/3_evidence/54_learn.ipynb #513a9be7
 @dataclass(frozen=True)
 class Example:
     "One search: the shortlist's signals, and which rows are a recorded fix or of its family."
@@ -38,6 +40,7 @@ class Example:
     columns: Signals
     is_fix: Array
     is_kin: Array
+    weight: float = 1.0
 
 
 def positions(repository: Repository, fixes: Sequence[str]) -> list[int]:
@@ -99,37 +102,51 @@ def example(
         np.isin(family[rows], family[fixes]),
     )
 
-# %% ../../nbs/3_evidence/54_learn.ipynb #116f9f6f
+# %% ../../nbs/3_evidence/54_learn.ipynb #1c53a8d6
 _COMMON = {"verbose": -1, "deterministic": True, "force_col_wise": True, "max_bin": 63, "num_threads": 2}
 _RANKING = {
     "objective": "lambdarank",
-    "num_iterations": 600,
-    "learning_rate": 0.06,
+    "num_iterations": 300,
+    "learning_rate": 0.07,
     "num_leaves": 7,
-    "min_data_in_leaf": 30,
+    "min_data_in_leaf": 100,
     "feature_fraction": 0.25,
     "extra_trees": True,
-    "lambda_l2": 10,
-    "lambdarank_truncation_level": 12,
+    "lambda_l2": 1,
+    "lambdarank_truncation_level": 40,
 }
+_GOOD = r"""rough | words\. | names\. | weakness\. | family\+ | ids\.(in_|ticket$|ticket_|lead_ticket)
+    | time\.(near|in_year) | release\.(new|narrow)
+    | change\.(says_security|says_guard|private|has_source|guard)"""
+_NEITHER = r"(\.lack|length|known|count|found|any_file|kinds|\.in_family|\.in_merge)$|^release\.new_in"
 
 
-def fit_ranking(examples: Sequence[Example], seed: int = 0, **parameters: Any) -> Trees:
+def _direction(name: str) -> int:
+    "1 if more of a signal may never lower a score, -1 if it may never raise one, else 0."
+    if re.search(_NEITHER, name):
+        return 0
+    return -1 if ".place" in name or name.endswith("another") else int(bool(re.match(_GOOD, name, re.X)))
+
+# %% ../../nbs/3_evidence/54_learn.ipynb #236be6bd
+def fit_ranking(examples: Sequence[Example], seed: int = 0) -> Trees:
     "LambdaRank over the shortlists that hold their fix."
     import lightgbm
 
-    random, blocks, grades = np.random.default_rng(seed), [], []
+    random, blocks, grades, weights = np.random.default_rng(seed), [], [], []
     for one in (one for one in examples if one.is_fix.any()):
         columns, rows = in_context(one.columns), np.arange(len(one.is_fix))
-        kept = (rows < 50) | one.is_kin | (random.random(len(rows)) < 0.15)
+        kept = (rows < 40) | one.is_kin | (random.random(len(rows)) < 0.08)
         blocks.append(matrix(columns, list(columns))[kept])
         grades.append(one.is_fix[kept])
+        weights.append(np.full(kept.sum(), one.weight))
     if not blocks:
         raise InputError("There is nothing to train on: no case has its fix among its candidates.")
-    data = lightgbm.Dataset(np.vstack(blocks), np.concatenate(grades), group=[len(one) for one in grades])
-    return Trees(
-        from_lightgbm(lightgbm.train(_COMMON | _RANKING | {"seed": seed} | parameters, data), list(columns))
+    sizes, directions = [len(one) for one in grades], [_direction(name) for name in columns]
+    data = lightgbm.Dataset(
+        np.vstack(blocks), np.concatenate(grades), group=sizes, weight=np.concatenate(weights)
     )
+    booster = lightgbm.train(_COMMON | _RANKING | {"seed": seed, "monotone_constraints": directions}, data)
+    return Trees(from_lightgbm(booster, list(columns)))
 
 # %% ../../nbs/3_evidence/54_learn.ipynb #f3d2e433
 def folds_of(examples: Sequence[Example], count: int) -> Array:
@@ -162,12 +179,12 @@ def without(one: Example, kind: str) -> Example:
         blank["family.number"] = blank["family.merged_with"] = np.arange(len(one.is_fix), dtype=np.float32)
     return replace(one, columns=one.columns | blank)
 
-# %% ../../nbs/3_evidence/54_learn.ipynb #deeb28bb
-_EXPECTED = {"right": 1.0, "wrong": 0.3, "removed": 0.15, "shallow": 0.05}
+# %% ../../nbs/3_evidence/54_learn.ipynb #03d3fcd0
+_EXPECTED = {"right": 1.0, "wrong": 0.15, "removed": 0.08, "shallow": 0.03}
 _CALIBRATION = {
     "objective": "binary",
     "num_iterations": 250,
-    "learning_rate": 0.03,
+    "learning_rate": 0.05,
     "num_leaves": 6,
     "min_data_in_leaf": 40,
     "feature_fraction": 0.4,
@@ -176,22 +193,29 @@ _CALIBRATION = {
 _RISING = ("score", "share", "family_share", "lead", "family_lead", "rough")
 
 
-def fit_calibration(examples: Sequence[Example], scores: Sequence[Array], seed: int = 0) -> Trees:
-    "Trees for the log-odds that the best row is a recorded fix."
+def fit_calibration(examples: Sequence[Example], scores: Sequence[Array], seed: int = 0) -> Calibration:
+    "Trees for whether the fix is there at all, and a line for whether the winner is it."
     import lightgbm
+    from sklearn.linear_model import LogisticRegression
 
     rows = [summary(one.columns, values) for one, values in zip(examples, scores, strict=True)]
-    names = list(rows[0])
-    hits = np.array([one.is_fix[values.argmax()] for one, values in zip(examples, scores, strict=True)])
-    settings = [one.setting for one in examples]
+    columns = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+    names, settings = list(columns), [one.setting for one in examples]
     scale = {
         name: share * settings.count("right") / max(1, settings.count(name))
         for name, share in _EXPECTED.items()
     }
-    columns = {name: np.concatenate([row[name] for row in rows]) for name in names}
-    data = lightgbm.Dataset(matrix(columns, names), hits, weight=[scale[name] for name in settings])
+    there = np.array(settings) == "right"
+    data = lightgbm.Dataset(matrix(columns, names), there, weight=[scale[name] for name in settings])
     rising = {"monotone_constraints": [int(name in _RISING) for name in names], "seed": seed}
-    return Trees(from_lightgbm(lightgbm.train(_COMMON | _CALIBRATION | rising, data), names))
+    presence = Trees(from_lightgbm(lightgbm.train(_COMMON | _CALIBRATION | rising, data), names))
+
+    hits = np.array([one.is_fix[values.argmax()] for one, values in zip(examples, scores, strict=True)])
+    weights = np.array([one.weight for one in examples])
+    if hits[there].all() or not hits[there].any():
+        return Calibration(presence, 1.0, 0.0)
+    line = LogisticRegression().fit(log_odds(columns["share"])[there, None], hits[there], weights[there])
+    return Calibration(presence, round(float(line.coef_[0, 0]), 4), round(float(line.intercept_[0]), 4))
 
 # %% ../../nbs/3_evidence/54_learn.ipynb #d3d0d64a
 def outcome(one: Example, scores: Array, ranker: Ranker | None = None) -> dict[str, Any]:

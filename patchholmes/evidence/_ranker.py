@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Ranker', 'load', 'order']
 
-# %% ../../nbs/3_evidence/10_ranker.ipynb #a379c55c
+# %% ../../nbs/3_evidence/10_ranker.ipynb #77ba45ca
 import json
 import os
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from ._calibration import Calibration
 
 from .._text import data_path, decode, read_bytes, write_atomically
 from ..errors import InputError
@@ -20,32 +21,29 @@ from ._context import in_context, summary
 from ._graph import Array, Signals
 from ._trees import Trees
 
-# %% ../../nbs/3_evidence/10_ranker.ipynb #e1a5b042
+# %% ../../nbs/3_evidence/10_ranker.ipynb #bcac19ce
 _FORMAT = 1
 
 
 @dataclass(frozen=True)
 class Ranker:
-    "Trees that score a shortlist, and trees that say how often such a winner is right."
+    "Trees that score a shortlist, and a model of how often their winner is right."
 
     ranking: Trees
-    calibration: Trees | None
+    calibration: Calibration | None
 
     def score(self, columns: Signals) -> Array:
         return self.ranking.predict(in_context(columns))
 
     def confidence(self, columns: Signals, scores: Array) -> float | None:
-        if self.calibration is None:
-            return None
-        log_odds = self.calibration.predict(summary(columns, scores))[0]
-        return float(1 / (1 + np.exp(-log_odds)))
+        return self.calibration.confidence(summary(columns, scores)) if self.calibration else None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        calibration = self.calibration.stored if self.calibration else None
+        calibration = self.calibration.to_dict() if self.calibration else None
         stored = {"format": _FORMAT, "ranking": self.ranking.stored, "calibration": calibration}
         write_atomically(path, json.dumps(stored, separators=(",", ":")) + "\n")
 
-# %% ../../nbs/3_evidence/10_ranker.ipynb #16311fc6
+# %% ../../nbs/3_evidence/10_ranker.ipynb #b39cb26b
 def load(path: str | None = None) -> Ranker:
     "The ranker in a file, or the one that ships with the package."
     return _parse(read_bytes(Path(path).expanduser() if path else data_path("ranker.json"), 50_000_000), path)
@@ -57,9 +55,8 @@ def _parse(content: bytes, path: str | None) -> Ranker:
         stored = json.loads(decode(content))
         version = stored["format"]
         if version == _FORMAT:
-            return Ranker(
-                Trees(stored["ranking"]), Trees(stored["calibration"]) if stored["calibration"] else None
-            )
+            calibration = Calibration.from_dict(stored["calibration"]) if stored["calibration"] else None
+            return Ranker(Trees(stored["ranking"]), calibration)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{path} is not a ranker written by `patchholmes train`.") from None
     raise InputError(f"{path} has format {version}; this version of PatchHolmes reads format {_FORMAT}.")
