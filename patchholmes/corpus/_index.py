@@ -128,7 +128,8 @@ class Folder:
 # %% ../../nbs/1_corpus/74_index.ipynb #166e4e68
 def _read_commits(folder: Folder, kind: str, ids: list[str]) -> list[Arrays]:
     workers = folder.settings.workers or cores()
-    size = 10_000 if kind == "commits" else min(max(len(ids) // (8 * workers), 250), 1_500)
+    most = min(max(len(ids) // 200, 1_500), 5_000)  # git starts more slowly in a huge history
+    size = 10_000 if kind == "commits" else min(max(len(ids) // (8 * workers), 250), most)
     files = (str(folder.path / f"{kind}-{uuid.uuid4().hex}.segment") for _ in ids)
     place = folder.objects.folder, folder.objects.algorithm
     jobs = [Job(*place, kind, ids[at : at + size], next(files)) for at in range(0, len(ids), size)][::-1]

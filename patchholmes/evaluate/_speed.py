@@ -233,17 +233,18 @@ def measure_imports() -> Iterator[Figure]:
 
 def measure_growth(count: int, settings: Settings) -> Iterator[Figure]:
     "A first `find` on a generated history, against one on a tenth of it."
-    costs = []
-    for size in (max(count // 10, 1), count):
-        with tempfile.TemporaryDirectory(prefix="patchholmes-", ignore_cleanup_errors=True) as folder:
-            own = Settings(cache=folder, workers=settings.workers, selector="none")
-            history = generate(Path(folder, "generated.git"), size)
-            seconds, peak = _command(own, "find", _ADVISORIES[0], f"--repo={history}")
-            costs.append(seconds / size)
-    ratio, what = (
-        costs[1] / costs[0],
-        f"time for each of {count:,} generated commits, against a tenth of them",
-    )
+    tenth = max(count // 10, 1)
+    with tempfile.TemporaryDirectory(prefix="patchholmes-", ignore_cleanup_errors=True) as folder:
+        small, large = generate(Path(folder, "small.git"), tenth), generate(Path(folder, "large.git"), count)
+
+        def first_find(history: Path) -> tuple[float, float]:
+            own = Settings(cache=tempfile.mkdtemp(dir=folder), workers=settings.workers, selector="none")
+            return _command(own, "find", _ADVISORIES[0], f"--repo={history}")
+
+        # A shared machine changes speed within minutes, so the short run is timed on both sides of the long.
+        (before, _), (seconds, peak), (after, _) = map(first_find, (small, large, small))
+    ratio = (seconds / count) / ((before + after) / 2 / tenth)
+    what = f"time for each of {count:,} generated commits, against a tenth of them"
     yield Figure(what, "at most 1.5 times", f"{ratio:.2f} times ({seconds:.0f} s in all)", ratio <= 1.5)
     yield Figure("peak memory for them", "at most 6 GB", f"{peak:.2f} GB", peak <= 6)
 

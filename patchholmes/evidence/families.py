@@ -8,7 +8,7 @@ __all__ = ['first_releases', 'family']
 # %% ../../nbs/3_evidence/09_families.ipynb #cab2d89e
 import re
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -34,11 +34,11 @@ def _cited(graph: Graph, pattern: str) -> Iterator[tuple[int, int]]:
 
 def _alike(keys: list[Any]) -> Iterator[tuple[int, int]]:
     "Pairs of positions that share a key. A key that very many share is a habit, not a copy."
-    groups = defaultdict(list)
+    groups, counts = defaultdict(list), Counter(keys)
     for position, key in enumerate(keys):
-        if key:
+        if key and 1 < counts[key] <= 24:
             groups[key].append(position)
-    return (pair for group in groups.values() if 1 < len(group) <= 24 for pair in pairwise(group))
+    return (pair for group in groups.values() for pair in pairwise(group))
 
 # %% ../../nbs/3_evidence/09_families.ipynb #29cf88ff
 def _copies(repository: Repository, graph: Graph) -> Iterator[tuple[int, int]]:
