@@ -14,12 +14,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from ._calibration import Calibration, log_odds
 
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError
 from . import _features
+from ._calibration import Calibration, log_odds
 from ._context import in_context, summary
 from ._graph import Array, Signals, graph_of
 from ._ranker import Ranker, order
