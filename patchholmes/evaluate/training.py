@@ -156,7 +156,7 @@ def _judges(
             trees = _learn.fit_calibration(
                 [examples[at] for at in others], [scores[at] for at in others], seed
             )
-            judges[number] = Ranker(ranker.ranking, trees)
+            judges[number] = replace(ranker, calibration=trees)
     return judges
 
 # %% ../../nbs/7_evaluate/11_training.ipynb #c81f5bc9
@@ -166,7 +166,7 @@ _COLUMNS = "id repo track setting top rank hit family_hit leaders confidence wit
 def _cross_validated(
     examples: list[_learn.Example], measured: int, folds: int, seed: int, ablate: bool
 ) -> Training:
-    ranker, fold = Ranker(_learn.fit_ranking(examples, seed), None), _learn.folds_of(examples, folds)
+    ranker, fold = _learn.fit_ranker(examples, seed), _learn.folds_of(examples, folds)
     scores = _learn.held_out_scores(examples, fold, seed) if fold.any() else []
     judges, rows = _judges(examples, scores, fold, ranker, seed), []
     for at, values in enumerate(scores):
@@ -199,6 +199,6 @@ def train(
         raise InputError(f"Cross-validation needs at least 2 folds, not {folds}.")
     measured = _examples(cases, repos, settings, needed=True)
     examples = measured + [
-        replace(one, weight=0.3) for one in _examples(extra, repos, settings, needed=False)
+        replace(one, weight=0.5) for one in _examples(extra, repos, settings, needed=False)
     ]
     return _cross_validated(examples, len(measured), folds, settings.seed, ablate)

@@ -19,6 +19,7 @@ from ..errors import InputError
 from ._calibration import Calibration
 from ._context import in_context, summary
 from ._graph import Array, Signals
+from ._network import Network
 from ._trees import Trees
 
 # %% ../../nbs/3_evidence/10_ranker.ipynb #bcac19ce
@@ -27,20 +28,27 @@ _FORMAT = 1
 
 @dataclass(frozen=True)
 class Ranker:
-    "Trees that score a shortlist, and a model of how often their winner is right."
+    "Trees and a network that score a shortlist, and a model of how often their winner is right."
 
     ranking: Trees
-    calibration: Calibration | None
+    network: Network | None = None
+    calibration: Calibration | None = None
 
     def score(self, columns: Signals) -> Array:
-        return self.ranking.predict(in_context(columns))
+        signals = in_context(columns)
+        scores = self.ranking.predict(signals)
+        return (scores + 2 * self.network.predict(signals)) / 3 if self.network else scores
 
     def confidence(self, columns: Signals, scores: Array) -> float | None:
         return self.calibration.confidence(summary(columns, scores)) if self.calibration else None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        calibration = self.calibration.to_dict() if self.calibration else None
-        stored = {"format": _FORMAT, "ranking": self.ranking.stored, "calibration": calibration}
+        stored = {
+            "format": _FORMAT,
+            "ranking": self.ranking.stored,
+            "network": self.network.stored if self.network else None,
+            "calibration": self.calibration.to_dict() if self.calibration else None,
+        }
         write_atomically(path, json.dumps(stored, separators=(",", ":")) + "\n")
 
 # %% ../../nbs/3_evidence/10_ranker.ipynb #b39cb26b
@@ -56,8 +64,9 @@ def _parse(content: bytes, path: str | None) -> Ranker:
         version = stored["format"]
         if version == _FORMAT:
             calibration = Calibration.from_dict(stored["calibration"]) if stored["calibration"] else None
-            return Ranker(Trees(stored["ranking"]), calibration)
-    except (ValueError, KeyError, TypeError, RecursionError):
+            network = Network(stored["network"]) if stored["network"] else None
+            return Ranker(Trees(stored["ranking"]), network, calibration)
+    except (ValueError, LookupError, TypeError, RecursionError):
         raise InputError(f"{path} is not a ranker written by `patchholmes train`.") from None
     raise InputError(f"{path} has format {version}; this version of PatchHolmes reads format {_FORMAT}.")
 
