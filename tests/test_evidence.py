@@ -170,6 +170,7 @@ def test_a_stored_ranker_opens_and_a_bad_one_is_named(shelf, tmp_path):
         ("{", "not a ranker"),
         ('{"format": 2}', "format 2"),
         (json.dumps(unknown), "nonesuch"),
+        (json.dumps(stored | {"network": stored["network"] | {"output": [1]}}), "not a ranker"),
     ]:
         (tmp_path / "r.json").write_text(text)
         with pytest.raises(ph.InputError, match=cause):
