@@ -16,7 +16,7 @@ from ._trees import Trees
 
 # %% ../../nbs/3_evidence/57_calibration.ipynb #c1884c96
 def log_odds(share: Array) -> Array:
-    held = share.clip(0.01, 0.99)
+    held = share.clip(0.01, 0.95)
     odds: Array = np.log(held / (1 - held))
     return odds
 
