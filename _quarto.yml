@@ -52,26 +52,28 @@ website:
         contents: ["labs/index.qmd", "labs/*"]
       - section: Advanced lessons
         contents:
-          - {section: Advisories and commits, contents: ["1_corpus/[0-4]*"]}
-          - {section: Retrieval, contents: ["2_retrieve/[0-4]*"]}
-          - {section: Evidence, contents: ["3_evidence/[0-4]*"]}
-          - {section: Selection, contents: ["4_select/[0-4]*"]}
-          - {section: Trust, contents: ["5_trust/[0-4]*"]}
-          - {section: The pipeline, contents: ["6_pipeline/[0-4]*"]}
-          - {section: Experiments, contents: ["7_evaluate/[0-4]*"]}
+          - {section: Advisories and commits, contents: ["1_corpus/*"]}
+          - {section: Retrieval, contents: ["2_retrieve/*"]}
+          - {section: Evidence, contents: ["3_evidence/*"]}
+          - {section: Selection, contents: ["4_select/*"]}
+          - {section: Trust, contents: ["5_trust/*"]}
+          - {section: The pipeline, contents: ["6_pipeline/*"]}
+          - {section: Experiments, contents: ["7_evaluate/*"]}
       - section: How to
         contents: ["howto/*"]
       - section: Reference
         contents: ["reference/*"]
       - section: Measured results
         contents: ["results/*"]
-      - section: Plumbing
+      - section: Internals
         contents:
-          - {section: Base, contents: ["0_base/*"]}
-          - {section: Corpus, contents: ["1_corpus/*"]}
-          - {section: Retrieval, contents: ["2_retrieve/*", "3_evidence/*"]}
-          - {section: Selection and trust, contents: ["4_select/*", "5_trust/*", "6_pipeline/*"]}
-          - {section: Experiments, contents: ["7_evaluate/*"]}
-          - {section: Display, contents: ["8_display/*"]}
-          - {section: Command line, contents: ["9_cli/*"]}
+          - {section: Base, contents: ["0_base/*", "internals/base/*"]}
+          - {section: Histories, contents: ["internals/history/*"]}
+          - {section: Advisories, contents: ["internals/advisories/*"]}
+          - {section: Models, contents: ["internals/models/*"]}
+          - {section: Retrieval, contents: ["internals/retrieve/*", "internals/evidence/*"]}
+          - {section: Selection and trust, contents: ["internals/select/*", "internals/trust/*", "internals/pipeline/*"]}
+          - {section: Runs, contents: ["internals/runs/*", "internals/evaluate/*"]}
+          - {section: Display, contents: ["8_display/*", "internals/display/*", "internals/workbench/*"]}
+          - {section: Command line, contents: ["internals/cli/*"]}
       - "**/*"

@@ -15,9 +15,9 @@ __version__ = "0.1.0"
 _HOMES = {
     "find": "pipeline",
     "experiment": "evaluate.experiment",
-    "explore": "display._workbench",
+    "explore": "_workbench.explore",
     "validate": "trust.validation",
-    "load_advisory": "corpus._records",
+    "load_advisory": "_advisories.records",
     "load_cases": "evaluate.cases",
     "practice": "corpus.practice",
     "Advisory": "corpus.advisory",

@@ -12,13 +12,13 @@ from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
+from ._advisories.links import linked_commits, without_links
 
 from ._seams import retrieve as _retrieve
 from ._seams import select as _select
 from ._seams import show as _show
-from .corpus._links import linked_commits, without_links
 from .corpus.advisory import Advisory
-from .corpus.repository import Repository, _open
+from .corpus.repository import Repository
 from .errors import InputError, ModelAccessError
 from .result import Result
 from .select.selection import Selection
@@ -83,7 +83,7 @@ def _for_the_model(result: Result) -> Advisory:
     "The advisory as a selector may see it."
     if not (result.settings.ignore_links and linked_commits(result.advisory)):
         return result.advisory
-    from patchholmes.corpus._formats import with_report
+    from patchholmes._advisories.formats import with_report
 
     return with_report(without_links(result.advisory))
 
@@ -91,7 +91,7 @@ def _for_the_model(result: Result) -> Advisory:
 def _has_model(settings: Settings) -> bool:
     if not (settings.llm_url or settings.llm_model or settings.replay):
         return False
-    from patchholmes.select._models import configured
+    from patchholmes._models.chat import configured
 
     return configured(settings)
 
@@ -138,7 +138,7 @@ def find(
     **changes: Any,
 ) -> Result:
     "The commit of `repo` that fixed `advisory`. Any other keyword changes the setting of that name."
-    from patchholmes.corpus._records import infer_repository, load_advisory
+    from patchholmes._advisories.records import infer_repository, load_advisory
 
     if not isinstance(settings, Settings | None):
         raise InputError(f"settings must be a Settings object, not {type(settings).__name__}.")
@@ -148,6 +148,6 @@ def find(
         changes["selector"], selector = selector, None
     settings = settings.replace(**changes) if settings else Settings.load(**changes)
     advisory = load_advisory(advisory, settings)
-    repository = _open(infer_repository(advisory) if repo is None else repo, settings)
+    repository = Repository.open(infer_repository(advisory) if repo is None else repo, settings)
 
     return _finish(_phase_one(advisory, repository, settings, retriever), selector, model)

@@ -123,7 +123,7 @@ class Result(_Fields):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         "Write a self-contained `.html` report, or the `.json` of `to_dict`."
-        from patchholmes._markup import report_html
+        from patchholmes.display._markup import report_html
 
         suffix = Path(path).suffix.lower()
         if suffix not in (".html", ".htm", ".json", ".jsonl"):
@@ -144,7 +144,7 @@ class Result(_Fields):
         return commits
 
     def _repr_html_(self) -> str:
-        from patchholmes._markup import result_html
+        from patchholmes.display._markup import result_html
 
         return result_html(self.to_dict(), next(iter(self._commits(1)), None))
 

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from patchholmes.corpus._git import environment
+from patchholmes._history.git import environment
 
 PERSON = {
     f"GIT_{role}_{part}": value

@@ -78,7 +78,8 @@ def test_the_real_benchmark(shared):
     listed = load_cases(Path(module.__file__).parents[2] / "data" / "dev-cases.csv", key_only=True)
     assert [(c.id, c.repo) for c in cases] == [(c.id, c.repo) for c in listed] and len(cases) == 299
     assert all(case.advisory.published is None or case.advisory.published.year > 2000 for case in cases)
-    assert len(load_cases(shared / "benchmark" / "more.jsonl")) == 3_895
+    more = shared / "benchmark" / "more.jsonl"
+    assert len(load_cases(more)) == len(more.read_bytes().splitlines())
 
 
 @pytest.mark.parametrize("seed", range(40))

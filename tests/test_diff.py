@@ -4,7 +4,7 @@ import random
 import pytest
 from histories import History
 
-from patchholmes.corpus._caps import INDEX, keep, measure
+from patchholmes._history.caps import INDEX, keep, measure
 from patchholmes.corpus.diff import parse_diff
 from patchholmes.corpus.repository import Repository
 from patchholmes.corpus.tokens import code_words, words

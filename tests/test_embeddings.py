@@ -13,12 +13,13 @@ import pytest
 from mock_embeddings import serve, vector
 
 from patchholmes._cli.main import main
+from patchholmes._history import memo
+from patchholmes._models import encoder, hub
+from patchholmes._models.vectors import stored
 from patchholmes.corpus.advisory import Advisory
 from patchholmes.corpus.practice import practice
 from patchholmes.corpus.repository import Repository
 from patchholmes.errors import InputError, ModelAccessError, PatchHolmesError, PatchHolmesWarning
-from patchholmes.retrieve import _encoder, _hub, _memo
-from patchholmes.retrieve._vectors import stored
 from patchholmes.retrieve.dense import commit_text, commit_vectors, embed
 from patchholmes.retrieve.fusion import rrf
 from patchholmes.retrieve.retrievers import _top, bm25_time, dense, hybrid
@@ -37,8 +38,8 @@ def git(folder, *arguments):
 
 
 def forget():
-    _memo.PER_ADVISORY.clear()
-    _memo.PER_REPOSITORY.clear()
+    memo.PER_ADVISORY.clear()
+    memo.PER_REPOSITORY.clear()
 
 
 def lengths(keys):
@@ -149,7 +150,7 @@ def test_an_interrupted_run_resumes(server):
 def test_two_processes_share_the_work(tmp_path):
     script = """if True:
         import pathlib, sys, time, numpy
-        from patchholmes.retrieve._vectors import stored
+        from patchholmes._models.vectors import stored
         def compute(keys):
             print(*keys); time.sleep(0.2)
             return numpy.array([[int(key)] for key in keys], dtype="f")
@@ -191,8 +192,8 @@ def test_the_sample_store_opens_and_a_newer_one_is_refused(tmp_path):
 
 
 def test_the_paper_preset_downloads_nothing(capsys, monkeypatch):
-    monkeypatch.setattr(_hub, "_is_cached", lambda name: False)
-    monkeypatch.setattr(_hub, "_listed_size", lambda name: pytest.fail("asked the hub"))
+    monkeypatch.setattr(hub, "_is_cached", lambda name: False)
+    monkeypatch.setattr(hub, "_listed_size", lambda name: pytest.fail("asked the hub"))
     assert main(["find", "an upload flaw", "--repo", str(practice().path), "--settings", "paper"]) == 2
     assert "allow_large_download" in capsys.readouterr().err
 
@@ -201,8 +202,8 @@ def test_a_large_model_with_a_modest_name_needs_permission(monkeypatch):
     files = [SimpleNamespace(rfilename=f"model-{i}.safetensors", size=2 * 10**9) for i in range(3)]
     monkeypatch.setattr("huggingface_hub.model_info", lambda *_, **__: SimpleNamespace(siblings=files))
     with pytest.raises(ModelAccessError, match="about 6 GB"):
-        _hub._downloadable(["some/model"], Settings())
-    assert _hub._downloadable(["some/model"], Settings(allow_large_download=True)) == "some/model"
+        hub._downloadable(["some/model"], Settings())
+    assert hub._downloadable(["some/model"], Settings(allow_large_download=True)) == "some/model"
 
 
 @pytest.mark.parametrize(("name", "message"), [("./absent", "no model folder"), ("some/model", "offline")])
@@ -213,7 +214,7 @@ def test_a_missing_model_is_named(name, message):
 
 @pytest.fixture(scope="module")
 def stock():
-    return _hub.load("SentenceTransformer", Settings().embedder, Settings()).float()
+    return hub.load("SentenceTransformer", Settings().embedder, Settings()).float()
 
 
 @pytest.mark.parametrize("precision", ["auto", "int8"])
@@ -228,11 +229,11 @@ def test_the_fast_path_agrees_with_stock_float32(stock, precision):
 def test_a_folder_is_a_model_with_its_own_prompts(stock, tmp_path, monkeypatch):
     monkeypatch.setattr(stock, "prompts", {"query": "Find: ", "document": "Change: "})
     stock.save(str(tmp_path), create_model_card=False)
-    settings, name = Settings(embedder=tmp_path, embed_precision="float32"), _hub.fingerprint(str(tmp_path))
+    settings, name = Settings(embedder=tmp_path, embed_precision="float32"), hub.fingerprint(str(tmp_path))
     for query, prefixed in [(True, "Find: upload"), (False, "Change: upload")]:
         np.testing.assert_allclose(
             embed(["upload"], settings, query=query), stock.encode([prefixed]), atol=1e-5
         )
-    assert _encoder.prompt(settings.replace(query_prompt=""), True, stock.prompts) == ""
+    assert encoder.prompt(settings.replace(query_prompt=""), True, stock.prompts) == ""
     (tmp_path / "sentence_bert_config.json").write_text('{"max_seq_length": 64}')
-    assert _hub.fingerprint(str(tmp_path)) != name
+    assert hub.fingerprint(str(tmp_path)) != name

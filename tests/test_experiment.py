@@ -13,11 +13,11 @@ from mock_llm import MockLLM, fail, picks
 
 import patchholmes as ph
 from patchholmes import pipeline
+from patchholmes._runs.exports import Table
+from patchholmes._runs.systems import _PAPER_ONLY
 from patchholmes.corpus.case import Case
 from patchholmes.display import plots
 from patchholmes.errors import InputError, ModelAccessError, PatchHolmesWarning
-from patchholmes.evaluate._exports import Table
-from patchholmes.evaluate._systems import _PAPER_ONLY
 from patchholmes.evaluate.runs import batch, score
 from patchholmes.evaluate.significance import holm
 from patchholmes.evaluate.studies import _STUDIES, paper_figures, study

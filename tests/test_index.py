@@ -16,15 +16,16 @@ import pytest
 from histories import git, project
 from rank_bm25 import BM25Okapi
 
+from patchholmes._cli._generated_history import generate
 from patchholmes._cli.main import main
-from patchholmes.corpus import _arrays, _workers
-from patchholmes.corpus._postings import Tally, add_up, columns, search, weights
-from patchholmes.corpus._refs import in_order
+from patchholmes._history import arrays
+from patchholmes._history import workers as _workers
+from patchholmes._history.postings import Tally, add_up, columns, search, weights
+from patchholmes._history.refs import in_order
 from patchholmes.corpus.practice import practice
 from patchholmes.corpus.repository import Repository
 from patchholmes.corpus.tokens import code_words, words
 from patchholmes.errors import InputError, PatchHolmesError, PatchHolmesWarning
-from patchholmes.evaluate._generated import generate
 from patchholmes.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("error::patchholmes.errors.PatchHolmesWarning")
@@ -57,7 +58,11 @@ def reads(monkeypatch):
 
 def contents(source, kinds=KINDS, **settings):
     repository = Repository(source, Settings(**settings))
-    return {(kind, name): array.tolist() for kind in kinds for name, array in repository._index(kind).items()}
+    return {
+        (kind, name): array.tolist()
+        for kind in kinds
+        for name, array in repository.index.arrays(kind).items()
+    }
 
 
 def test_scores_equal_rank_bm25():
@@ -165,7 +170,7 @@ def test_an_interrupted_build_resumes(long_history, tmp_path, monkeypatch, reads
 def test_the_jobs_of_a_dead_worker_are_done_here(long_history, tmp_path, monkeypatch, reads):
     monkeypatch.setattr(_workers, "_START", "print('ready', flush=True); input()")
     assert (
-        len(Repository(long_history, Settings(cache=tmp_path, workers=3))._patch_ids)
+        len(Repository(long_history, Settings(cache=tmp_path, workers=3)).index.patch_ids)
         == reads["code"]
         == 1_000
     )
@@ -189,7 +194,7 @@ def test_two_unguarded_scripts_share_a_cache(long_history, tmp_path):
 
 def test_threads_share_a_repository(history, reads):
     repository = Repository(history.path)
-    uses = [attrgetter(name) for name in ("_changes", "_ids", "_patch_ids", "_parents", "commits")] * 3
+    uses = [attrgetter(f"index.{name}") for name in ("changes", "ids", "patch_ids", "parents", "commits")] * 3
     with ThreadPoolExecutor(len(uses)) as pool:
         assert all(pool.map(lambda use: len(use(repository)), uses, timeout=60))
     assert reads == {"commits": 5, "code": 5}
@@ -231,7 +236,7 @@ def test_the_stored_sample_still_opens(history, reads):
     assert len(repository) == 5
     shutil.copy(Path(__file__).parent / "samples/index-v1.index", repository.cache_dir / "code-sample.index")
     assert repository.bm25("code_diff", code_words("checkBounds")).nonzero()[0].tolist() == [1, 4]
-    assert "checkBounds" in repository._patches([1])[0] and reads["code"] == 0
+    assert "checkBounds" in repository.index.patches([1])[0] and reads["code"] == 0
 
 
 def test_memos_last_as_long_as_the_state(history):
@@ -246,14 +251,14 @@ def test_memos_last_as_long_as_the_state(history):
             "text": np.array(["é"]),
         }
 
-    first, second = (Repository(history.path)._memo("test", build) for _ in range(2))
+    first, second = (Repository(history.path).index.memo("test", build) for _ in range(2))
     assert len(builds) == 1 and all(np.array_equal(first[name], second[name]) for name in first)
     history.git("tag", "v2", "main")
     repository = Repository(history.path)
-    repository._memo("test", build)
+    repository.index.memo("test", build)
     assert len(builds) == 2 and len(list(repository.cache_dir.glob("memos/*"))) == 1
     with pytest.raises(TypeError):
-        _arrays.save(repository.cache_dir / "x", [("objects", np.array([{}]))])
+        arrays.save(repository.cache_dir / "x", [("objects", np.array([{}]))])
 
 
 def test_a_teacher_hands_out_a_cache(history, tmp_path, reads, capsys):

@@ -9,9 +9,9 @@ import pytest
 import yaml
 from invented_records import CVE, FIX, GHSA, REPO, TEXT, cve_record, nvd_reply, osv_record, serving
 
+from patchholmes._advisories import http
+from patchholmes._advisories.records import infer_repository, load_advisory
 from patchholmes._cli.main import main
-from patchholmes.corpus import _http
-from patchholmes.corpus._records import infer_repository, load_advisory
 from patchholmes.corpus.practice import practice
 from patchholmes.errors import InputError, PatchHolmesError, PatchHolmesWarning
 from patchholmes.settings import Settings
@@ -88,7 +88,7 @@ def test_replies_are_kept(site, monkeypatch):
 
 def test_a_damaged_or_newer_reply_is_fetched_again(site, tmp_path):
     sample = Path(__file__).parent / "samples" / "reply-v1.txt"
-    assert json.loads(_http._kept(sample, 0)[0].body)["id"] == "OSV-2099-1"
+    assert json.loads(http._kept(sample, 0)[0].body)["id"] == "OSV-2099-1"
     first = load_advisory(CVE)
     for damage in (lambda data: data[:-9], lambda data: data.replace(b'"format": 1', b'"format": 2')):
         for path in (tmp_path / "cache" / "replies").iterdir():
@@ -170,7 +170,7 @@ def test_no_network(site, unplug):
 
 
 def test_a_silent_service(monkeypatch):
-    monkeypatch.setattr(_http, "_READ_SECONDS", 0.05)
+    monkeypatch.setattr(http, "_READ_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         point_at(monkeypatch, f"http://127.0.0.1:{silent.getsockname()[1]}")
         with pytest.raises(PatchHolmesError, match="did not answer in time"):
@@ -198,4 +198,4 @@ def test_the_address_of_a_file(site):
         with pytest.raises(InputError, match=cause):
             load_advisory(site.url + path)
     with pytest.raises(InputError, match="limit of 10 bytes"):
-        _http.get(f"{site.url}/a.json", limit=10)
+        http.get(f"{site.url}/a.json", limit=10)

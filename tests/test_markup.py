@@ -5,9 +5,9 @@ from html.parser import HTMLParser
 
 import pytest
 
-from patchholmes._html import link
-from patchholmes._markup import commit_html, diff_html, remarks_html, report_html, result_html
 from patchholmes.corpus.diff import parse_diff
+from patchholmes.display._html import link
+from patchholmes.display._markup import commit_html, diff_html, remarks_html, report_html, result_html
 
 NASTY = "</pre></td>\"'><img src=x onerror=alert(1)><script>alert(2)</script> $a$ \x1b[31m\ud800"
 

@@ -8,10 +8,10 @@ import anyio
 import pytest
 from mcp import Client, StdioServerParameters
 
+from patchholmes._cli._mcp_server import Docket, Session
 from patchholmes._cli.main import main
 from patchholmes.corpus.practice import practice
 from patchholmes.errors import InputError
-from patchholmes.evaluate._mcp import Docket, Session
 from patchholmes.evaluate.cases import save_cases
 from patchholmes.evaluate.runs import load_run
 from patchholmes.settings import Settings

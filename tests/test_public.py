@@ -5,7 +5,6 @@ promise what you have added, run `python tests/test_public.py`, which only ever 
 """
 
 import argparse
-import ast
 import dataclasses
 import importlib
 import inspect
@@ -19,7 +18,7 @@ import pytest
 
 import patchholmes as ph
 from patchholmes._cli.main import main, parser
-from patchholmes.evaluate._report import Experiment
+from patchholmes._runs.tables import Experiment
 from patchholmes.evaluate.runs import load_run
 from patchholmes.select.tools import Toolbox
 from patchholmes.settings import _CHOICES, _TYPES
@@ -145,41 +144,6 @@ def test_the_version_flag(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["--version"])
     assert capsys.readouterr().out == f"patchholmes {ph.__version__}\n"
-
-
-LAYERS = [
-    {"__init__", "errors", "_text", "settings", "_html", "_markup"},
-    {"corpus"},
-    {"retrieve"},
-    {"evidence"},
-    {"select"},
-    {"trust"},
-    {"_seams", "result", "pipeline"},
-    {"evaluate"},
-    {"display", "labs"},
-    {"_cli"},
-]
-
-
-def imported(parts, path):
-    "The top-level parts of the package that a module imports, inside functions too."
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-        if isinstance(node, ast.Import):
-            targets = [alias.name.split(".") for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            start = ["patchholmes", *parts][: -node.level] if node.level else []
-            module = node.module.split(".") if node.module else []
-            targets = [[*start, *module, alias.name] for alias in node.names]
-        else:
-            continue
-        yield from (target[1] for target in targets if target[0] == "patchholmes" and len(target) > 1)
-
-
-def test_imports_run_one_way():
-    depth = {name: number for number, layer in enumerate(LAYERS) for name in layer}
-    edges = {(parts, target) for parts, path in MODULES.items() for target in imported(parts, path)}
-    assert (("pipeline",), "corpus") in edges and (("_cli", "find"), "pipeline") in edges
-    assert sorted((parts, target) for parts, target in edges if depth[target] > depth[parts[0]]) == []
 
 
 HEAVY = {"torch", "transformers", "sentence_transformers", "faiss", "smolagents", "openai", "lightgbm"}

@@ -9,8 +9,8 @@ import warnings
 import pytest
 from histories import History, git, lines, project
 
-from patchholmes.corpus._clones import clone_folder, parse_remote
-from patchholmes.corpus.repository import Repository, _open
+from patchholmes._history.clones import clone_folder, parse_remote
+from patchholmes.corpus.repository import Repository
 from patchholmes.errors import InputError, PatchHolmesWarning
 from patchholmes.settings import Settings
 
@@ -32,7 +32,7 @@ def history(tmp_path):
 def everything(source):
     repository = Repository(source)
     commits = list(repository.read(repository.commits["commit"]))
-    return commits, repository._patches(range(len(repository))), list(repository.files("main"))
+    return commits, repository.index.patches(range(len(repository))), list(repository.files("main"))
 
 
 def test_the_tables(history):
@@ -40,19 +40,20 @@ def test_the_tables(history):
     assert list(repository.commits["subject"]) == SUBJECTS
     del repository.commits["message"]  # changes only the copy that was handed out
     assert repository.commits["message"][1] == "Check bounds\n\nA body."
-    assert repository._parents == [(), (0,), (0,), (2, 1), (0,)]
+    assert repository.index.parents == [(), (0,), (0,), (2, 1), (0,)]
     assert repository.branches == history.tips
     assert repository.tags == {"v1.0": repository.commits["commit"][0]}
-    assert [(repository._paths[r.path], r.added, chr(r.status)) for r in repository._changes.itertuples()][
-        1:3
-    ] == [
+    assert [
+        (repository.index.paths[r.path], r.added, chr(r.status))
+        for r in repository.index.changes.itertuples()
+    ][1:3] == [
         ("src/parse.c", 4, "A"),
         ("src/parse.c", 1, "M"),
     ]
-    start, fix, docs, merge, backport = repository._patch_ids
+    start, fix, docs, merge, backport = repository.index.patch_ids
     assert fix == backport and merge == 0 and len({start, fix, docs, merge}) == 4
-    assert list(repository._having("code_diff", "bound")) == [1, 4]
-    assert len(repository._having("code_diff", "absent")) == 0
+    assert list(repository.index.having("code_diff", "bound")) == [1, 4]
+    assert len(repository.index.having("code_diff", "absent")) == 0
     assert "+  checkBounds(length);" in repository.commit("main").diff  # a merge, against its first parent
     assert list(repository.bm25("diff", ["world"]).nonzero()[0]) == [2]
 
@@ -195,7 +196,7 @@ def test_a_history_without_words(tmp_path):
     repository = Repository(history.path)
     for field in ("message", "diff", "code_message", "code_paths", "code_diff"):
         assert list(repository.bm25(field, ["fix"])) == [0]
-    assert repository._changes.empty and repository._patches([0]) == [""]
+    assert repository.index.changes.empty and repository.index.patches([0]) == [""]
 
 
 def test_configuration_changes_nothing_and_runs_nothing(history, tmp_path, monkeypatch, cache):
@@ -239,10 +240,12 @@ def test_a_shallow_clone_warns_and_heals(history, tmp_path):
     git(tmp_path, "clone", "--depth=1", "--branch=side", history.path.as_uri(), "shallow")
     with pytest.warns(PatchHolmesWarning, match="fix may be missing"):
         shallow = Repository(tmp_path / "shallow")
-    assert shallow.notes and shallow.commit("HEAD").parents == () and "README" in shallow._patches([0])[0]
+    assert (
+        shallow.notes and shallow.commit("HEAD").parents == () and "README" in shallow.index.patches([0])[0]
+    )
     git(tmp_path / "shallow", "fetch", "--unshallow")
     deep = Repository(tmp_path / "shallow")
-    assert deep.cache_dir == shallow.cache_dir and "README" not in deep._patches([1])[0]
+    assert deep.cache_dir == shallow.cache_dir and "README" not in deep.index.patches([1])[0]
 
 
 def test_a_missing_blob_costs_one_file_and_one_warning(tmp_path):
@@ -279,9 +282,11 @@ def test_a_partial_clone_downloads_nothing(history, tmp_path, left_out):
         assert [commit.subject for commit in repository.read(repository.commits["commit"])] == SUBJECTS
         assert list(repository.files("main")) == []
     assert len(caught) == 1 and sorted((tmp_path / "partial").rglob("*")) == before
-    assert list(repository._having("code_paths", "pars")) == ([0, 1, 4] if left_out == "blob:none" else [])
+    assert list(repository.index.having("code_paths", "pars")) == (
+        [0, 1, 4] if left_out == "blob:none" else []
+    )
     git(tmp_path / "partial", "fetch", "--no-filter", "--refetch", "origin", "refs/heads/*:refs/heads/*")
-    assert "checkBounds" in Repository(tmp_path / "partial")._patches([1])[0]
+    assert "checkBounds" in Repository(tmp_path / "partial").index.patches([1])[0]
 
 
 def test_files_and_export(tmp_path):
@@ -301,11 +306,11 @@ def test_files_and_export(tmp_path):
 
 def test_a_url_is_cloned_then_followed(history, cache, tmp_path):
     url = history.path.as_uri()
-    first = _open(url)
-    assert len(first) == 5 and len(list(cache.glob("clones/*.git"))) == 1 and _open(url) is first
+    first = Repository.open(url)
+    assert len(first) == 5 and len(list(cache.glob("clones/*.git"))) == 1 and Repository.open(url) is first
     history.commit("Later")
     history.git("branch", "-D", "1.x")
-    assert list(_open(url).commits["subject"]) == [*SUBJECTS[:4], "Later"]
+    assert list(Repository.open(url).commits["subject"]) == [*SUBJECTS[:4], "Later"]
     history.path.rename(tmp_path / "gone")
     with pytest.warns(PatchHolmesWarning, match="Could not update"):
         assert len(Repository(url)) == 5
@@ -362,13 +367,13 @@ def test_urls(history, cache):
 
 
 def test_a_live_repository_is_reused_until_a_ref_moves(history):
-    first = _open(history.path)
-    assert _open(history.path) is first and _open(first) is first
+    first = Repository.open(history.path)
+    assert Repository.open(history.path) is first and Repository.open(first) is first
     history.git("tag", "v2.0", "main")
-    second = _open(history.path)
+    second = Repository.open(history.path)
     assert "v2.0" in second.tags and second.state != first.state
     history.commit("Later", branch="topic/deep", parents=[history.tips["main"]])
-    assert len(_open(history.path)) == 6
+    assert len(Repository.open(history.path)) == 6
 
 
 def test_jquery(real_repo):

@@ -13,8 +13,8 @@ from mock_llm import MockLLM, Move, fail, picks
 
 import patchholmes as ph
 from patchholmes._cli.main import main
+from patchholmes._runs import engine
 from patchholmes.errors import InputError, ModelAccessError, PatchHolmesWarning
-from patchholmes.evaluate import _engine
 from patchholmes.evaluate.cases import save_cases
 from patchholmes.evaluate.runs import append_result, batch, load_run, score
 
@@ -128,9 +128,9 @@ def test_the_gates_of_find_apply(cases, repos, out):
 
 
 def test_each_repository_is_opened_once(command, monkeypatch):
-    opened, real = [], _engine._open
+    opened, real = [], engine.Repository.open
     monkeypatch.setattr(
-        _engine, "_open", lambda source, settings: opened.append(source) or real(source, settings)
+        engine.Repository, "open", lambda source, settings: opened.append(source) or real(source, settings)
     )
     assert main([*command, *FAST]) == 0
     assert sorted(Path(source).name for source in opened) == ["a", "b", "c"]

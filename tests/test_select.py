@@ -13,11 +13,11 @@ import pytest
 from mock_llm import MockLLM, Move, call, calls, fail, picks, say
 from smolagents import Model, OpenAIModel
 
+from patchholmes._models import chat_endpoint
+from patchholmes._models.chat import ReplayError, chat, configured, load_model
 from patchholmes.corpus.practice import practice
 from patchholmes.errors import InputError, ModelAccessError, PatchHolmesWarning
 from patchholmes.retrieve.retrievers import bm25_time
-from patchholmes.select import _endpoint
-from patchholmes.select._models import ReplayError, chat, configured, load_model
 from patchholmes.select.agent import agent, run_agent
 from patchholmes.select.ircot import ircot
 from patchholmes.select.pointwise import pointwise
@@ -45,8 +45,10 @@ def job():
 @pytest.fixture(autouse=True)
 def waits(monkeypatch):
     waited = []
-    clock = SimpleNamespace(sleep=waited.append, time=_endpoint.time.time, monotonic=_endpoint.time.monotonic)
-    monkeypatch.setattr(_endpoint, "time", clock)
+    clock = SimpleNamespace(
+        sleep=waited.append, time=chat_endpoint.time.time, monotonic=chat_endpoint.time.monotonic
+    )
+    monkeypatch.setattr(chat_endpoint, "time", clock)
     return waited
 
 
@@ -336,7 +338,7 @@ def test_a_tiny_local_model_ends_cleanly(job):
 
 
 def test_choosing_a_model_imports_no_model_library():
-    code = "import sys, patchholmes.select._models, patchholmes.select.tools; print(*sys.modules)"
+    code = "import sys, patchholmes._models.chat, patchholmes.select.tools; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"smolagents", "openai", "torch"} & set(loaded.split())
 

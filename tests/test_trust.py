@@ -14,8 +14,8 @@ from mock_llm import MockLLM, fail, picks, say
 
 import patchholmes as ph
 from patchholmes._cli.main import main
+from patchholmes._models.replies import Reply
 from patchholmes.corpus.diff import FileDiff, parse_diff
-from patchholmes.select._replies import Reply
 from patchholmes.trust._answers import read_answer
 from patchholmes.trust._checks import changes_source
 from patchholmes.trust._command import run_command

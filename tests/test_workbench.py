@@ -13,9 +13,9 @@ from controls import control, only, press, text
 
 import patchholmes as ph
 from patchholmes._cli.main import main
+from patchholmes._workbench.osv import osv_fragment
+from patchholmes._workbench.verdicts import Verdicts
 from patchholmes.corpus.case import Case
-from patchholmes.display._osv import osv_fragment
-from patchholmes.display._verdicts import Verdicts
 from patchholmes.evaluate.cases import save_cases
 
 SAMPLE = Path(__file__).parent / "samples" / "verdicts-v1.jsonl"

@@ -100,7 +100,7 @@ def checks(cases, args):
     outcomes = read_outcomes(args.outcomes, cases).set_index(["id", "track"], drop=False)
     rows = []
     for repository, group in by_repository(cases, args.repos):
-        family, at = _kin(repository)["family"], repository._position
+        family, at = _kin(repository)["family"], repository.index.position
         for case in group:
             fixes = [repository.resolve(fix) for fix in case.fix_commits]
             for track in "full", "description":

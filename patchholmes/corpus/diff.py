@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
+from .._text import git_text
+
 # %% ../../nbs/1_corpus/02_diff.ipynb #b917c061
 @dataclass(frozen=True)
 class FileDiff:
@@ -49,17 +51,6 @@ def _labelled(text: str) -> Iterator[tuple[str, str]]:
             yield "header", line
 
 # %% ../../nbs/1_corpus/02_diff.ipynb #78cc25e0
-_WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
-
-
-def _decode(data: bytes) -> str:
-    "Git's bytes as text: UTF-8, with any stray byte read as Windows-1252."
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("utf-8", "surrogateescape").translate(_WINDOWS_1252)
-
-
 def _unquote(name: str) -> str:
     if len(name) < 2 or name[0] != '"' or name[-1] != '"':
         return name
@@ -68,7 +59,7 @@ def _unquote(name: str) -> str:
         return codecs.decode(match[0], "unicode_escape").encode("latin-1")
 
     raw = re.sub(rb'\\(?:[0-3][0-7][0-7]|[abtnvfr"\\])', unescape, name[1:-1].encode("utf-8", "replace"))
-    return _decode(raw)
+    return git_text(raw)
 
 
 def _git_path(names: str) -> str | None:
@@ -162,6 +153,6 @@ class Commit:
         return f"<Commit {self.id[:12]} {self.subject!r}>"
 
     def _repr_html_(self) -> str:
-        from patchholmes._markup import commit_html
+        from patchholmes.display._markup import commit_html
 
         return commit_html(dataclasses.asdict(self))

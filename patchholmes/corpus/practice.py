@@ -14,8 +14,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .._history.practice_history import build
+
 from .._text import data_path
-from ._history import build
 from .advisory import Advisory
 from .case import Case
 from ..errors import InputError
@@ -36,9 +37,9 @@ class Practice:
     @property
     def repository(self) -> "Repository":
         "The history, ready to search."
-        from patchholmes.corpus.repository import _open
+        from patchholmes.corpus.repository import Repository
 
-        return _open(self.path, self._settings)
+        return Repository.open(self.path, self._settings)
 
     def __repr__(self) -> str:
         return f"<The practice project Quillbin (invented), with {len(self.cases)} advisories>"

@@ -14,24 +14,69 @@ from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 from time import monotonic
+from typing import TYPE_CHECKING
 
-from .._text import suggestion
-from . import _trees
-from ._caps import BATCH, SINGLE, Caps
-from ._log import read_diffs, read_headers
-from ._refs import resolve
-from ._tables import Tables
-from .diff import Commit, _decode
+from .._history import trees
+from .._history.arrays import Array
+from .._history.caps import BATCH, SINGLE, Caps
+from .._history.index import Index
+from .._history.log import read_diffs, read_headers
+from .._history.refs import resolve
+from .._history.source import Source
+
+from .._text import git_text, suggestion
+from .diff import Commit
 from ..errors import InputError
 from ..settings import Settings
 
-# %% ../../nbs/1_corpus/05_repository.ipynb #2d226ff6
-class _Reader(Tables):
-    "What is read straight from git."
+if TYPE_CHECKING:
+    import pandas as pd
+
+# %% ../../nbs/1_corpus/05_repository.ipynb #b713b1e8
+def _read(index: Index, ids: list[str], caps: Caps) -> Iterator[Commit]:
+    headers = read_headers(index.objects, ids)
+    for header, diff in zip(headers, read_diffs(index.objects, headers, caps), strict=True):
+        if diff.missing:
+            index.source.note_missing()
+        date = datetime.fromtimestamp(header.commit_time, UTC)
+        files = tuple(change.decoded() for change in diff.changes)
+        yield Commit(header.id, header.message, header.author, date, header.parents, files)
+
+# %% ../../nbs/1_corpus/05_repository.ipynb #4bda54b0
+class Repository:
+    "A git repository, from a path or from a URL that is cloned into the cache."
+
+    def __init__(self, source: str | os.PathLike[str], settings: Settings | None = None) -> None:
+        settings = settings or Settings.load()
+        opened = Source(source, settings)
+        self.index = Index(opened, settings)
+        self.name, self.source, self.url, self.notes = opened.name, opened.address, opened.url, opened.notes
+        self.tags, self.branches, self.state = self.index.tags, self.index.branches, self.index.folder.state
+
+    @staticmethod
+    def open(source: "Repository | str | os.PathLike[str]", settings: Settings | None = None) -> "Repository":
+        "The repository itself, one that is already open and still current, or a new one."
+        return source if isinstance(source, Repository) else _reused(source, settings or Settings.load())
+
+    @property
+    def commits(self) -> "pd.DataFrame":
+        "One row for each commit, oldest first. Times are seconds since 1970."
+        return self.index.commits.copy(deep=False)  # so that a caller's changes stay the caller's
+
+    @property
+    def cache_dir(self) -> Path:
+        "This repository's folder in the cache."
+        return self.index.cache_dir
+
+    def bm25(self, field: str, tokens: Iterable[str]) -> Array:
+        "The BM25 score of each commit, by position, for a query's tokens."
+        if isinstance(tokens, str):
+            raise InputError("bm25 takes a list of tokens, such as words(text), and not the text itself.")
+        return self.index.bm25(field, tokens)
 
     def resolve(self, revision: str) -> str:
         "The full id of a commit, from a unique prefix, a branch, a tag or a form such as `HEAD~2`."
-        if commit := resolve(str(revision), self._refs, self._objects):
+        if commit := resolve(str(revision), self.index.refs, self.index.objects):
             return commit
         hint = suggestion(str(revision)[:200], [*self.branches, *self.tags])
         raise InputError(
@@ -40,58 +85,48 @@ class _Reader(Tables):
 
     def commit(self, revision: str) -> Commit:
         "One commit with its diff. A merge is compared with its first parent."
-        [commit] = self._read([self.resolve(revision)], SINGLE)
+        [commit] = _read(self.index, [self.resolve(revision)], SINGLE)
         return commit
 
     def read(self, ids: Iterable[str]) -> Iterator[Commit]:
         "Many commits, in the order given, with at most 64 kB of each diff."
-        rest, full = iter([ids] if isinstance(ids, str) else ids), len(self._head)
+        rest, full = iter([ids] if isinstance(ids, str) else ids), len(self.index.head)
         while batch := list(islice(rest, 1_000)):
-            whole = [len(name) == full and not name.strip("0123456789abcdef") for name in batch]
-            yield from self._read(
-                [n if ok else self.resolve(n) for n, ok in zip(batch, whole, strict=True)], BATCH
-            )
-
-    def _read(self, ids: list[str], caps: Caps) -> Iterator[Commit]:
-        headers = read_headers(self._objects, ids)
-        for header, diff in zip(headers, read_diffs(self._objects, headers, caps), strict=True):
-            if diff.missing:
-                self._note_missing()
-            date, files = (
-                datetime.fromtimestamp(header.commit_time, UTC),
-                tuple(c.decoded() for c in diff.changes),
-            )
-            yield Commit(header.id, header.message, header.author, date, header.parents, files)
-
-# %% ../../nbs/1_corpus/05_repository.ipynb #671b6b64
-class Repository(_Reader):
-    "A git repository, from a path or from a URL that is cloned into the cache."
+            whole = [
+                n if len(n) == full and not n.strip("0123456789abcdef") else self.resolve(n) for n in batch
+            ]
+            yield from _read(self.index, whole, BATCH)
 
     def files(self, revision: str) -> Iterator[tuple[str, str]]:
         "The path and content of each text file of up to 1 MB, at a revision."
-        return _trees.text_files(self._objects, self.resolve(revision), self._note_missing)
+        return trees.text_files(self.index.objects, self.resolve(revision), self.index.source.note_missing)
 
     def file(self, revision: str, path: str) -> str:
         "The content of one file at a revision."
-        blobs = {
-            _decode(entry.path): entry.blob for entry in _trees.entries(self._objects, self.resolve(revision))
-        }
+        entries = trees.entries(self.index.objects, self.resolve(revision))
+        blobs = {git_text(entry.path): entry.blob for entry in entries}
         if path not in blobs:
             raise InputError(f"There is no file {path!r} at {revision}.")
-        [content] = self._objects.contents([blobs[path]])
+        [content] = self.index.objects.contents([blobs[path]])
         if content is None:
             raise InputError(f"This copy of {self.name} lacks the content of {path!r} at {revision}.")
-        return _decode(content)
+        return git_text(content)
 
     def export(self, revision: str, folder: str | os.PathLike[str]) -> None:
         "Write the files of a revision into a new or empty folder."
-        if _trees.export(self._objects, self.resolve(revision), Path(folder)):
-            self._note_missing()
+        if trees.export(self.index.objects, self.resolve(revision), Path(folder)):
+            self.index.source.note_missing()
 
     def commit_url(self, commit: str) -> str | None:
         "The web page of a commit, if the repository has a known address."
         page = "commits" if "://bitbucket.org/" in (self.url or "") else "commit"
         return f"{self.url}/{page}/{commit}" if self.url else None
+
+    def __len__(self) -> int:
+        return self.index.size
+
+    def __bool__(self) -> bool:
+        return True
 
     def __repr__(self) -> str:
         return f"<Repository {self.name}>"
@@ -101,19 +136,15 @@ _live: OrderedDict[tuple[object, ...], Repository] = OrderedDict()
 _live_lock = threading.Lock()
 
 
-def _open(source: Repository | str | os.PathLike[str], settings: Settings | None = None) -> Repository:
-    "The repository itself, a live one that is still current, or a new one."
-    if isinstance(source, Repository):
-        return source
-    settings = settings or Settings.load()
+def _reused(source: str | os.PathLike[str], settings: Settings) -> Repository:
     key = (str(source), os.getcwd(), settings.cache_dir, settings.offline, settings.workers)
     with _live_lock:
         known = _live.pop(key, None)
-    if known is None or known._location.stamp() != known._stamp:
+    if known is None or known.index.source.location.stamp() != known.index.source.stamp:
         known = Repository(source, settings)
-    elif monotonic() > known._ask_again:
+    elif monotonic() > known.index.source.ask_again:
         fresh = Repository(source, settings)
-        known._ask_again = fresh._ask_again
+        known.index.source.ask_again = fresh.index.source.ask_again
         known = known if fresh.state == known.state else fresh
     with _live_lock:
         _live[key] = known

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from .._runs.scoring import METRICS, warn
+from .._runs.tables import Experiment, one_of
 
 from .._text import printable
 from . import theme
 from ..errors import InputError
-from ..evaluate._report import Experiment, one_of
-from ..evaluate._scoring import METRICS, warn
 
 # %% ../../nbs/8_display/10_plots.ipynb #9cb9acdf
 def _canvas(result: Experiment, ax: Any, height: float = 3.2) -> tuple[Any, Any]:

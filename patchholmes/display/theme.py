@@ -6,7 +6,7 @@
 __all__ = ['BLUE', 'ORANGE', 'GREEN', 'PINK', 'SKY', 'RED', 'YELLOW', 'GREY', 'PALETTE', 'use']
 
 # %% ../../nbs/8_display/01_theme.ipynb #ebe533d3
-from .. import _html
+from . import _html
 
 BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW, GREY = _html.PALETTE
 PALETTE = _html.PALETTE

@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from .._advisories.cwe import describe
+from .._history.memo import PER_REPOSITORY
+from .._models.encoder import cross_encode
 
-from ..corpus._cwe import describe
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words, words
 from ._learning import Cases, Example, Folder, Learned, Scorer, held_out
-from ..retrieve._encoder import cross_encode
 from ..retrieve._legs import Array, Ranking, best, signals, table
-from ..retrieve._memo import PER_REPOSITORY, identity
 from ..retrieve.dense import _embed_once, commit_text, commit_vectors
 from ..retrieve.retrievers import hybrid
 from ..settings import Settings
@@ -32,7 +32,7 @@ def _shared(repository: Repository, field: str, tokens: Iterable[str]) -> Array:
     "For each commit, how many of the distinct `tokens` its `field` has."
     counts = np.zeros(len(repository))
     for token in set(tokens):
-        counts[repository._having(field, token)] += 1
+        counts[repository.index.having(field, token)] += 1
     return counts
 
 
@@ -41,10 +41,12 @@ def _correlations(advisory: Advisory, repository: Repository) -> pd.DataFrame:
     ids = [name.lower() for name in (advisory.id, *advisory.aliases) if name]
     bugs = re.findall(r"(?:#|issues/|bug[ /=-]?)(\d+)", " ".join([text, *advisory.references]), re.I)
     files = set(re.findall(r"[\w-]+\.[a-z]\w{0,4}\b", text.lower()))
-    named = np.array([path.rpartition("/")[2].lower() in files for path in repository._paths], dtype=bool)
+    named = np.array(
+        [path.rpartition("/")[2].lower() in files for path in repository.index.paths], dtype=bool
+    )
     functions = words(" ".join(re.findall(r"\w+_\w+|[A-Za-z]*[a-z][A-Z]\w+|\w+(?=\(\))", text)))
     weakness = " ".join((describe(cwe) or "").partition("\n")[0].partition(":")[2] for cwe in advisory.cwes)
-    changes = repository._changes
+    changes = repository.index.changes
     counts = {
         "identifier": [sum(name in message for name in ids) for message in messages.tolist()],
         "bug_number": _shared(repository, "message", bugs),
@@ -93,7 +95,7 @@ def _tfidf(text: str, repository: Repository) -> Array:
         return vectorizer, vectorizer.fit_transform(f"{commit.message}\n{commit.diff}" for commit in commits)
 
     vectorizer, matrix = PER_REPOSITORY.get(
-        ("tf-idf", identity(repository)), build, size=4_000 * len(repository)
+        ("tf-idf", repository.index.identity), build, size=4_000 * len(repository)
     )
     return np.asarray((matrix @ vectorizer.transform([text]).T).toarray().ravel())
 
@@ -134,7 +136,9 @@ def _file_cosines(
 ) -> list[Array]:
     "For each commit, its own cosine with `text`, then those of its files."
     query = _embed_once([text], repository, settings, query=True)[0]
-    whole = commit_vectors(repository, settings)[[repository._position[one.id] for one in commits]] @ query
+    whole = (
+        commit_vectors(repository, settings)[[repository.index.position[one.id] for one in commits]] @ query
+    )
     parts = [_file_texts(commit, set(words(text)), settings.diff_budget) for commit in commits]
     texts = [one for part in parts for one in part]
     cosines = iter(_embed_once(texts, repository, settings) @ query if texts else ())
@@ -152,7 +156,7 @@ class SPFinderStyle(Learned):
 
     def _features(self, advisory: Advisory, repository: Repository, settings: Settings) -> pd.DataFrame:
         commits = list(repository.read(hybrid(advisory, repository, settings)["commit"].head(self.depth)))
-        positions = [repository._position[commit.id] for commit in commits]
+        positions = [repository.index.position[commit.id] for commit in commits]
         pool, rows = signals(advisory, repository, settings)
         features = pd.DataFrame(rows.T, pool, ["message", "diff", "reserve", "publish"]).reindex(
             positions, fill_value=0

@@ -10,9 +10,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ._report import Experiment, report
-from ._scoring import require_key
-from ._trials import carry_out, choose_baseline, plan
+from .._runs.scoring import require_key
+from .._runs.tables import Experiment, report
+from .._runs.trials import carry_out, choose_baseline, plan
+
 from .cases import load_cases
 from .runs import _check
 from .studies import _STUDIES, study

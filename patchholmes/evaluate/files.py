@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from ..corpus.case import Case
-from ..corpus.repository import Repository, _open
+from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
 from ..errors import InputError
 from .cases import clone_path, load_cases
@@ -34,8 +34,11 @@ def _by_tfidf(text: str, documents: Mapping[str, list[str]]) -> dict[str, float]
 def _replay(
     case: Case, repository: Repository, settings: Settings, alphas: Sequence[float], ks: Sequence[int]
 ) -> Iterator[dict[str, Any]]:
-    known = [one for one in map(repository.resolve, case.fix_commits) if one in repository._position]
-    if not known or not (fix := repository.commit(min(known, key=repository._position.__getitem__))).parents:
+    known = [one for one in map(repository.resolve, case.fix_commits) if one in repository.index.position]
+    if (
+        not known
+        or not (fix := repository.commit(min(known, key=repository.index.position.__getitem__))).parents
+    ):
         raise InputError(f"{case.id} needs a recorded fix that has a parent in {repository.name}.")
     text, documents = case.advisory.description, _documents(repository, fix.parents[0])
     changed = {file.old_path or file.path for file in fix.files} & documents.keys()
@@ -63,5 +66,7 @@ def file_recall(
     settings = settings or Settings.load()
     rows: list[dict[str, Any]] = []
     for case in load_cases(cases, settings=settings):
-        rows += _replay(case, _open(clone_path(case, repos, settings), settings), settings, alphas, ks)
+        rows += _replay(
+            case, Repository.open(clone_path(case, repos, settings), settings), settings, alphas, ks
+        )
     return pd.DataFrame(rows)

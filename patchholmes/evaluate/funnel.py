@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from .._runs import scoring
+from .._runs.run_file import checked, read_lines
 
 from .._text import suggestion
 from ..errors import InputError
-from . import _scoring
-from ._run_file import checked, read_lines
 from .cases import load_cases
 
 # %% ../../nbs/7_evaluate/10_funnel.ipynb #67bd04c6
@@ -98,13 +98,13 @@ def calibration_error(table: pd.DataFrame, *, score: str = "confidence", bins: i
     return float(np.average((rows["stated"] - rows["right"]).abs(), weights=rows["cases"]))
 
 # %% ../../nbs/7_evaluate/10_funnel.ipynb #953712ef
-def _fraction(value: Any, line: _scoring.Line) -> float:
+def _fraction(value: Any, line: scoring.Line) -> float:
     if value is not None and not (isinstance(value, Real) and 0 <= float(value) <= 1):
         raise InputError(f"The run gives {line['id']} a score of {value!r}, which is not from 0 to 1.")
     return np.nan if value is None else float(value)
 
 
-def _support(line: _scoring.Line) -> float:
+def _support(line: scoring.Line) -> float:
     validation = line.get("validation")
     if not isinstance(validation, dict) or validation.get("verdict") not in ("pass", "fail"):
         return np.nan
@@ -115,14 +115,14 @@ def _support(line: _scoring.Line) -> float:
 def outcomes(run: str | os.PathLike[str] | Iterable[dict[str, Any]], cases: Any) -> pd.DataFrame:
     "For each case: the rank of its fix, whether it was answered, and the three scores. An error is a miss."
     listed = load_cases(cases, key_only=True)
-    _scoring.require_key(listed)
+    scoring.require_key(listed)
     if isinstance(run, str | os.PathLike):
         lines = read_lines(run)
     else:
         lines = (checked(line, f"Line {number} of the run") for number, line in enumerate(run, 1))
     rows = []
-    for line, case in zip(_scoring.paired(map(_scoring.slim, lines), listed), listed, strict=True):
-        row = _scoring.case_row(line, case)
+    for line, case in zip(scoring.paired(map(scoring.slim, lines), listed), listed, strict=True):
+        row = scoring.case_row(line, case)
         scores = {name: _fraction(line.get(name), line) for name in ("attempt", "confidence")}
         rows.append(
             {

@@ -10,21 +10,19 @@ import contextlib
 import hashlib
 import json
 import os
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
-from tqdm import tqdm
 
+from .._runs import scoring
+from .._runs.run_file import checked, mend, read_lines
+from .._runs.scoring import Line
+from .._runs.systems import System, differences, lacks_model, record, scrubbed, system_of
 from .._text import printable, write_atomically
 from ..corpus.case import Case
 from ..errors import InputError
-from . import _scoring
-from ._run_file import checked, mend, read_lines
-from ._scoring import Line
-from ._systems import System, differences, lacks_model, record, scrubbed, system_of
 from .cases import load_cases
 from .significance import bootstrap_interval
 from ..settings import Settings
@@ -53,7 +51,7 @@ def _done(out: Path, current: Line, retry: set[tuple[str, str]]) -> dict[tuple[s
     "The bookkeeping of each line that stays in `out`. Failed lines of the cases in `retry` are removed."
 
     def stays(line: Line) -> bool:
-        return not (line.get("error") and _scoring.line_key(line) in retry)
+        return not (line.get("error") and scoring.line_key(line) in retry)
 
     done, removing = {}, False
     for line in read_lines(out) if out.exists() else ():
@@ -66,7 +64,7 @@ def _done(out: Path, current: Line, retry: set[tuple[str, str]]) -> dict[tuple[s
                 f"{out} was run with other settings: {'; '.join(changed)}. Use those, or name another file."
             )
         else:
-            done[_scoring.line_key(line)] = _scoring.tally(line)
+            done[scoring.line_key(line)] = scoring.tally(line)
     if removing:
         write_atomically(out, "".join(json.dumps(line) + "\n" for line in read_lines(out) if stays(line)))
     return done
@@ -101,24 +99,18 @@ def _check(
     if concurrency is not None and concurrency < 1:
         raise InputError(f"The concurrency must be at least 1, not {concurrency}.")
 
-
-def _progress(total: int, done: int = 0) -> Any:
-    "A bar in a terminal or a notebook, and a line now and then in a log."
-    live = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(total=total, initial=done, unit="case", leave=False, delay=1, mininterval=0.2 if live else 30)
-
 # %% ../../nbs/7_evaluate/04_runs.ipynb #14c93720
 def _fill(
     out: Path, system: System, cases: list[Case], done: dict[Any, Line], scheduler: str | None, *how: Any
 ) -> None:
     "Answer `cases` into `out`, and note each in `done`."
-    from patchholmes.evaluate._engine import Runner
+    from patchholmes._runs.engine import Runner, progress
 
-    with _progress(len(done) + len(cases), len(done)) as bar:
+    with progress(len(done) + len(cases), len(done)) as bar:
 
         def write(line: Line) -> None:
             append_result(out, line)
-            done[_scoring.line_key(line)] = _scoring.tally(line)
+            done[scoring.line_key(line)] = scoring.tally(line)
             if line["error"]:
                 say = bar.write if sys.stderr.isatty() else print
                 say(printable(f"{line['id']}: {line['error']}"), file=sys.stderr)
@@ -127,7 +119,7 @@ def _fill(
         if scheduler is None:
             Runner({"": system}, lambda _, __, line: write(line), *how).run(cases)
         elif cases:
-            from patchholmes.evaluate._cluster import run_on_cluster
+            from patchholmes._runs.cluster import run_on_cluster
 
             run_on_cluster(scheduler, cases, system, write, *how)
 
@@ -145,20 +137,20 @@ def batch(
     **changes: Any,
 ) -> dict[str, Any]:
     "Answer each case that `out` lacks, and count the outcomes. Other keywords are those of `find`."
-    from patchholmes.evaluate._engine import default_concurrency
+    from patchholmes._runs.engine import default_concurrency
 
     system, path = system_of(settings, **changes), Path(out).expanduser()
     listed = load_cases(cases, settings=system.settings)
     _check(listed, repos, track, concurrency)
     if lacks_model(system):
         raise InputError("These settings need a model: give --llm-url and --llm-model.")
-    wanted = {_scoring.case_key(case.id, scrubbed(case.repo)): case for case in listed}
+    wanted = {scoring.case_key(case.id, scrubbed(case.repo)): case for case in listed}
     with _sole_writer(path, system.settings):
         done = _done(path, record(system, track), set(wanted) if retry_errors else set())
         done = {key: row for key, row in done.items() if key in wanted}
         left = [case for key, case in wanted.items() if key not in done]
         _fill(path, system, left, done, scheduler, repos, track, concurrency or default_concurrency([system]))
-    counts = _scoring.usage(list(done.values()))
+    counts = scoring.usage(list(done.values()))
     unranked = sum(row["unranked"] for row in done.values())
     return counts | {"resumed": len(wanted) - len(left), "unranked": unranked}
 
@@ -166,12 +158,12 @@ def batch(
 def score(run: str | os.PathLike[str] | Iterable[dict[str, Any]], cases: Any) -> dict[str, Any]:
     "The mean of each metric over every case, as fractions, with 95% intervals and counts."
     listed = load_cases(cases, key_only=True)
-    _scoring.require_key(listed)
+    scoring.require_key(listed)
     if isinstance(run, str | os.PathLike):
         lines = read_lines(run)
     else:
         lines = (checked(line, f"Line {number} of the run") for number, line in enumerate(run, 1))
-    paired = _scoring.paired(map(_scoring.slim, lines), listed)
-    rows = [_scoring.case_row(line, case) for line, case in zip(paired, listed, strict=True)]
-    intervals = {name: list(bootstrap_interval([row[name] for row in rows])) for name in _scoring.METRICS}
-    return {"format": 1, **_scoring.summary(rows), "intervals": intervals}
+    paired = scoring.paired(map(scoring.slim, lines), listed)
+    rows = [scoring.case_row(line, case) for line, case in zip(paired, listed, strict=True)]
+    intervals = {name: list(bootstrap_interval([row[name] for row in rows])) for name in scoring.METRICS}
+    return {"format": 1, **scoring.summary(rows), "intervals": intervals}

@@ -8,9 +8,10 @@ __all__ = ['study', 'paper_figures']
 # %% ../../nbs/7_evaluate/05_studies.ipynb #ca46ab6d
 from typing import Any
 
-from ._exports import Table
-from ._pools import supplied_pool
-from ._report import one_of
+from .._runs.exports import Table
+from .._runs.pools import supplied_pool
+from .._runs.tables import one_of
+
 from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/05_studies.ipynb #b9b94bc7

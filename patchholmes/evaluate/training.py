@@ -16,6 +16,7 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+from .._history.graph import Array
 from tqdm.auto import tqdm
 
 from ..corpus.case import Case
@@ -26,7 +27,6 @@ from .funnel import calibration_error
 from .significance import bootstrap_interval
 from ..evidence import _learn
 from ..evidence._features import _KINDS
-from ..evidence._graph import Array
 from ..evidence._ranker import Ranker
 from ..settings import Settings
 

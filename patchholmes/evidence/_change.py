@@ -9,9 +9,9 @@ __all__ = []
 import re
 
 import numpy as np
+from .._history.graph import Array, Signals
 
 from ..corpus.tokens import code_words
-from ._graph import Array, Signals
 from ._search import Search
 
 # %% ../../nbs/3_evidence/07_change.ipynb #b74ab117
@@ -42,12 +42,12 @@ def _kind(path: str) -> str:
 # %% ../../nbs/3_evidence/07_change.ipynb #476e2c1c
 def _shape(search: Search) -> Signals:
     graph, repository, kinds = search.graph, search.repository, [*_KINDS, "other"]
-    numbers = repository._memo(
+    numbers = repository.index.memo(
         "kinds-1",
-        lambda: {"kind": np.array([kinds.index(_kind(path)) for path in repository._paths], np.int8)},
+        lambda: {"kind": np.array([kinds.index(_kind(path)) for path in repository.index.paths], np.int8)},
     )
     position, path, added, deleted = (
-        repository._changes[name].to_numpy() for name in ("position", "path", "added", "deleted")
+        repository.index.changes[name].to_numpy() for name in ("position", "path", "added", "deleted")
     )
     kind = numbers["kind"][path]
 
@@ -93,7 +93,7 @@ def _topics(search: Search) -> Signals:
     for topic, text in _TOPICS.items():
         count = np.zeros(search.graph.size, np.float32)
         for token in set(code_words(text)):
-            count[search.repository._having("code_message", token)] += 1
+            count[search.repository.index.having("code_message", token)] += 1
         signals[f"says_{topic}"] = search.graph.lift(count.clip(0, 3))
     subjects = search.graph.commits["subject"]
     signals["private_fork"] = subjects.str.startswith(

@@ -9,10 +9,10 @@ __all__ = []
 import re
 
 import numpy as np
+from .._history.graph import DAY, Array, Signals
 
 from ..corpus.advisory import Advisory
 from ..corpus.tokens import code_words
-from ._graph import DAY, Array, Signals
 from ._search import Search
 from ._words import _query, _relative
 
@@ -41,7 +41,7 @@ def _own_ids(advisory: Advisory) -> list[str]:
 # %% ../../nbs/3_evidence/05_ids.ipynb #c4191314
 def _holding(search: Search, field: str, name: str) -> Array:
     "The commits that hold the rarest token of a name. They may hold the name."
-    lists = [search.repository._having(field, token) for token in code_words(name)]
+    lists = [search.repository.index.having(field, token) for token in code_words(name)]
     positions: Array = min(lists, key=len, default=np.array([], int))
     return positions[search.visible[positions]]
 
@@ -81,7 +81,9 @@ def _entries(search: Search, names: list[str]) -> dict[int, str]:
     found: dict[int, str] = {}
     for name in names:
         positions = _holding(search, "code_diff", name)[:300]
-        for position, patch in zip(positions.tolist(), search.repository._patches(positions), strict=True):
+        for position, patch in zip(
+            positions.tolist(), search.repository.index.patches(positions), strict=True
+        ):
             if name.lower() in patch.lower() and position not in found:
                 added = "\n".join(
                     line[1:] if line[:1] == "+" else "" for line in patch.split("\n") if line[:1] != "-"
@@ -141,7 +143,7 @@ def _signals(search: Search) -> Signals:
     ]
     ours = graph.lift(in_message | in_diff)
     any_id = search.mask(
-        np.concatenate([search.repository._having("code_message", one) for one in ("cve", "ghsa")])
+        np.concatenate([search.repository.index.having("code_message", one) for one in ("cve", "ghsa")])
     )
     related = [
         one for one in set(re.findall(r"CVE-\d{4}-\d{4,}", advisory.description[:20_000])) if one not in names

@@ -8,7 +8,8 @@ __all__ = []
 # %% ../../nbs/3_evidence/11_links.ipynb #d0db85b6
 import re
 
-from ..corpus._links import linked_commits
+from .._advisories.links import linked_commits
+
 from ..errors import InputError
 from ._change import _kind
 from ._search import Search
@@ -37,7 +38,7 @@ def _linked(search: Search) -> list[int]:
     found = []
     for link in linked_commits(search.advisory)[:50]:
         try:
-            position = search.repository._position.get(search.repository.resolve(link))
+            position = search.repository.index.position.get(search.repository.resolve(link))
         except InputError:
             position = None
         if position is None:

@@ -10,9 +10,9 @@ import re
 from collections import defaultdict
 
 import numpy as np
+from .._history.graph import Signals
 
 from ..corpus.tokens import code_words
-from ._graph import Signals
 from ._search import Search
 from ._words import _essence, _relative
 
@@ -32,7 +32,7 @@ def _named(description: str) -> list[str]:
 # %% ../../nbs/3_evidence/04_names.ipynb #9f84e9a6
 def _named_files(search: Search, names: list[str]) -> dict[int, float]:
     "The paths that the advisory names, each with how exact the match is."
-    paths = search.repository._paths
+    paths = search.repository.index.paths
 
     def by_stem() -> dict[str, list[int]]:
         stems = defaultdict(list)
@@ -61,9 +61,9 @@ def _stem(name: str) -> str:
 
 # %% ../../nbs/3_evidence/04_names.ipynb #79eba57b
 def _file_signals(search: Search, names: list[str]) -> Signals:
-    graph, changes, found = search.graph, search.repository._changes, _named_files(search, names)
+    graph, changes, found = search.graph, search.repository.index.changes, _named_files(search, names)
     position, path = changes["position"].to_numpy(), changes["path"].to_numpy()
-    exactness = np.zeros(len(search.repository._paths) + 1, np.float32)
+    exactness = np.zeros(len(search.repository.index.paths) + 1, np.float32)
     exactness[list(found)] = list(found.values())
     hits = np.flatnonzero(exactness[path])
     touches = np.bincount(path[hits], minlength=len(exactness))
@@ -78,7 +78,7 @@ def _file_signals(search: Search, names: list[str]) -> Signals:
 
     def reason(at: int) -> str:
         best = max(path[hits[position[hits] == at]], key=exactness.__getitem__)
-        return f"changes `{search.repository._paths[best].rpartition('/')[2]}`, which the advisory names"
+        return f"changes `{search.repository.index.paths[best].rpartition('/')[2]}`, which the advisory names"
 
     search.explain(exact > 0.5, reason)
     return {
@@ -101,7 +101,7 @@ def _identifier_signals(search: Search, names: list[str]) -> Signals:
         )
         found = 0
         for number, token in enumerate(tokens):
-            having = search.repository._having(f"code_{field}", token)
+            having = search.repository.index.having(f"code_{field}", token)
             rarity = 1 / np.log2(2 + len(having))
             total[having] += rarity**2
             which[having[rarest[having] < rarity]] = number

@@ -10,9 +10,9 @@ import re
 from datetime import UTC, datetime
 
 import numpy as np
+from .._history.graph import DAY, Array, Signals
 
 from ..corpus.advisory import Advisory
-from ._graph import DAY, Array, Signals
 from ._search import Search
 
 # %% ../../nbs/3_evidence/06_time.ipynb #879cfde8

@@ -11,11 +11,11 @@ import re
 from typing import NamedTuple
 
 import numpy as np
+from .._history.graph import Signals
 
 from .._text import data_path
 from ..corpus.advisory import Advisory
 from ..corpus.tokens import code_words
-from ._graph import Signals
 from ._search import Search
 from ._words import _relative
 
@@ -57,7 +57,7 @@ def _signals(search: Search) -> Signals:
     ours = {token for one in cures for token in one}
     for name, wanted in ("same", True), ("another", False):
         having = [
-            search.repository._having("code_message", token)
+            search.repository.index.having("code_message", token)
             for token in code_words(_TELLTALES)
             if (token in ours) == wanted
         ]

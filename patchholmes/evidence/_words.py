@@ -10,9 +10,9 @@ import re
 from itertools import pairwise
 
 import numpy as np
+from .._history.graph import Array, Signals
 
 from ..corpus.tokens import code_words
-from ._graph import Array, Signals
 from ._search import Search
 
 # %% ../../nbs/3_evidence/03_words.ipynb #301c62aa
@@ -56,7 +56,7 @@ def _coverage(search: Search, field: str, tokens: list[str]) -> tuple[Array, Arr
     size, total = search.graph.size, 1e-9
     held, rarest = np.zeros(size, np.float32), np.zeros(size, np.float32)
     for token in tokens:
-        having = search.repository._having(field, token)
+        having = search.repository.index.having(field, token)
         rarity = np.log((size + 1) / (len(having) + 1)) / np.log(size + 1)
         total += rarity
         held[having] += rarity
@@ -71,7 +71,7 @@ def _relative(scores: Array) -> Array:
 # %% ../../nbs/3_evidence/03_words.ipynb #ad4489b1
 def _by_files(search: Search, scores: Array) -> Array:
     "For each commit, how much the best matches have changed its most telling file."
-    changes = search.repository._changes
+    changes = search.repository.index.changes
     position, path = changes["position"].to_numpy(), changes["path"].to_numpy()
     files = np.bincount(position, minlength=len(scores))
     best = np.where(scores >= np.sort(scores)[-40:][0], scores, 0) ** 2 / np.maximum(files, 1)
@@ -96,7 +96,7 @@ def _signals(search: Search) -> Signals:
             signals["own_message"] = _relative(scores)
     together = (signals["message"] + signals["diff"] + signals["paths"] / 2) * ~graph.is_merge
     signals["files"] = graph.lift(_by_files(search, together))
-    known = [len(search.repository._having("code_diff", token)) > 0 for token in distinct]
+    known = [len(search.repository.index.having("code_diff", token)) > 0 for token in distinct]
     search.explain(signals["diff"] > 0.75, "its diff is among the closest to the advisory's words")
     return signals | {"length": np.array(len(distinct)), "known": np.array(np.mean(known or [False]))}
 
@@ -113,7 +113,9 @@ def _close_signals(search: Search, rows: Array) -> Signals:
         own = [token for token in code_words(subject) if not token.isdigit()]
         for token in set(own) - rarity.keys():
             rarity[token] = float(
-                np.log((search.graph.size + 1) / (len(search.repository._having("code_message", token)) + 1))
+                np.log(
+                    (search.graph.size + 1) / (len(search.repository.index.having("code_message", token)) + 1)
+                )
             )
         matched = sum(rarity[token] for token in set(own) & wanted)
         share = matched / (sum(rarity[token] for token in set(own)) + 1)

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from .._history.graph import DAY, Array, Graph, Signals, graph_of
 
 from ..corpus.repository import Repository
-from ._graph import DAY, Array, Graph, Signals, graph_of
 from ._search import Search
 from .releases import _Tag, _tags
 
@@ -46,7 +46,7 @@ def _copies(repository: Repository, graph: Graph) -> Iterator[tuple[int, int]]:
     subjects = graph.commits["subject"].tolist()
     yield from _cited(graph, r"picked from(?: commit)? ([0-9a-f]{7,64})\b")
     yield from _cited(graph, r"ackport of (?:commit )?([0-9a-f]{7,64})\b")
-    yield from _alike(repository._patch_ids.tolist())
+    yield from _alike(repository.index.patch_ids.tolist())
     for one, other in _alike(list(zip(subjects, graph.author_time.tolist(), strict=True))):
         if graph.apart(one, other):
             yield one, other
@@ -70,7 +70,7 @@ def _bare(subject: str) -> str:
 
 def _adapted(repository: Repository, graph: Graph, one: int, other: int) -> bool:
     "Whether two commits are close in time and change about as many lines."
-    changes = repository._changes
+    changes = repository.index.changes
     lines = graph.keep(
         "lines", lambda: np.bincount(changes["position"], changes["added"] + changes["deleted"], graph.size)
     )
@@ -108,7 +108,7 @@ def _joined(size: int, pairs: list[tuple[int, int]]) -> Array:
 
 
 def _kin(repository: Repository) -> Signals:
-    graph = graph_of(repository)
+    graph = graph_of(repository.index)
 
     def build() -> Signals:
         copies = list(_copies(repository, graph))
@@ -127,12 +127,12 @@ def _kin(repository: Repository) -> Signals:
             "picked": picked,
         }
 
-    return repository._memo("kin-2", build)
+    return repository.index.memo("kin-2", build)
 
 # %% ../../nbs/3_evidence/09_families.ipynb #981b858d
 def _events(repository: Repository, position: int) -> dict[int, bool]:
     "A commit's family (True), its reverts (False) and their reverts (True), oldest first."
-    kin, graph = _kin(repository), graph_of(repository)
+    kin, graph = _kin(repository), graph_of(repository.index)
     members = np.flatnonzero(kin["family"] == kin["family"][position])
     events, applies = dict.fromkeys(members.tolist(), True), False
     merges = graph.brought_by[members]
@@ -148,7 +148,7 @@ def _events(repository: Repository, position: int) -> dict[int, bool]:
 # %% ../../nbs/3_evidence/09_families.ipynb #b3c2b077
 def _carriers(repository: Repository, position: int) -> Array:
     "For each tag and branch, whether it carries the change."
-    graph = graph_of(repository)
+    graph = graph_of(repository.index)
     carries = np.zeros(len(graph.tips), bool)
     for event, applies in _events(repository, position).items():
         carries[graph.holders(event)] = applies
@@ -173,7 +173,7 @@ def _main_tags(graph: Graph, carries: Array) -> list[_Tag]:
 
 def first_releases(repository: Repository, commit: str) -> list[str]:
     "The tag of the first release of each line that carries this commit's change, lowest first."
-    graph, position = graph_of(repository), _locate(repository, commit)
+    graph, position = graph_of(repository.index), _locate(repository, commit)
     if position is None:
         return []
     carries = _carriers(repository, position)
@@ -192,7 +192,7 @@ def first_releases(repository: Repository, commit: str) -> list[str]:
 
 
 def _locate(repository: Repository, commit: str) -> int | None:
-    known = repository._position
+    known = repository.index.position
     return known.get(commit if commit in known else repository.resolve(commit))
 
 # %% ../../nbs/3_evidence/09_families.ipynb #ef7349bc
@@ -201,7 +201,7 @@ _COLUMNS = ["commit", "role", "branches", "release"]
 
 def family(repository: Repository, commit: str) -> pd.DataFrame:
     "A commit's family: each member's role (fix, backport, merge, revert), branches and first release."
-    graph, position = graph_of(repository), _locate(repository, commit)
+    graph, position = graph_of(repository.index), _locate(repository, commit)
     if position is None:
         return pd.DataFrame([(repository.resolve(commit), "fix", [], None)], columns=_COLUMNS)
     events, picked = _events(repository, position), _kin(repository)["picked"]

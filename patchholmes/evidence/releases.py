@@ -12,11 +12,11 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
+from .._history.graph import DAY, Array, Graph, Signals, graph_of
 
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError
-from ._graph import DAY, Array, Graph, Signals, graph_of
 from ._search import Search
 from .versions import Version, parse_tag, versions_in
 
@@ -91,7 +91,7 @@ def _releases_before(tag: _Tag, earlier: list[_Tag], graph: Graph) -> Array:
 # %% ../../nbs/3_evidence/02_releases.ipynb #e83595fd
 def new_in(version: str, repository: Repository) -> list[str]:
     "The ids of the commits that are new in a release, oldest first. `version` may be a tag's name."
-    graph = graph_of(repository)
+    graph = graph_of(repository.index)
     tags, parsed = _tags(graph), parse_tag(version)
     tag, exact = _match(parsed[1], tags, _preference(tags, Advisory(version))) if parsed else (None, False)
     if not (tag and exact):
@@ -206,7 +206,7 @@ def _nearest(rows: Array) -> Array:
 def _shipping(search: Search) -> Signals:
     graph, tags = search.graph, _tags(search.graph)
     finals = sorted((tag for tag in tags if tag.version.stage >= 0), key=lambda tag: graph.time[tag.position])
-    first = search.repository._memo(
+    first = search.repository.index.memo(
         "shipped-1", lambda: {"ref": graph.first_holder([tag.ref for tag in finals])}
     )["ref"]
     time, depth = np.full((2, len(graph.tips) + 1), np.nan)

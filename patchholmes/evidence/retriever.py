@@ -8,11 +8,11 @@ __all__ = ['evidence']
 # %% ../../nbs/3_evidence/12_retriever.ipynb #aa632d97
 import numpy as np
 import pandas as pd
+from .._history.graph import Array
 
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from . import _features, _ranker
-from ._graph import Array
 from ._linked import _linked
 from ._search import Search
 from .families import _kin

@@ -13,13 +13,13 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from .._history.memo import PER_REPOSITORY
+from .._models import embedding_endpoint, encoder, hub
+from .._models.vectors import Vectors, stored
 
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository
 from ..errors import PatchHolmesError
-from . import _encoder, _endpoint, _hub
-from ._memo import PER_REPOSITORY, identity
-from ._vectors import Vectors, stored
 from .truncation import truncate
 from ..settings import Settings
 
@@ -27,7 +27,7 @@ from ..settings import Settings
 def embed(texts: Sequence[str], settings: Settings | None = None, *, query: bool = False) -> Vectors:
     "A unit vector for each text, one a row, from a local model or an endpoint."
     settings = settings or Settings.load()
-    encode = _endpoint.encode if settings.embed_url else _encoder.encode
+    encode = embedding_endpoint.encode if settings.embed_url else encoder.encode
     clean = [
         text.encode(errors="replace").decode() for text in ([texts] if isinstance(texts, str) else texts)
     ]
@@ -60,12 +60,12 @@ def commit_text(commit: Commit, *, budget: int = 6_000) -> str:
 def _recipe(settings: Settings, *, query: bool = False) -> str:
     "A name for everything but the text that a vector depends on."
     chosen = settings.query_prompt if query else settings.document_prompt
-    model = settings.embedder if settings.embed_url else _hub.fingerprint(settings.embedder)
+    model = settings.embedder if settings.embed_url else hub.fingerprint(settings.embedder)
     parts = [
         model,
         settings.embed_url or settings.embed_precision,
         chosen,
-        _encoder.prompt(settings, query),
+        encoder.prompt(settings, query),
         query,
     ]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
@@ -92,7 +92,7 @@ def _vectors_at(positions: Sequence[int], repository: Repository, settings: Sett
         commits = repository.read([key.removesuffix("-root") for key in keys])
         return embed([commit_text(commit, budget=settings.diff_budget) for commit in commits], settings)
 
-    ids, parents = repository.commits["commit"].tolist(), repository._parents
+    ids, parents = repository.commits["commit"].tolist(), repository.index.parents
     # The oldest commit of a shallow clone gets another diff when its parent arrives, so it has its own key.
     keys = [ids[position] + ("" if parents[position] else "-root") for position in positions]
     return stored(_store(repository, f"{_recipe(settings)}-commits-{settings.diff_budget}"), keys, compute)
@@ -101,5 +101,5 @@ def _vectors_at(positions: Sequence[int], repository: Repository, settings: Sett
 def commit_vectors(repository: Repository, settings: Settings | None = None) -> Vectors:
     "A vector for each row of `repository.commits`. Only commits that were never embedded are read."
     chosen = settings or Settings.load()
-    key = "vectors", identity(repository), _recipe(chosen), chosen.diff_budget
+    key = "vectors", repository.index.identity, _recipe(chosen), chosen.diff_budget
     return PER_REPOSITORY.get(key, lambda: _vectors_at(range(len(repository)), repository, chosen))

@@ -16,11 +16,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from .._advisories.records import load_advisory
 
-from ..corpus._records import load_advisory
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
-from ..corpus.repository import Repository, _open
+from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
 from ._past import earlier_fixes, head
 from .dense import _embed_once
@@ -98,7 +98,7 @@ def likely_files(
 ) -> pd.DataFrame:
     "The files at `revision` (by default `HEAD`), those that a fix is likeliest to touch first."
     settings = settings or Settings.load()
-    text, repository = load_advisory(advisory, settings).description, _open(repo, settings)
+    text, repository = load_advisory(advisory, settings).description, Repository.open(repo, settings)
     commit = head(repository) if revision is None else repository.resolve(revision)
     past = _by_history(text, repository, commit, settings, history) if settings.history_weight else {}
     table = blend(_by_words(text, _documents(repository, commit)), past, alpha=settings.history_weight)

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from .._history.memo import PER_REPOSITORY
 
 from ..corpus.repository import Repository
 from ..corpus.tokens import words
 from ..errors import InputError
-from ._memo import PER_REPOSITORY, identity
 from ..settings import Settings
 
 # %% ../../nbs/2_retrieve/01_lexical.ipynb #7fdf8960
@@ -33,7 +33,7 @@ def _reference(repository: Repository, field: str) -> Callable[[list[str]], Any]
         return BM25Okapi(documents).get_scores if any(documents) else lambda _: np.zeros(len(documents))
 
     search: Callable[[list[str]], Any] = PER_REPOSITORY.get(
-        ("okapi", identity(repository), field), build, size=2**26
+        ("okapi", repository.index.identity, field), build, size=2**26
     )
     return search
 

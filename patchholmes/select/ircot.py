@@ -13,10 +13,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
+from .._models.chat import Meter, ModelError
 
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
-from ._models import Meter, ModelError
 from ._quoting import DATA_RULE
 from ._referee import Referee
 from ._reports import introduce

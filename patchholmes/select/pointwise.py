@@ -10,10 +10,10 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 import pandas as pd
+from .._models.chat import Meter
 
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
-from ._models import Meter
 from ._quoting import DATA_RULE
 from ._referee import Referee
 from ._reports import cve_report, cwe_report, introduce

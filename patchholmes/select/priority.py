@@ -8,7 +8,7 @@ __all__ = ['BASE', 'file_tag', 'shared_words', 'priority_terms', 'priority']
 # %% ../../nbs/4_select/02_priority.ipynb #241fafce
 import re
 
-from ._paths import CONFIG, DOC, DOC_FOLDER, FIXTURE, SOURCE, TEST
+from .._history.path_kinds import CONFIG, DOC, DOC_FOLDER, FIXTURE, SOURCE, TEST
 
 # %% ../../nbs/4_select/02_priority.ipynb #8d9f2cba
 BASE = {"source": 100, "test": 40, "config": 30, "other": 20, "doc": 10, "fixture": 0, "binary": 0}

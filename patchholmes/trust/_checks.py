@@ -12,12 +12,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from .._history.graph import DAY, graph_of
+
 from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff, parse_diff
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
 from ..evidence._change import _kind
-from ..evidence._graph import DAY, graph_of
 from ..evidence._search import Search
 from ..evidence.families import _carriers, _events
 from ..evidence.releases import _earlier, _matches, _Tag, _tags
@@ -71,7 +72,7 @@ def changes_source(files: Sequence[FileDiff]) -> Finding:
 # %% ../../nbs/5_trust/03_checks.ipynb #1e7024d3
 def not_reverted(repository: Repository, position: int) -> Finding:
     "Whether the change of the commit at `position` is still in force."
-    graph, carries = graph_of(repository), _carriers(repository, position)
+    graph, carries = graph_of(repository.index), _carriers(repository, position)
     reverts = [event for event, applies in _events(repository, position).items() if not applies]
     if not reverts:
         return "pass", "no commit reverts it"
@@ -125,14 +126,14 @@ def _words(files: Sequence[FileDiff]) -> set[tuple[str, str]]:
 
 
 def _possible_backport(releases: Releases, repository: Repository, position: int) -> str | None:
-    graph, ids = graph_of(repository), repository.commits["commit"]
+    graph, ids = graph_of(repository.index), repository.commits["commit"]
     home = [len(graph.tags) + graph.branches.index(name) for name in graph.branches_of(position)[:1]]
     near = (graph.held_by(tag.ref for tag in releases.fixed) > 0) & (graph.held_by(home) == 0)
     near &= (abs(graph.time - graph.time[position]) < 42 * DAY) & ~graph.is_merge
     if not home or not near.any():
         return None
     ours = _words(repository.commit(ids.iloc[position]).files)
-    for commit, patch in zip(ids[near], repository._patches(ids.index[near].tolist()), strict=True):
+    for commit, patch in zip(ids[near], repository.index.patches(ids.index[near].tolist()), strict=True):
         if len(ours & _words(parse_diff(patch))) > len(ours) / 2:
             return str(commit)
     return None
@@ -170,7 +171,7 @@ def run_checks(
     files: Sequence[FileDiff], commit: str | None, advisory: Advisory, repository: Repository
 ) -> list[Check]:
     "The four checks of one change."
-    position = repository._position.get(commit) if commit else None
+    position = repository.index.position.get(commit) if commit else None
     findings = [changes_source(files)]
     if position is None:
         findings += [("unknown", "it is not in the history of any branch or tag")] * 3

@@ -13,13 +13,14 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from .._models.chat import chat, load_model
+
 from .._text import data_path
 from ..corpus.advisory import Advisory
 from ..errors import InputError
 from ..evidence._names import _named
 from ..evidence._words import _query
 from ..evidence.versions import versions_in
-from ..select._models import chat, load_model
 from ..select._quoting import DATA_RULE, as_data
 from ..select._reports import introduce
 from ..settings import Settings

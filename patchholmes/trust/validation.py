@@ -13,13 +13,14 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from .._models.chat import ModelError, chat, configured, load_model
+
 from .._text import printable
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
-from ..corpus.repository import Repository, _open
+from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
 from ..errors import InputError
-from ..select._models import ModelError, chat, configured, load_model
 from ..select._quoting import DATA_RULE, as_data, fit
 from ..select._reports import introduce
 from ..select.render import _NOTES, _priority, render_commit
@@ -111,8 +112,8 @@ class Validation:
         return printable("\n".join([f"{self.verdict}{sure}: {self.explanation}", *rows]))
 
     def _repr_html_(self) -> str:
-        from patchholmes._html import view
-        from patchholmes._markup import _validation_html
+        from patchholmes.display._html import view
+        from patchholmes.display._markup import _validation_html
 
         return view(_validation_html(self.to_dict()))
 
@@ -165,7 +166,7 @@ def validate(
 
     A model judges it if one is given or configured, unless `validation="checks"`.
     """
-    from patchholmes.corpus._records import infer_repository, load_advisory
+    from patchholmes._advisories.records import infer_repository, load_advisory
 
     if not isinstance(settings, Settings | None):
         raise InputError(f"settings must be a Settings object, not {type(settings).__name__}.")
@@ -173,7 +174,7 @@ def validate(
     wanted = settings.validation == "llm" or model is not None or configured(settings)
     judge = load_model(settings, model) if wanted and settings.validation != "checks" else None
     advisory = load_advisory(advisory, settings)
-    repository = _open(infer_repository(advisory) if repo is None else repo, settings)
+    repository = Repository.open(infer_repository(advisory) if repo is None else repo, settings)
 
     proposal, checks, notes = screen(propose(fix, repository, base), advisory, repository, settings)
     verdict, why = _by_checks(checks)
