@@ -12,8 +12,8 @@ from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
-from ._advisories.links import linked_commits, without_links
 
+from ._advisories.links import linked_commits, without_links
 from ._seams import retrieve as _retrieve
 from ._seams import select as _select
 from ._seams import show as _show

@@ -13,7 +13,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from .values import is_blank, trimmed
-
 from ..errors import InputError
 
 # %% ../../nbs/internals/advisories/documents.ipynb #1f4bfb8d

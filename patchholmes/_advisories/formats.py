@@ -25,7 +25,6 @@ from patchholmes._advisories.values import (
     unique,
     version,
 )
-
 from ..corpus.advisory import Advisory
 from ..errors import InputError
 

@@ -21,7 +21,6 @@ from pathlib import Path
 from typing import Any
 
 from .documents import MAX_RECORD_BYTES
-
 from .._text import printable, write_atomically
 from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
 from ..settings import Settings

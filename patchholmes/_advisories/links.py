@@ -13,7 +13,6 @@ from itertools import pairwise
 from urllib.parse import unquote
 
 from .values import commit_id, unique
-
 from ..corpus.advisory import Advisory
 
 # %% ../../nbs/internals/advisories/links.ipynb #f6a6ac83

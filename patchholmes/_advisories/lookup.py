@@ -29,7 +29,6 @@ from patchholmes._advisories.documents import (
 from .formats import Retracted, merge, read_cve, reader_for, records_in
 from .http import Reply, Unavailable, cached, get, public
 from .values import advisory_id
-
 from .._text import decode, read_bytes
 from ..corpus.advisory import Advisory
 from ..errors import InputError, PatchHolmesWarning

@@ -27,7 +27,6 @@ from .formats import Retracted, checked, reader_for, records_in
 from .links import commit_in, links, repository_url
 from .rows import read_case, repository_address, split_row
 from .values import ADVISORY_ID, advisory_id, quoted, trimmed, unique
-
 from .._text import decode, read_bytes, suggestion
 from ..corpus.advisory import Advisory
 from ..errors import InputError

@@ -19,7 +19,6 @@ from .documents import Number, check_shape, walk
 from .formats import checked, with_report
 from .links import FORGES, commit_in, longest, repository_url
 from .values import advisory_id, cwe_id, instant, is_blank, quoted, trimmed, unique
-
 from ..corpus.advisory import Advisory
 from ..corpus.case import _FORMAT, Case
 from ..errors import InputError

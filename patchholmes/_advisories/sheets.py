@@ -19,7 +19,6 @@ from typing import Any
 from .documents import MAX_FILE_BYTES, json_values, kind_of_binary, unwrapped
 from .rows import FIELDS, squashed
 from .values import quoted
-
 from .._text import decode
 from ..errors import InputError, PatchHolmesWarning
 

@@ -13,7 +13,6 @@ from itertools import accumulate
 from pathlib import Path
 
 from .._history.git import environment, program, run
-
 from ..errors import PatchHolmesError
 
 # %% ../../nbs/internals/cli/generated_history.ipynb #22f09b2e

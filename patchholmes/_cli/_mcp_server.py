@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Annotated, Any, cast
 
 import pandas as pd
+
+import patchholmes
 from .._runs import engine
 from .._runs.pools import Supplied, is_supplied
 from .._runs.scoring import case_key
 from .._runs.systems import origin_of, scrubbed, system_of
-
-import patchholmes
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..corpus.repository import Repository

@@ -19,9 +19,9 @@ from statistics import median
 from typing import NamedTuple
 
 import numpy as np
+
 from ._generated_history import generate
 from .._history.git import Objects, cause, environment, program, run
-
 from ..corpus.repository import Repository
 from ..corpus.tokens import words
 from ..errors import PatchHolmesError
@@ -190,7 +190,6 @@ def measure_embedding(repository: Repository, settings: Settings, count: int) ->
     "Our embedding of the newest commits against the library's own, with both models already loaded."
     from patchholmes._models.encoder import prompt
     from patchholmes._models.hub import load
-
     from patchholmes.retrieve.dense import commit_text, embed
 
     ids = repository.index.objects.run(

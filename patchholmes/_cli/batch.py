@@ -29,7 +29,6 @@ def _counts(counts: dict[str, Any]) -> str:
 # %% ../../nbs/internals/cli/batch.ipynb #b870c880
 def _batch(args: argparse.Namespace) -> int:
     from patchholmes._runs.systems import has_phase_two, system_of
-
     from patchholmes.evaluate.runs import batch
 
     settings = settings_from(args)

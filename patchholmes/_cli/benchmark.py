@@ -15,10 +15,9 @@ from .._text import printable
 
 # %% ../../nbs/internals/cli/benchmark.ipynb #28839f0c
 def _benchmark(args: argparse.Namespace) -> None:
+    from patchholmes._cli import _speed
     from patchholmes._history.git import run
     from patchholmes._history.workers import cores
-
-    from patchholmes._cli import _speed
     from patchholmes.corpus.repository import Repository
 
     settings = settings_from(args)

@@ -33,7 +33,6 @@ def _holds_records(source: str) -> bool:
 
 def _gather(args: argparse.Namespace, settings: Any, findings: Any) -> list[Any]:
     from patchholmes._runs.case_builder import build_cases, hidden
-
     from patchholmes.evaluate.cases import load_cases
 
     listed = data_path("dev-cases.csv") if args.only == "dev" and not os.path.isfile("dev") else args.only
@@ -77,7 +76,6 @@ def _findable(cases: list[Any], findings: Any) -> Iterator[Any]:
 # %% ../../nbs/internals/cli/cases.ipynb #2a4a7147
 def _run(args: argparse.Namespace) -> int:
     from patchholmes._runs.case_builder import Findings, check_clones
-
     from patchholmes.evaluate.cases import save_cases
 
     settings, findings, checked = settings_from(args), Findings(), bool(args.repos or args.clone)

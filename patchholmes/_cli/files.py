@@ -29,7 +29,6 @@ def _issue(source: str) -> Advisory | None:
 # %% ../../nbs/internals/cli/files.ipynb #e8cc649d
 def _files(args: argparse.Namespace) -> None:
     from patchholmes._advisories.records import infer_repository, load_advisory
-
     from patchholmes.evaluate.cases import load_cases
     from patchholmes.retrieve.files import likely_files
 

@@ -17,7 +17,6 @@ from ..settings import _CHOICES
 # %% ../../nbs/internals/cli/mcp.ipynb #af12c700
 def _mcp(args: argparse.Namespace) -> None:
     from patchholmes._cli._mcp_server import Docket, Session, serve
-
     from patchholmes.evaluate.cases import load_cases
     from patchholmes.evaluate.runs import _check, _sole_writer
 

@@ -15,7 +15,6 @@ from ..errors import InputError
 # %% ../../nbs/internals/cli/read.ipynb #cf4e6d29
 def _read(args: argparse.Namespace) -> None:
     from patchholmes._advisories.records import load_advisory
-
     from patchholmes.corpus.repository import Repository
     from patchholmes.select.render import render_commit, render_file, render_overview
     from patchholmes.select.tools import _find_file, _Mistake

@@ -17,7 +17,6 @@ from pathlib import Path
 from .clones import clone_folder, locked, parse_remote
 from .git import GitError, run
 from .indexing import markers
-
 from .._text import git_text, suggestion
 from ..errors import InputError
 from ..settings import Settings

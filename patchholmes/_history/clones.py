@@ -18,7 +18,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .git import GitError, cause, program, run
-
 from .._text import printable
 from ..errors import InputError
 from ..settings import Settings

@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
+
 from .arrays import Array, Arrays, save
 from .indexing import Folder, index, sound
 from .postings import add_up, columns, search
 from .refs import digest
 from .segments import FIELDS, cell, field, strings
 from .source import Source
-
 from .._text import git_text
 from ..errors import InputError
 from ..settings import Settings

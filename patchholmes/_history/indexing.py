@@ -18,13 +18,13 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+
 from .arrays import FORMAT, Array, Arrays, Unusable, load, save
 from .clones import locked
 from .git import Objects
 from .refs import digest, read_graph
 from .segments import cell, merge, row_keys, strings
 from .workers import Job, cores, run_jobs
-
 from .._text import printable, write_atomically
 from ..errors import InputError, PatchHolmesWarning
 from ..settings import Settings

@@ -16,7 +16,6 @@ from typing import IO, NamedTuple
 
 from .caps import Caps, Change, keep, measure
 from .git import GitError, Objects
-
 from .._text import git_text
 from ..errors import InputError
 

@@ -14,8 +14,8 @@ from functools import lru_cache
 from itertools import count
 
 import numpy as np
-from .arrays import Array, Arrays
 
+from .arrays import Array, Arrays
 from .._text import git_text
 
 # %% ../../nbs/internals/history/postings.ipynb #0795939c

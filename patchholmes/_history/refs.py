@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .git import GitError, Objects, run
-
 from .._text import git_text
 from ..errors import InputError
 

@@ -13,12 +13,12 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
+
 from .arrays import Array, Arrays
 from .caps import BATCH, INDEX
 from .git import Objects
 from .log import Diff, Header, read_diffs, read_headers
 from .postings import Tally, merge_fields, weights
-
 from ..corpus.tokens import code_words, words
 
 # %% ../../nbs/internals/history/segments.ipynb #fb786854

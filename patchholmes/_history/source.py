@@ -14,7 +14,6 @@ from time import monotonic
 
 from .clones import fetch, parse_remote
 from .refs import locate, read_refs
-
 from .._text import suggestion
 from ..errors import InputError, PatchHolmesWarning
 from ..settings import Settings

@@ -13,7 +13,6 @@ from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from .git import GitError, Objects
-
 from .._text import git_text
 from ..errors import InputError
 

@@ -18,7 +18,6 @@ from .recording import Recorder, Replay, digest
 from .replies import ChatModel, Message, Reply
 from .replies import ModelError as ModelError
 from .replies import ReplayError as ReplayError
-
 from ..errors import ModelAccessError
 from ..select.selection import Selection
 from ..settings import Settings

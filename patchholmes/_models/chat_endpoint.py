@@ -17,7 +17,6 @@ from urllib.parse import unquote, urlsplit
 
 from .._advisories.http import seconds_to_wait
 from .replies import ChatModel, Message, ModelError, Reply, as_text, failure, without_keys
-
 from ..errors import InputError, ModelAccessError
 from ..settings import Settings
 

@@ -15,8 +15,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 import numpy as np
 from numpy.typing import NDArray
-from .encoder import prompt
 
+from .encoder import prompt
 from .._text import printable
 from ..errors import ModelAccessError, PatchHolmesError, PatchHolmesWarning
 from ..settings import Settings

@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
 from .._history.memo import Memo
 from . import hub
-
 from ..settings import Settings
 
 # %% ../../nbs/internals/models/encoder.ipynb #a3811c39

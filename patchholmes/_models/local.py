@@ -23,7 +23,6 @@ from patchholmes._models.replies import (
     failure,
     without_keys,
 )
-
 from ..errors import InputError, ModelAccessError
 from ..settings import Settings
 

@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 from .replies import ChatModel, Message, ModelError, ReplayError, Reply
-
 from .._text import decode, read_bytes
 from ..errors import InputError, PatchHolmesWarning
 

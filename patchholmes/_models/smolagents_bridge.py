@@ -11,9 +11,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from smolagents import ChatMessage, MessageRole, Model, TokenUsage
+
 from .chat import Meter
 from .replies import Message
-from smolagents import ChatMessage, MessageRole, Model, TokenUsage
 
 # %% ../../nbs/internals/models/smolagents_bridge.ipynb #4045a00f
 def conversation(prompt: str, task: str, trace: Sequence[dict[str, Any]]) -> list[Message]:

@@ -30,7 +30,6 @@ from .._advisories.lookup import ids_of, record_files, records_of
 from .._advisories.records import infer_repository
 from .._advisories.rows import repository_address
 from .._history.refs import read_graph
-
 from .._text import decode, printable, read_bytes
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case

@@ -13,7 +13,6 @@ from typing import Any
 from .engine import Runner, blank_line, by_repository, stamped
 from .scoring import Line
 from .systems import System, record
-
 from ..corpus.case import Case
 from ..errors import InputError, ModelAccessError, PatchHolmesError
 

@@ -19,9 +19,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+
 from .run_file import checked
 from .scoring import Line, paired, ranking_and_key, repository_key
-
 from .._text import printable, write_atomically
 from ..corpus.case import Case
 

@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from .scoring import Line, warn
-
 from ..errors import InputError
 
 # %% ../../nbs/internals/runs/run_file.ipynb #bea51681

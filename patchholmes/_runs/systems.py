@@ -18,9 +18,8 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
-from .._history.trees import entries
-
 import patchholmes
+from .._history.trees import entries
 from ..errors import InputError
 from ..settings import Settings
 

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+
 from .exports import Table, _file_names, save_trec
 from .scoring import METRICS, MISSES, Line, case_row, repository_key, summary
-
 from .._text import suggestion, write_atomically
 from ..corpus.case import Case
 from ..errors import InputError

@@ -10,6 +10,7 @@ from typing import Any
 
 from .review import Item
 from .verdicts import Verdict
+from ..display._controls import label
 from ..display._html import chip, columns, dim, section, view
 from patchholmes.display._markup import (
     candidate_html,
@@ -20,8 +21,6 @@ from patchholmes.display._markup import (
     reasons_of,
     releases_html,
 )
-
-from ..display._controls import label
 from ..errors import InputError
 
 # %% ../../nbs/internals/workbench/candidates.ipynb #842daf0f

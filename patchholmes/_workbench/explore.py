@@ -17,17 +17,17 @@ from pathlib import Path
 from typing import Any
 
 import ipywidgets as w
+
+from .._text import write_atomically
 from .candidates import copies, detail_html, outsider, queue_label, row_label, rows
 from .osv import osv_fragment
 from .review import Item, from_result, kind_of, load_items
 from .verdicts import Verdict, Verdicts
-from ..display._html import card, code, dim, plain, view
-from ..display._markup import advisory_html, remarks_html, report_html
-
-from .._text import write_atomically
 from ..corpus.case import Case
 from ..corpus.repository import Repository
 from ..display._controls import button, dropdown, frame, refill, reporting, row, textbox
+from ..display._html import card, code, dim, plain, view
+from ..display._markup import advisory_html, remarks_html, report_html
 from ..errors import InputError, PatchHolmesError
 from ..pipeline import find
 from ..result import Result

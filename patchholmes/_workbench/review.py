@@ -21,7 +21,6 @@ from typing import Any
 
 from .._runs.run_file import checked
 from .._runs.scoring import case_key
-
 from .._text import decode, read_bytes
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case

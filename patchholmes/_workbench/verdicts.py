@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from filelock import FileLock
-from .._runs.scoring import case_key
 
+from .._runs.scoring import case_key
 from .._text import decode, read_bytes, write_atomically
 from ..corpus.case import _FORMAT, Case
 from ..errors import InputError

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._history.practice_history import build
-
 from .._text import data_path
 from .advisory import Advisory
 from .case import Case

@@ -23,7 +23,6 @@ from .._history.index import Index
 from .._history.log import read_diffs, read_headers
 from .._history.refs import resolve
 from .._history.source import Source
-
 from .._text import git_text, suggestion
 from .diff import Commit
 from ..errors import InputError

@@ -12,8 +12,6 @@ from functools import partial
 from typing import Any
 
 import ipywidgets as w
-from ._html import bar, card, chip, code, dim, escape, plain, section, table, view
-from ._markup import patch_html
 
 from ..corpus.case import Case
 from patchholmes.display._controls import (
@@ -29,6 +27,8 @@ from patchholmes.display._controls import (
     textbox,
 )
 from ._examples import Examples
+from ._html import bar, card, chip, code, dim, escape, plain, section, table, view
+from ._markup import patch_html
 from ..errors import InputError
 from ..evaluate.metrics import fix_ranks, measure
 from ..pipeline import find

@@ -11,13 +11,13 @@ from itertools import groupby
 from typing import Any
 
 import ipywidgets as w
-from ._html import TONES, bar, chip, code, dim, escape, fold, legend, plain, table
 
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..corpus.diff import Commit
 from ._controls import frame, live, row, slider
 from ._examples import Examples
+from ._html import TONES, bar, chip, code, dim, escape, fold, legend, plain, table
 from ..retrieve.truncation import BUCKETS, Line, explain
 from ..select.priority import file_tag, priority_terms, shared_words
 from ..select.render import fates, render_commit

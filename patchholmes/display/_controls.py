@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import ipywidgets as w
-from ._html import card, escape, view
 
 from .._text import printable
+from ._html import card, escape, view
 from ..errors import PatchHolmesError, PatchHolmesWarning
 
 # %% ../../nbs/internals/display/controls.ipynb #b2ec5a56

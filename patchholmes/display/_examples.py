@@ -8,13 +8,12 @@ __all__ = ['Examples']
 # %% ../../nbs/internals/display/examples.ipynb #0701973f
 from typing import Any
 
-from ._html import dim, escape
-
 from ..corpus.case import Case
 from ..corpus.diff import Commit
 from ..corpus.practice import practice
 from ..corpus.repository import Repository
 from ._controls import dropdown, label
+from ._html import dim, escape
 from ..errors import InputError
 from ..settings import Settings
 

@@ -13,12 +13,12 @@ from functools import cache
 from typing import Any
 
 import pandas as pd
-from ._html import TONES, bar, chip, code, dim, escape, legend, table
 
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ._controls import button, frame, label, live, row, slider
 from ._examples import Examples
+from ._html import TONES, bar, chip, code, dim, escape, legend, table
 from ..errors import InputError
 from ..retrieve.fusion import rrf
 from ..retrieve.retrievers import bm25_time, dense

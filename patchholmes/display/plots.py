@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+
 from .._runs.scoring import METRICS, warn
 from .._runs.tables import Experiment, one_of
-
 from .._text import printable
 from . import theme
 from ..errors import InputError

@@ -27,7 +27,6 @@ from .._advisories.rows import FIELDS, read_case, split_row, squashed
 from .._advisories.sheets import Row, read_rows
 from .._advisories.values import advisory_id, quoted, readings, trimmed, unique
 from .._history.clones import parse_remote
-
 from .._text import printable, read_bytes, suggestion, write_atomically
 from ..corpus.case import Case
 from ..errors import InputError, PatchHolmesError, PatchHolmesWarning

@@ -13,7 +13,6 @@ from typing import Any
 from .._runs.scoring import require_key
 from .._runs.tables import Experiment, report
 from .._runs.trials import carry_out, choose_baseline, plan
-
 from .cases import load_cases
 from .runs import _check
 from .studies import _STUDIES, study

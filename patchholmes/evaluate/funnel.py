@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+
 from .._runs import scoring
 from .._runs.run_file import checked, read_lines
-
 from .._text import suggestion
 from ..errors import InputError
 from .cases import load_cases

@@ -16,8 +16,8 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import pandas as pd
-from .._advisories.cwe import family
 
+from .._advisories.cwe import family
 from ..corpus.case import Case
 from ..corpus.repository import Repository
 from ..errors import InputError

@@ -11,7 +11,6 @@ from typing import Any
 from .._runs.exports import Table
 from .._runs.pools import supplied_pool
 from .._runs.tables import one_of
-
 from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/05_studies.ipynb #b9b94bc7

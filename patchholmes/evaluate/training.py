@@ -16,9 +16,9 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
-from .._history.graph import Array
 from tqdm.auto import tqdm
 
+from .._history.graph import Array
 from ..corpus.case import Case
 from ..corpus.repository import Repository
 from ..errors import InputError, PatchHolmesError, PatchHolmesWarning

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from .._history.graph import Array, Signals
 
+from .._history.graph import Array, Signals
 from ._trees import Trees
 
 # %% ../../nbs/internals/evidence/calibration.ipynb #c1884c96

@@ -9,8 +9,8 @@ __all__ = []
 import re
 
 import numpy as np
-from .._history.graph import Array, Signals
 
+from .._history.graph import Array, Signals
 from ..corpus.tokens import code_words
 from ._search import Search
 

@@ -7,8 +7,8 @@ __all__ = ['in_context', 'summary']
 
 # %% ../../nbs/internals/evidence/context.ipynb #e145573a
 import numpy as np
-from .._history.graph import Array, Signals
 
+from .._history.graph import Array, Signals
 from ._features import rough_score
 from .families import _shared
 

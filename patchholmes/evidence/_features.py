@@ -9,8 +9,8 @@ __all__ = ['cheap_signals', 'rough_score', 'shortlist', 'table']
 from typing import Any
 
 import numpy as np
-from .._history.graph import DAY, Array, Signals
 
+from .._history.graph import DAY, Array, Signals
 from . import _change, _ids, _names, _time, _weakness, _words, families, releases
 from ._search import Search
 

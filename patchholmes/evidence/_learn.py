@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from .._history.graph import Array, Signals, graph_of
 
+from .._history.graph import Array, Signals, graph_of
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError

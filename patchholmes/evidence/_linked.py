@@ -9,7 +9,6 @@ __all__ = []
 import re
 
 from .._advisories.links import linked_commits
-
 from ..errors import InputError
 from ._change import _kind
 from ._search import Search

@@ -10,8 +10,8 @@ import re
 from collections import defaultdict
 
 import numpy as np
-from .._history.graph import Signals
 
+from .._history.graph import Signals
 from ..corpus.tokens import code_words
 from ._search import Search
 from ._words import _essence, _relative

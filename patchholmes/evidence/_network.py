@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from .._history.graph import Array, Signals
 
+from .._history.graph import Array, Signals
 from ._trees import matrix
 
 # %% ../../nbs/internals/evidence/network.ipynb #12c8b4c5

@@ -13,8 +13,8 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from .._history.graph import Array, Signals
 
+from .._history.graph import Array, Signals
 from .._text import data_path, decode, read_bytes, write_atomically
 from ..errors import InputError
 from ._calibration import Calibration

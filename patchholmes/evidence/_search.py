@@ -9,8 +9,8 @@ __all__ = ['Search']
 from collections.abc import Callable, Iterable
 
 import numpy as np
-from .._history.graph import Array, graph_of
 
+from .._history.graph import Array, graph_of
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 

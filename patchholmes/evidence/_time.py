@@ -10,8 +10,8 @@ import re
 from datetime import UTC, datetime
 
 import numpy as np
-from .._history.graph import DAY, Array, Signals
 
+from .._history.graph import DAY, Array, Signals
 from ..corpus.advisory import Advisory
 from ._search import Search
 

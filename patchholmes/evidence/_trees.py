@@ -9,8 +9,8 @@ __all__ = ['matrix', 'from_lightgbm', 'Trees']
 from typing import Any
 
 import numpy as np
-from .._history.graph import Array, Signals
 
+from .._history.graph import Array, Signals
 from ..errors import InputError
 
 # %% ../../nbs/internals/evidence/trees.ipynb #20c263cf

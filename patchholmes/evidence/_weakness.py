@@ -11,8 +11,8 @@ import re
 from typing import NamedTuple
 
 import numpy as np
-from .._history.graph import Signals
 
+from .._history.graph import Signals
 from .._text import data_path
 from ..corpus.advisory import Advisory
 from ..corpus.tokens import code_words

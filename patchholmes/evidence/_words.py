@@ -10,8 +10,8 @@ import re
 from itertools import pairwise
 
 import numpy as np
-from .._history.graph import Array, Signals
 
+from .._history.graph import Array, Signals
 from ..corpus.tokens import code_words
 from ._search import Search
 

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from .._history.graph import DAY, Array, Graph, Signals, graph_of
 
+from .._history.graph import DAY, Array, Graph, Signals, graph_of
 from ..corpus.repository import Repository
 from ._search import Search
 from .releases import _Tag, _tags

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
-from .._history.graph import DAY, Array, Graph, Signals, graph_of
 
+from .._history.graph import DAY, Array, Graph, Signals, graph_of
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError

@@ -8,8 +8,8 @@ __all__ = ['evidence']
 # %% ../../nbs/3_evidence/12_retriever.ipynb #aa632d97
 import numpy as np
 import pandas as pd
-from .._history.graph import Array
 
+from .._history.graph import Array
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from . import _features, _ranker

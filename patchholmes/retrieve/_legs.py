@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
 from .._history.memo import PER_ADVISORY, PER_REPOSITORY
 from .._models.hub import fingerprint
-
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from .dense import _embed_once, commit_vectors, nearest

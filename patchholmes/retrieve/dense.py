@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+
 from .._history.memo import PER_REPOSITORY
 from .._models import embedding_endpoint, encoder, hub
 from .._models.vectors import Vectors, stored
-
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository
 from ..errors import PatchHolmesError

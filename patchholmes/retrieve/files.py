@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from .._advisories.records import load_advisory
 
+from .._advisories.records import load_advisory
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..corpus.repository import Repository

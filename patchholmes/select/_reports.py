@@ -9,7 +9,6 @@ __all__ = ['cve_report', 'cwe_report', 'introduce']
 import dataclasses
 
 from .._advisories.links import linked_commits, without_links
-
 from ..corpus.advisory import Advisory
 from ._quoting import as_data
 from ..settings import Settings

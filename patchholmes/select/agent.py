@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
-from .._models.chat import Meter, ModelError
-from .._models.local import smol_tools
-from .._models.smolagents_bridge import Bridge, conversation
 from smolagents import EMPTY_PROMPT_TEMPLATES, ActionStep, AgentGenerationError, LogLevel, ToolCallingAgent
 from smolagents.models import parse_json_if_needed
 
+from .._models.chat import Meter, ModelError
+from .._models.local import smol_tools
+from .._models.smolagents_bridge import Bridge, conversation
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ._referee import Referee, schema

@@ -13,8 +13,8 @@ from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
-from .._models.chat import Meter, ModelError
 
+from .._models.chat import Meter, ModelError
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ._quoting import DATA_RULE

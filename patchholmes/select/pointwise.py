@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 import pandas as pd
-from .._models.chat import Meter
 
+from .._models.chat import Meter
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ._quoting import DATA_RULE

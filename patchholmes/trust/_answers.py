@@ -15,7 +15,6 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from .._models.replies import Reply
-
 from .._text import printable
 
 # %% ../../nbs/internals/trust/answers.ipynb #4b75525b

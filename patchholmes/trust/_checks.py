@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .._history.graph import DAY, graph_of
-
 from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff, parse_diff
 from ..corpus.repository import Repository

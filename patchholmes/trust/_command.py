@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import IO
 
 from .._models.replies import without_keys
-
 from .._text import printable
 
 # %% ../../nbs/internals/trust/command.ipynb #b27ae32f

@@ -10,7 +10,6 @@ from typing import Any
 
 from .._advisories.links import linked_commits
 from .._models.chat import ModelError
-
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..settings import Settings

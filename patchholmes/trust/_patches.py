@@ -17,7 +17,6 @@ from pathlib import Path
 
 from .._history import git as _git
 from .._history import trees
-
 from .._text import decode, read_bytes
 from ..corpus.diff import Commit, FileDiff, _labelled, parse_diff
 from ..corpus.repository import Repository

@@ -14,7 +14,6 @@ from functools import cache
 from typing import Any
 
 from .._models.chat import chat, load_model
-
 from .._text import data_path
 from ..corpus.advisory import Advisory
 from ..errors import InputError

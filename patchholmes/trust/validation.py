@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._models.chat import ModelError, chat, configured, load_model
-
 from .._text import printable
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
