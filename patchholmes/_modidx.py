@@ -95,6 +95,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                             'patchholmes/_advisories/links.py'),
                                                'patchholmes._advisories.links.commit_in': ( 'internals/advisories/links.html#commit_in',
                                                                                             'patchholmes/_advisories/links.py'),
+                                               'patchholmes._advisories.links.hide_links': ( 'internals/advisories/links.html#hide_links',
+                                                                                             'patchholmes/_advisories/links.py'),
                                                'patchholmes._advisories.links.linked_commits': ( 'internals/advisories/links.html#linked_commits',
                                                                                                  'patchholmes/_advisories/links.py'),
                                                'patchholmes._advisories.links.links': ( 'internals/advisories/links.html#links',
