@@ -6,24 +6,20 @@
 __all__ = ['Settings']
 
 # %% ../nbs/0_base/03_settings.ipynb #f0ffd3d0
-import configparser
-import dataclasses
-import math
 import os
-import warnings
 from dataclasses import dataclass
-from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 import platformdirs
 
-from ._text import decode, read_bytes, suggestion
-from .errors import InputError, PatchHolmesWarning
+from ._setting_rules import checked, from_environment, from_file
 
 # %% ../nbs/0_base/03_settings.ipynb #463aabec
-@dataclass(frozen=True, kw_only=True)
-class _Method:
+@dataclass(frozen=True, kw_only=True, init=False, repr=False)
+class Settings:
+    "The defaults, with any changes given by name. `Settings.load` also reads the file and the environment."
+
     retriever: str = "evidence"
     selector: str = "auto"  # the agent when a model is configured, otherwise none
     seed: int = 0
@@ -64,10 +60,7 @@ class _Method:
     cascade_below: float | None = None
     history_weight: float = 0.4
     history_neighbours: int = 10
-
-# %% ../nbs/0_base/03_settings.ipynb #25de48e9
-@dataclass(frozen=True, kw_only=True)
-class _Services:
+    # Models and services
     llm_url: str | None = None
     llm_model: str | None = None  # with no `llm_url`: a local transformers model
     llm_timeout: float = 120.0
@@ -90,142 +83,17 @@ class _Services:
     workers: int | None = None  # None: every core
     cache: str | None = None
 
-# %% ../nbs/0_base/03_settings.ipynb #fc7e3fef
-_TYPES: dict[str, Any] = {f.name: f.type for part in (_Method, _Services) for f in dataclasses.fields(part)}
-_CHOICES = {
-    "retriever": ("evidence", "bm25", "bm25-time", "dense", "hybrid"),
-    "selector": ("auto", "none", "agent", "pointwise", "ircot"),
-    "bm25_backend": ("fast", "rank-bm25"),
-    "embed_precision": ("auto", "float32", "bfloat16", "int8"),
-    "agent_tools": ("all", "overview", "list"),
-    "abstention": ("none", "features", "llm", "llm-guidelines"),
-    "validation": ("none", "checks", "llm"),
-}
-_FRACTIONS = {"abstain_below", "min_confidence", "cascade_below", "history_weight"}
-_MAY_BE_ZERO = {"seed", "rrf_k", "llm_retries"}
-_KINDS = {int: "a whole number", float: "a number such as 0.35", bool: "true or false", str: "text"}
-
-
-def _convert(value: Any, kind: type) -> Any:
-    if kind is str and isinstance(value, str | os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, str):
-        return (
-            configparser.ConfigParser.BOOLEAN_STATES[value.strip().lower()] if kind is bool else kind(value)
-        )
-    if kind is bool and value in (True, False):
-        return bool(value)
-    number = (kind is int and isinstance(value, Integral)) or (kind is float and isinstance(value, Real))
-    if number and not isinstance(value, bool):
-        return int(value) if kind is int else float(value)
-    raise ValueError(value)
-
-# %% ../nbs/0_base/03_settings.ipynb #a1d5ef94
-def _checked(name: str, value: Any) -> Any:
-    if name not in _TYPES:
-        raise InputError(f"There is no setting {name!r}.{suggestion(name, _TYPES)}")
-    kind, *optional = get_args(_TYPES[name]) or [_TYPES[name]]
-    blank = isinstance(value, str) and value.strip().lower() in ("", "none")
-    if optional and (value is None or (blank and not name.endswith("_prompt"))):
-        return None
-    try:
-        converted = _convert(value, kind)
-    except (KeyError, ValueError):
-        raise InputError(f"The setting {name} must be {_KINDS[kind]}, not {value!r}.") from None
-    if name in _CHOICES and (converted := converted.strip().lower()) not in _CHOICES[name]:
-        hint = suggestion(converted, _CHOICES[name])
-        raise InputError(
-            f"The setting {name} must be one of {', '.join(_CHOICES[name])}, not {value!r}.{hint}"
-        )
-    if kind in (int, float):
-        low = 1 if kind is int and name not in _MAY_BE_ZERO else 0
-        high = 1 if name in _FRACTIONS else math.inf
-        if not (low <= converted <= high and math.isfinite(converted)):
-            bounds = f"at least {low}" if high == math.inf else f"between {low} and {high}"
-            raise InputError(f"The setting {name} must be {bounds}, not {value!r}.")
-    if name.endswith("_url") and not converted.lower().startswith(("http://", "https://")):
-        raise InputError(f"The setting {name} must begin with http:// or https://.")
-    return converted
-
-# %% ../nbs/0_base/03_settings.ipynb #78b1f9bc
-_FORMAT = 1
-_TRUSTED_ONLY = {name for name in _TYPES if name.endswith("_url")} | {
-    *("llm_model", "allow_large_download", "test_command", "cache", "record", "replay", "records"),
-    "system_prompt",
-}
-
-
-def _read_ini(path: Path) -> tuple[dict[str, str], bool]:
-    "The keys of every section, and whether one section is ours by name."
-    text = decode(read_bytes(path, 1_000_000))
-    parser = configparser.ConfigParser(
-        interpolation=None, inline_comment_prefixes=("#", ";"), default_section="\0"
-    )
-    try:
-        parser.read_string("[\1]\n" + text, str(path))
-    except configparser.Error as error:
-        line = getattr(error, "lineno", None) or getattr(error, "errors", [(1,)])[0][0]
-        cause = "repeats a name" if "Duplicate" in type(error).__name__ else "is not `name = value`"
-        raise InputError(f"{path}, line {line - 1}, {cause}.") from None
-    values: dict[str, str] = {}
-    for section in parser.sections():
-        for key, value in parser[section].items():
-            name = "_".join(key.replace("-", " ").split())
-            if name in values and name in _TYPES:
-                raise InputError(f"{path} sets {name} twice.")
-            quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
-            values[name] = value[1:-1] if quoted else value
-    return values, "patchholmes" in (section.strip().lower() for section in parser.sections())
-
-# %% ../nbs/0_base/03_settings.ipynb #6d72f87c
-def _from_file(path: Path, trusted: bool) -> dict[str, Any]:
-    values, named = _read_ini(path)
-    if not (trusted or named or values.keys() & (_TYPES.keys() - {"cache", "seed", "workers"})):
-        return {}
-    if (version := values.pop("format", str(_FORMAT))) != str(_FORMAT):
-        raise InputError(f"{path} has format {version}; this version of PatchHolmes reads format {_FORMAT}.")
-    if keys := [name for name in values if name.endswith("key")]:
-        raise InputError(
-            f"{path} sets {keys[0]}. Keys are read only from the environment (PATCHHOLMES_API_KEY)."
-        )
-    if not trusted and (ignored := sorted(values.keys() & _TRUSTED_ONLY)):
-        message = f"Ignoring {', '.join(ignored)} in {path}. To trust that file, name it with --settings."
-        warnings.warn(message, PatchHolmesWarning, stacklevel=3)
-        values = {name: value for name, value in values.items() if name not in ignored}
-    try:
-        return {name: _checked(name, value) for name, value in values.items()}
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-
-
-def _from_environment() -> dict[str, Any]:
-    values = {}
-    for variable, value in os.environ.items():
-        name = variable.removeprefix("PATCHHOLMES_").lower()
-        if not variable.startswith("PATCHHOLMES_") or not value or name in ("settings", "repos"):
-            continue
-        if name in _TYPES:
-            values[name] = _checked(name, value)
-        elif not name.endswith("key") and (hint := suggestion(name, _TYPES)):
-            raise InputError(f"{variable} names no setting.{hint}")
-    return values
-
-# %% ../nbs/0_base/03_settings.ipynb #77fa7855
-@dataclass(frozen=True, kw_only=True, init=False, repr=False)
-class Settings(_Services, _Method):
-    "The defaults, with any changes given by name. `Settings.load` also reads the file and the environment."
-
     def __init__(self, **values: Any) -> None:
         for name, value in values.items():
-            object.__setattr__(self, name, _checked(name, value))
+            object.__setattr__(self, name, checked(name, value, Settings.__annotations__))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None, **values: Any) -> Self:
         "Arguments beat `PATCHHOLMES_*` variables, which beat the file, which beats the defaults."
         named = path or os.environ.get("PATCHHOLMES_SETTINGS")
-        file = Path(named or "settings.ini")
-        stored = _from_file(file, trusted=bool(named)) if named or file.is_file() else {}
-        return cls(**stored | _from_environment() | values)
+        file, types = Path(named or "settings.ini"), Settings.__annotations__
+        stored = from_file(file, types, trusted=bool(named)) if named or file.is_file() else {}
+        return cls(**stored | from_environment(types) | values)
 
     @classmethod
     def paper(cls) -> Self:

@@ -19,9 +19,9 @@ import pytest
 import patchholmes as ph
 from patchholmes._cli.main import main, parser
 from patchholmes._runs.tables import Experiment
+from patchholmes._setting_rules import CHOICES
 from patchholmes.evaluate.runs import load_run
 from patchholmes.select.tools import Toolbox
-from patchholmes.settings import _CHOICES, _TYPES
 
 PACKAGE = Path(ph.__file__).parent
 SAMPLES = Path(__file__).parent / "samples"
@@ -88,9 +88,9 @@ def python_api():
 
 
 def settings():
-    for name, kind in _TYPES.items():
+    for name, kind in ph.Settings.__annotations__.items():
         yield f"setting {name}: {inspect.formatannotation(kind)}"
-        yield from (f"setting {name} = {choice}" for choice in _CHOICES.get(name, ()))
+        yield from (f"setting {name} = {choice}" for choice in CHOICES.get(name, ()))
 
 
 def commands(command, name="patchholmes"):

@@ -12,8 +12,8 @@ import time
 from typing import Any
 
 from .options import add_command, settings_from
+from .._setting_rules import CHOICES
 from .._text import printable
-from ..settings import _CHOICES
 
 # %% ../../nbs/internals/cli/index.ipynb #8aae621c
 def _index(args: argparse.Namespace) -> None:
@@ -84,7 +84,7 @@ def register(commands: Any) -> None:
         "--retriever",
         dest="retrievers",
         action="append",
-        choices=_CHOICES["retriever"],
+        choices=CHOICES["retriever"],
         help="the retriever to prepare for; may be repeated (default: evidence)",
     )
     index.add_argument(

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from .options import add_command, settings_from
+from .._setting_rules import CHOICES
 from ..errors import InputError
-from ..settings import _CHOICES
 
 # %% ../../nbs/internals/cli/mcp.ipynb #af12c700
 def _mcp(args: argparse.Namespace) -> None:
@@ -39,4 +39,4 @@ def register(commands: Any) -> None:
     command.add_argument("--out", required=True, metavar="RUN.jsonl", help="the run to write or resume")
     command.add_argument("--repos", metavar="DIR", help="clones, as DIR/OWNER/NAME (default: the cache)")
     command.add_argument("--track", choices=("full", "description"), default="full", help="what is shown")
-    command.add_argument("--retriever", choices=_CHOICES["retriever"], help="Phase 1 (default: evidence)")
+    command.add_argument("--retriever", choices=CHOICES["retriever"], help="Phase 1 (default: evidence)")

@@ -10,9 +10,10 @@ import argparse
 import sys
 from typing import Any
 
+from .._setting_rules import CHOICES, from_environment
 from .._text import printable
 from ..errors import InputError
-from ..settings import _CHOICES, _TYPES, Settings
+from ..settings import Settings
 
 # %% ../../nbs/internals/cli/options.ipynb #03d53ef1
 def say(message: str) -> None:
@@ -51,9 +52,9 @@ def add_model_options(command: argparse.ArgumentParser) -> None:
 
 def add_method_options(command: argparse.ArgumentParser) -> None:
     "The flags that choose the two phases."
-    command.add_argument("--retriever", choices=_CHOICES["retriever"], help="Phase 1 (default: evidence)")
+    command.add_argument("--retriever", choices=CHOICES["retriever"], help="Phase 1 (default: evidence)")
     command.add_argument(
-        "--selector", choices=_CHOICES["selector"], help="Phase 2 (auto: agent, given a model)"
+        "--selector", choices=CHOICES["selector"], help="Phase 2 (auto: agent, given a model)"
     )
     command.add_argument("--embedder", metavar="NAME", help="a Hugging Face model or a folder")
     add_model_options(command)
@@ -61,14 +62,13 @@ def add_method_options(command: argparse.ArgumentParser) -> None:
 
 def settings_from(args: argparse.Namespace) -> Settings:
     "The settings of one command. A flag whose name is a setting's sets it."
-    values = {name: value for name, value in vars(args).items() if name in _TYPES and value is not None}
+    types = Settings.__annotations__
+    values = {name: value for name, value in vars(args).items() if name in types and value is not None}
     for pair in args.set:
         name, equals, value = pair.partition("=")
         if not equals:
             raise InputError(f"--set takes NAME=VALUE, not {pair!r}.")
         values[name.strip().replace("-", "_")] = value
     if args.settings == "paper":
-        from patchholmes.settings import _from_environment
-
-        return Settings.paper().replace(**_from_environment() | values)
+        return Settings.paper().replace(**from_environment(types) | values)
     return Settings.load(args.settings, **values)

@@ -11,7 +11,8 @@ import re
 from dataclasses import dataclass
 
 from .._text import git_text
-from ..corpus.diff import FileDiff, _describe
+from ..corpus._diff_headers import read_header
+from ..corpus.diff import FileDiff
 
 # %% ../../nbs/internals/history/caps.ipynb #8b480a4b
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ _PROSE = (".md", ".rst", ".txt", ".adoc", ".po", ".pot", ".xlf", ".csv", ".json"
 WRITTEN, PROSE, GENERATED = range(3)
 
 
-def _class(path: str, text: bytes, lines: int) -> int:
+def _budget_kind(path: str, text: bytes, lines: int) -> int:
     if len(text) > 2_000 + 400 * lines or _GENERATED.search(path):
         return GENERATED
     return PROSE if path.endswith(_PROSE) else WRITTEN
@@ -90,7 +91,7 @@ def measure(
     header, hunks = (text, b"") if start < 0 else (text[:start], text[start:])
     edit = _EDIT.match(header)
     path, old_path, status, binary = (
-        (git_text(edit[1]), None, "M", False) if edit else _describe(git_text(header))
+        (git_text(edit[1]), None, "M", False) if edit else read_header(git_text(header))
     )
     blobs = _BLOBS.search(header) if binary else None
     lost = bool(blobs and absent.intersection(map(bytes.decode, blobs.groups())))
@@ -100,7 +101,7 @@ def measure(
     name = path.rpartition("/")[2].encode()
     fingerprint = int.from_bytes(hashlib.sha256(name + b"\0" + content).digest()[:8])
     added, deleted = hunks.count(b"\n+"), hunks.count(b"\n-")
-    kind = _class(path, text, added + deleted)
+    kind = _budget_kind(path, text, added + deleted)
     change = Change(path, old_path, status, added, deleted, binary, text, lost, kind, fingerprint)
     change.cut(caps.generated if kind == GENERATED else min(caps.file, 2_000) if crowded else caps.file)
     return change

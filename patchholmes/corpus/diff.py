@@ -6,14 +6,13 @@
 __all__ = ['FileDiff', 'parse_diff', 'Commit']
 
 # %% ../../nbs/1_corpus/02_diff.ipynb #f0bc65ce
-import codecs
 import dataclasses
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from .._text import git_text
+from ._diff_headers import read_header
 
 # %% ../../nbs/1_corpus/02_diff.ipynb #b917c061
 @dataclass(frozen=True)
@@ -50,48 +49,6 @@ def _labelled(text: str) -> Iterator[tuple[str, str]]:
             old = new = 0
             yield "header", line
 
-# %% ../../nbs/1_corpus/02_diff.ipynb #78cc25e0
-def _unquote(name: str) -> str:
-    if len(name) < 2 or name[0] != '"' or name[-1] != '"':
-        return name
-
-    def unescape(match: re.Match[bytes]) -> bytes:
-        return codecs.decode(match[0], "unicode_escape").encode("latin-1")
-
-    raw = re.sub(rb'\\(?:[0-3][0-7][0-7]|[abtnvfr"\\])', unescape, name[1:-1].encode("utf-8", "replace"))
-    return git_text(raw)
-
-
-def _git_path(names: str) -> str | None:
-    "The path of a `diff --git` line that names one file twice."
-    old, new = _unquote(names[: len(names) // 2]), _unquote(names[len(names) // 2 + 1 :])
-    if old == new:
-        return new
-    return new[2:] if old[1:] == new[1:] and new[1:2] == "/" else None
-
-# %% ../../nbs/1_corpus/02_diff.ipynb #c7598c86
-_FIELDS = re.compile(
-    r"^(diff --git|---|\+\+\+|(?:rename|copy) (?:from|to)|(?:new|deleted) file|Binary files|GIT binary)"
-    r" (.*?)\r?$",
-    re.MULTILINE,
-)
-
-
-def _describe(header: str) -> tuple[str, str | None, str, bool]:
-    "The path, old path, status and binary flag that a file's header lines give."
-    field = dict(_FIELDS.findall(header))
-    binary = "Binary files" in field or "GIT binary" in field
-    for verb, status in (("rename", "R"), ("copy", "C")):
-        if f"{verb} to" in field:
-            return _unquote(field[f"{verb} to"]), _unquote(field.get(f"{verb} from", "")), status, binary
-    old, new = (_unquote(field.get(side, "").split("\t")[0]) for side in ("---", "+++"))
-    created, removed = (
-        "new file" in field or old == "/dev/null",
-        "deleted file" in field or new == "/dev/null",
-    )
-    path = _git_path(field.get("diff --git", "")) or re.sub(r"^[ab]/", "", old if removed else new)
-    return path, None, "A" if created else "D" if removed else "M", binary
-
 # %% ../../nbs/1_corpus/02_diff.ipynb #2b0b55cc
 _GIT_HEADERS = (
     *("index ", "old mode ", "new mode ", "new file ", "deleted file ", "similarity ", "dissimilarity "),
@@ -122,7 +79,7 @@ def parse_diff(text: str) -> list[FileDiff]:
     for section in _sections(text):
         kinds = [kind for kind, _ in section]
         header = "\n".join(line for kind, line in section if kind == "header")
-        path, old_path, status, binary = _describe(header)
+        path, old_path, status, binary = read_header(header)
         own_text = "".join(line + "\n" for _, line in section)
         files.append(FileDiff(path, old_path, status, kinds.count("+"), kinds.count("-"), binary, own_text))
     return files
