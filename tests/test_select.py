@@ -13,7 +13,7 @@ import pytest
 from mock_llm import MockLLM, Move, call, calls, fail, picks, say
 from smolagents import Model, OpenAIModel
 
-from patchholmes._models import chat_endpoint
+from patchholmes._models import server as connection
 from patchholmes._models.chat import ReplayError, chat, configured, load_model
 from patchholmes.corpus.practice import practice
 from patchholmes.errors import InputError, ModelAccessError, PatchHolmesWarning
@@ -46,9 +46,9 @@ def job():
 def waits(monkeypatch):
     waited = []
     clock = SimpleNamespace(
-        sleep=waited.append, time=chat_endpoint.time.time, monotonic=chat_endpoint.time.monotonic
+        sleep=waited.append, time=connection.time.time, monotonic=connection.time.monotonic
     )
-    monkeypatch.setattr(chat_endpoint, "time", clock)
+    monkeypatch.setattr(connection, "time", clock)
     return waited
 
 

@@ -10,11 +10,13 @@ import os
 import re
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 import numpy as np
 from numpy.typing import NDArray
+from .server import Response, Server, parsed
 
 from .encoder import prompt
 from .._text import printable
@@ -25,12 +27,7 @@ from ..settings import Settings
 def _key(settings: Settings) -> str:
     hosts = {urlsplit(url).netloc for url in (settings.embed_url, settings.llm_url) if url}
     shared = os.environ.get("PATCHHOLMES_API_KEY", "") if len(hosts) == 1 else ""
-    key = (os.environ.get("PATCHHOLMES_EMBED_API_KEY") or shared).strip()
-    if not (key.isascii() and key.isprintable()):
-        raise ModelAccessError(
-            "The embeddings key has a character that cannot be sent, such as a line break."
-        )
-    return key
+    return os.environ.get("PATCHHOLMES_EMBED_API_KEY") or shared
 
 
 def _vectors(reply: Any, count: int) -> list[Any]:
@@ -41,56 +38,48 @@ def _vectors(reply: Any, count: int) -> list[Any]:
         raise ValueError("wrong shape")
     return list(vectors)
 
-# %% ../../nbs/internals/models/embedding_endpoint.ipynb #b48e21d0
+# %% ../../nbs/internals/models/embedding_endpoint.ipynb #bd599cba
 _TOO_LONG = re.compile(r"too (long|large|many)|context|maximum|exceed|less than \d+ tokens|batch size", re.I)
 
 
-def _request(client: Any, model: str, texts: list[str]) -> list[Any]:
-    import openai
+def _too_long(response: Response) -> bool:
+    return response.status == 413 or (
+        response.status in (400, 422, 500) and bool(_TOO_LONG.search(response.body))
+    )
 
-    try:
-        reply = client.embeddings.with_raw_response.create(model=model, input=texts, encoding_format="float")
-    except openai.APIStatusError as error:
-        refused = error.status_code in (400, 422, 500) and _TOO_LONG.search(error.response.text)
-        if not (refused or error.status_code == 413) or (len(texts) == 1 and len(texts[0]) < 200):
-            raise
-        if half := len(texts) // 2:
-            return _request(client, model, texts[:half]) + _request(client, model, texts[half:])
-        notice = "Some texts were too long for the embeddings endpoint and were cut. Try a lower diff_budget."
-        warnings.warn(notice, PatchHolmesWarning, stacklevel=1)
-        return _request(client, model, [texts[0][: len(texts[0]) // 2]])
-    return _vectors(reply.http_response.json(), len(texts))
 
-# %% ../../nbs/internals/models/embedding_endpoint.ipynb #bb41260f
+def _failure(response: Response, host: str, model: str) -> PatchHolmesError:
+    where, said = f"The embeddings endpoint at {host}", printable(response.complaint)[:300]
+    if not response.status:
+        return PatchHolmesError(f"{where} did not answer: {said}")
+    if response.status == 200:
+        return PatchHolmesError(f"{where} did not reply with one vector for each text.")
+    message = f"{where} answered {response.status} for the model {model}: {said}"
+    if response.status in (401, 403):
+        return ModelAccessError(f"{message} Check PATCHHOLMES_EMBED_API_KEY.")
+    if response.status == 404 or (response.status == 400 and "model" in said.lower()):
+        return ModelAccessError(f"{message} Check the embedder, and that embed_url ends in /v1.")
+    return PatchHolmesError(message)
+
+# %% ../../nbs/internals/models/embedding_endpoint.ipynb #62d71122
+def _request(server: Server, model: str, texts: list[str]) -> list[Any]:
+    response = server.post({"model": model, "input": texts, "encoding_format": "float"}, hopeless=_too_long)
+    if response.status == 200:
+        with suppress(AttributeError, KeyError, TypeError, ValueError):
+            return _vectors(parsed(response.body), len(texts))
+    if not _too_long(response) or (len(texts) == 1 and len(texts[0]) < 200):
+        raise _failure(response, server.host, model)
+    if half := len(texts) // 2:
+        return _request(server, model, texts[:half]) + _request(server, model, texts[half:])
+    notice = "Some texts were too long for the embeddings endpoint and were cut. Try a lower diff_budget."
+    warnings.warn(notice, PatchHolmesWarning, stacklevel=1)
+    return _request(server, model, [texts[0][: len(texts[0]) // 2]])
+
+
 def encode(texts: Sequence[str], settings: Settings, query: bool) -> NDArray[np.float32]:
     "A vector for each of `texts`, from `settings.embed_url`."
-    import openai
-
-    url, key = (
-        str(settings.embed_url).partition("?")[0].rstrip("/").removesuffix("/embeddings"),
-        _key(settings),
-    )
-    where = f"The embeddings endpoint at {urlsplit(url).netloc.rpartition('@')[2]}"
+    server = Server(settings, "embed_url", "embeddings", lambda host: _key(settings))
     inputs = [prompt(settings, query) + text or " " for text in texts]
-    limits = {"timeout": settings.llm_timeout, "max_retries": settings.llm_retries}
-    options: dict[str, Any] = {
-        **limits,
-        "default_query": dict(parse_qsl(urlsplit(settings.embed_url or "").query)),
-    }
-    try:
-        with openai.OpenAI(base_url=url, api_key=key or "none", **options) as client:
-            client.organization = client.project = None  # OpenAI's variables are not for this server
-            batches = (inputs[start : start + 32] for start in range(0, len(inputs), 32))
-            return np.array([row for batch in batches for row in _request(client, settings.embedder, batch)])
-    except openai.APIStatusError as error:
-        said = printable(error.response.text.replace(key, "***") if key else error.response.text)[:300]
-        message = f"{where} answered {error.status_code} for the model {settings.embedder}: {said}"
-        if error.status_code in (401, 403):
-            raise ModelAccessError(f"{message} Check PATCHHOLMES_EMBED_API_KEY.") from None
-        if error.status_code == 404 or (error.status_code == 400 and "model" in said.lower()):
-            raise ModelAccessError(f"{message} Check the embedder, and that embed_url ends in /v1.") from None
-        raise PatchHolmesError(message) from None
-    except openai.APIConnectionError as error:
-        raise PatchHolmesError(f"{where} did not answer: {error.message}") from None
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise PatchHolmesError(f"{where} did not reply with one vector for each text.") from None
+    with server.client:
+        batches = (inputs[start : start + 32] for start in range(0, len(inputs), 32))
+        return np.array([row for batch in batches for row in _request(server, settings.embedder, batch)])

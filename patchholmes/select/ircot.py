@@ -6,19 +6,19 @@
 __all__ = ['ircot']
 
 # %% ../../nbs/4_select/08_ircot.ipynb #3546fa40
-import dataclasses
 import re
 import threading
 from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
+from ._files import Priority
+from ._steps import add_step
 
 from .._models.chat import Meter, ModelError
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ._quoting import DATA_RULE
-from ._referee import Referee
 from ._reports import introduce
 from .render import render_commit
 from .selection import Selection, final_ranking
@@ -30,7 +30,9 @@ _PASSAGE = 1_500
 _EMBEDDING = threading.Lock()  # a batch runs conversations in threads
 
 
-def _search(query: str, advisory: Advisory, repository: Repository, settings: Settings) -> dict[str, str]:
+def _search(
+    query: str, advisory: Advisory, repository: Repository, settings: Settings, priority: Priority | None
+) -> dict[str, str]:
     "The text of the commits nearest to `query`."
     from patchholmes.retrieve.retrievers import dense
 
@@ -40,7 +42,8 @@ def _search(query: str, advisory: Advisory, repository: Repository, settings: Se
     with _EMBEDDING:
         hits = dense(Advisory(query), repository, own.replace(keep=settings.ircot_hits))["commit"]
     return {
-        commit.id: render_commit(commit, advisory, budget=_PASSAGE) for commit in repository.read(list(hits))
+        commit.id: render_commit(commit, advisory, budget=_PASSAGE, priority=priority)
+        for commit in repository.read(list(hits))
     }
 
 # %% ../../nbs/4_select/08_ircot.ipynb #61abf868
@@ -72,28 +75,30 @@ def ircot(
     settings: Settings | None = None,
     *,
     model: Any = None,
+    priority: Priority | None = None,
 ) -> Selection:
     "IRCoT: rounds of search and thought, then one pick, which need not be among `candidates`."
-    toolbox = Toolbox(advisory, candidates, repository, settings)
-    settings, pick, reasoning = toolbox.settings, None, ""
-    meter, log = Meter(settings, model, toolbox.ids), Referee([], settings.ircot_rounds)
+    toolbox = Toolbox(advisory, candidates, repository, settings, priority=priority)
+    settings, pick, reasoning, stop_reason, failure = toolbox.settings, None, "", "max_steps", None
+    meter, trace = Meter(settings, model, toolbox.ids), list[dict[str, Any]]()
     found, thoughts = dict[str, str](), list[str]()
     while not pick and len(thoughts) < settings.ircot_rounds:
         query = (thoughts and thoughts[-1]) or advisory.description
-        hits = _search(query, advisory, repository, settings) if settings.ircot_embedder else {}
+        hits = _search(query, advisory, repository, settings, priority) if settings.ircot_embedder else {}
         found |= hits
         evidence = "\n".join(found.values()) if settings.ircot_embedder else toolbox.list_candidates()
         try:
             thoughts.append(meter.ask(_question(advisory, settings, evidence, thoughts)).text)
         except ModelError as error:
-            log.fail(error.reason, str(error), **meter.claim())
+            stop_reason, failure = error.reason, str(error)
+            add_step(trace, error=failure, **meter.take_usage())
             break
-        log._note(arguments={"query": query} if hits else {}, reply="\n".join(hits), **meter.claim())
+        add_step(
+            trace, arguments={"query": query} if hits else {}, reply="\n".join(hits), **meter.take_usage()
+        )
         if pick := _answer(thoughts[-1], found or toolbox.ids):
-            log.stop_reason, reasoning = "submitted", thoughts[-1]
-    selection = Selection(
-        pick, final_ranking(pick, (), toolbox.ids), reasoning, tuple(found), error=log.error
-    )
-    return meter.bill(
-        dataclasses.replace(selection, stop_reason=log.stop_reason or "max_steps", trace=tuple(log.trace))
+            stop_reason, reasoning = "submitted", thoughts[-1]
+    ranking = final_ranking(pick, (), toolbox.ids)
+    return Selection(
+        pick, ranking, reasoning, tuple(found), stop_reason, failure, tuple(trace), **meter.totals()
     )

@@ -10,14 +10,15 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 import pandas as pd
+from ._conversation import LanguageModel
+from ._steps import ToolRunner
 
-from .._models.chat import Meter
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
+from ._files import Priority
 from ._quoting import DATA_RULE
-from ._referee import Referee
-from ._reports import cve_report, cwe_report, introduce
-from .agent import _converse
+from ._reports import cve_report, cwe_report
+from .agent import play
 from .selection import Selection
 from .tools import Toolbox
 from ..settings import Settings
@@ -36,7 +37,7 @@ def _rank_verdicts(verdicts: dict[str, _Verdict | None]) -> list[str]:
     return sorted(verdicts, key=belief, reverse=True)
 
 # %% ../../nbs/4_select/07_pointwise.ipynb #fcc83e11
-class _Hearing(Referee):
+class _VerdictTools(ToolRunner):
     def __init__(self, advisory: Advisory, settings: Settings) -> None:
         super().__init__([self.cve_report, self.cwe_report, self.submit_verdict], settings.max_steps)
         self.advisory, self.settings, self.reasoning = advisory, settings, ""
@@ -78,24 +79,24 @@ def pointwise(
     settings: Settings | None = None,
     *,
     model: Any = None,
+    priority: Priority | None = None,
 ) -> Selection:
     "Favia: an independent verdict on each of the first `pointwise_depth` candidates."
-    toolbox = Toolbox(advisory, candidates, repository, settings)
+    toolbox = Toolbox(advisory, candidates, repository, settings, priority=priority)
     settings, ids = toolbox.settings, tuple(toolbox.ids)
-    meter, hearings = Meter(settings, model, ids), dict[str, _Hearing]()
+    llm, reviews = LanguageModel(toolbox, model), dict[str, _VerdictTools]()
     for commit in ids[: settings.pointwise_depth]:
-        hearing = hearings[commit] = _Hearing(advisory, settings)
-        task = f"{introduce(advisory, settings)}\nThe commit:\n{toolbox.read_commit(commit)}"
-        _converse(hearing, _PROMPT, task, meter)
-        if hearing.error:
+        review = reviews[commit] = _VerdictTools(advisory, settings)
+        play(review, llm.calls(review, _PROMPT, f"The commit:\n{toolbox.read_commit(commit)}"))
+        if review.error:
             break
-    steps = [step | {"commit": commit} for commit, hearing in hearings.items() for step in hearing.trace]
+    steps = [step | {"commit": commit} for commit, review in reviews.items() for step in review.trace]
     trace = tuple(step | {"step": number} for number, step in enumerate(steps, 1))
-    outcome = meter.bill(Selection(None, ids, read=tuple(hearings), trace=trace))
-    if not hearings:
+    outcome = llm.with_totals(Selection(None, ids, read=tuple(reviews), trace=trace))
+    if not reviews:
         return outcome
-    if hearing.error or not any(one.verdict for one in hearings.values()):
-        return replace(outcome, stop_reason=hearing.stop_reason, error=hearing.error)
-    order = _rank_verdicts({commit: one.verdict for commit, one in hearings.items()})
-    ranking, reasoning = (*order, *ids[len(order) :]), hearings[order[0]].reasoning
+    if review.error or not any(each.verdict for each in reviews.values()):
+        return replace(outcome, stop_reason=review.stop_reason, error=review.error)
+    order = _rank_verdicts({commit: each.verdict for commit, each in reviews.items()})
+    ranking, reasoning = (*order, *ids[len(order) :]), reviews[order[0]].reasoning
     return replace(outcome, commit=order[0], ranking=ranking, reasoning=reasoning, stop_reason="submitted")

@@ -9,14 +9,16 @@ __all__ = ['Fate', 'fates', 'render_commit', 'render_file', 'render_overview']
 from itertools import accumulate
 from typing import Literal
 
+from ._files import Priority, by_priority
+
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit, FileDiff
-from ._quoting import FRAME, as_data, clean, fit, one_line
-from .priority import file_tag, priority
+from ._quoting import FRAME, NOT_SHOWN, as_data, clean, fit, one_line
+from .priority import file_tag
 
 # %% ../../nbs/4_select/03_render.ipynb #90816acf
 Fate = Literal["whole", "compressed", "omitted"]
-_NOTES = {"whole": "", "compressed": " (context dropped)", "omitted": " (not shown: call read_file_diff)"}
+_NOTES = {"whole": "", "compressed": " (context dropped)", "omitted": NOT_SHOWN}
 
 
 def _compress(text: str) -> str:
@@ -24,15 +26,14 @@ def _compress(text: str) -> str:
     return "".join(line + "\n" for line in text.split("\n") if line and not line.startswith(" "))
 
 # %% ../../nbs/4_select/03_render.ipynb #ee1d2ba8
-def _priority(file: FileDiff, advisory: Advisory) -> int:
-    return priority(file.path, file.added, file.deleted, advisory.description, binary=file.binary)
+_Scored = tuple[FileDiff, float]  # a file and its priority
 
 
-def _line(file: FileDiff, advisory: Advisory, note: str) -> str:
+def _line(file: FileDiff, score: float, note: str) -> str:
     tag, origin = file_tag(file.path, binary=file.binary), f" (was {file.old_path})" if file.old_path else ""
     name = one_line(file.path + origin) + (" (incomplete)" if file.truncated else "")
     counts = f"+{file.added} -{file.deleted}"
-    return f"{_priority(file, advisory):4} {tag} {counts} {name}{'' if file.binary else note}\n"
+    return f"{score:4g} {tag} {counts} {name}{'' if file.binary else note}\n"
 
 
 def _body(file: FileDiff, fate: Fate) -> str:
@@ -42,14 +43,13 @@ def _body(file: FileDiff, fate: Fate) -> str:
     return text if fate == "whole" else _compress(text)
 
 # %% ../../nbs/4_select/03_render.ipynb #dca064a9
-def _header(commit: Commit, advisory: Advisory, room: int, diffs: bool) -> tuple[str, list[FileDiff], str]:
+def _header(commit: Commit, files: list[_Scored], room: int, diffs: bool) -> tuple[str, list[_Scored], str]:
     "The text above the manifest, the files that it lists, and the text below it."
-    files = sorted(commit.files, key=lambda file: -_priority(file, advisory))
     title = f"commit {commit.id}\ndate {commit.date.date().isoformat()}\n\n"
     legend = f"\n\nFiles changed: {len(files)} (priority, tag, lines added and deleted, path)\n"
     room -= len(title + legend) + 1
-    lengths = [len(_line(file, advisory, "")) for file in files[: max(1, room // 10)]]  # no more can fit
-    spare = room - sum(lengths) - (sum(len(_body(file, "whole")) for file in files) if diffs else 0)
+    lengths = [len(_line(*file, "")) for file in files[: max(1, room // 10)]]  # no more can fit
+    spare = room - sum(lengths) - (sum(len(_body(file, "whole")) for file, _ in files) if diffs else 0)
     message = fit(clean(commit.message).strip(), max(room // 4, spare))
     room -= len(message)
     lengths = [length + len(_NOTES["omitted"]) * diffs for length in lengths]
@@ -60,9 +60,9 @@ def _header(commit: Commit, advisory: Advisory, room: int, diffs: bool) -> tuple
     return title + message + legend, files, "\n"
 
 # %% ../../nbs/4_select/03_render.ipynb #8163cccc
-def _spend(files: list[FileDiff], advisory: Advisory, room: int) -> list[Fate]:
-    def size(file: FileDiff, fate: Fate) -> int:
-        return len(_line(file, advisory, _NOTES[fate]) + _body(file, fate))
+def _spend(files: list[_Scored], room: int) -> list[Fate]:
+    def size(file: _Scored, fate: Fate) -> int:
+        return len(_line(*file, _NOTES[fate]) + _body(file[0], fate))
 
     room -= sum(size(file, "omitted") for file in files)
     chosen: list[Fate] = []
@@ -74,24 +74,28 @@ def _spend(files: list[FileDiff], advisory: Advisory, room: int) -> list[Fate]:
     return chosen
 
 # %% ../../nbs/4_select/03_render.ipynb #f59c5b84
-def _plan(commit: Commit, advisory: Advisory, budget: int) -> tuple[str, list[tuple[FileDiff, Fate]], str]:
-    above, files, below = _header(commit, advisory, budget - FRAME, diffs=True)
-    chosen = _spend(files, advisory, budget - FRAME - len(above + below))
-    return above, list(zip(files, chosen, strict=True)), below
+def _plan(commit: Commit, files: list[_Scored], budget: int) -> tuple[str, list[tuple[_Scored, Fate]], str]:
+    above, listed, below = _header(commit, files, budget - FRAME, diffs=True)
+    chosen = _spend(listed, budget - FRAME - len(above + below))
+    return above, list(zip(listed, chosen, strict=True)), below
 
 
-def fates(commit: Commit, advisory: Advisory, *, budget: int = 8_000) -> dict[str, Fate]:
+def fates(
+    commit: Commit, advisory: Advisory, *, budget: int = 8_000, priority: Priority | None = None
+) -> dict[str, Fate]:
     "What `render_commit` does with each file, by falling priority."
-    shown = {file.path: fate for file, fate in _plan(commit, advisory, budget)[1] if not file.binary}
-    files = sorted(commit.files, key=lambda file: -_priority(file, advisory))
-    return {file.path: shown.get(file.path, "omitted") for file in files}
+    files = by_priority(commit.files, advisory, priority)
+    shown = {file.path: fate for (file, _), fate in _plan(commit, files, budget)[1] if not file.binary}
+    return {file.path: shown.get(file.path, "omitted") for file, _ in files}
 
 # %% ../../nbs/4_select/03_render.ipynb #a3ca89e2
-def render_commit(commit: Commit, advisory: Advisory, *, budget: int = 8_000) -> str:
+def render_commit(
+    commit: Commit, advisory: Advisory, *, budget: int = 8_000, priority: Priority | None = None
+) -> str:
     "The message, the manifest and the diffs that matter most, in at most `budget` characters."
-    above, plan, below = _plan(commit, advisory, budget)
-    manifest = "".join(_line(file, advisory, _NOTES[fate]) for file, fate in plan)
-    return as_data(above + manifest + below + "".join(_body(file, fate) for file, fate in plan), budget)
+    above, plan, below = _plan(commit, by_priority(commit.files, advisory, priority), budget)
+    manifest = "".join(_line(*file, _NOTES[fate]) for file, fate in plan)
+    return as_data(above + manifest + below + "".join(_body(file, fate) for (file, _), fate in plan), budget)
 
 # %% ../../nbs/4_select/03_render.ipynb #8b5dbb00
 def render_file(file: FileDiff, *, budget: int = 16_000) -> str:
@@ -103,7 +107,11 @@ def render_file(file: FileDiff, *, budget: int = 16_000) -> str:
     return as_data(note + text, budget)
 
 
-def render_overview(commit: Commit, advisory: Advisory, *, budget: int = 8_000) -> str:
+def render_overview(
+    commit: Commit, advisory: Advisory, *, budget: int = 8_000, priority: Priority | None = None
+) -> str:
     "The message and the manifest, with no diff."
-    above, files, below = _header(commit, advisory, budget - FRAME, diffs=False)
-    return as_data(above + "".join(_line(file, advisory, "") for file in files) + below, budget)
+    above, files, below = _header(
+        commit, by_priority(commit.files, advisory, priority), budget - FRAME, diffs=False
+    )
+    return as_data(above + "".join(_line(*file, "") for file in files) + below, budget)

@@ -6,20 +6,20 @@
 __all__ = ['SYSTEM_PROMPT', 'Toolbox']
 
 # %% ../../nbs/4_select/04_tools.ipynb #050202d5
-import difflib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Annotated
 
 import pandas as pd
+from ._files import Priority, checked_priority, find_file
+from ._steps import Tool, ToolRunner, with_tools
 
 from ..corpus.advisory import Advisory
-from ..corpus.diff import Commit, FileDiff
+from ..corpus.diff import FileDiff
 from ..corpus.repository import Repository
-from ..errors import PatchHolmesError
+from ..errors import InputError, PatchHolmesError
 from ._quoting import DATA_RULE, as_data, one_line
-from ._referee import Referee
 from .priority import BASE, file_tag
 from .render import render_commit, render_file, render_overview
 from .selection import Selection, final_ranking
@@ -31,45 +31,8 @@ def _tally(files: Sequence[FileDiff]) -> str:
     counts = Counter(file_tag(file.path, binary=file.binary) for file in files)
     return "/".join(f"{counts[tag]}{tag.replace('source', 'src')}" for tag in BASE if counts[tag]) or "empty"
 
-# %% ../../nbs/4_select/04_tools.ipynb #080efe9c
-class _Mistake(PatchHolmesError):
-    "Something that the player can put right."
-
-
-def _resolve(prefix: str, ids: Sequence[str]) -> str:
-    "The one id that begins with `prefix`."
-    prefix = str(prefix).strip(" \n`'\"").lower()
-    matches = [id for id in ids if id.startswith(prefix)] if len(prefix) >= 4 else []
-    if len(matches) > 1:
-        raise _Mistake(f"{prefix} begins several ids, among them {matches[0]} and {matches[1]}.")
-    if not matches:
-        raise _Mistake(
-            f"{one_line(prefix, 70)!r} is no candidate. Copy an id from list_candidates, not a rank."
-        )
-    return matches[0]
-
-# %% ../../nbs/4_select/04_tools.ipynb #b020c5d3
-def _find_file(commit: Commit, path: str) -> FileDiff:
-    "The file that `path` names, allowing for the `b/` of a diff header, an old name, or a unique ending."
-    for spelling in (
-        path,
-        path.strip(" `'\"").removeprefix("./"),
-        path.removeprefix("a/").removeprefix("b/"),
-    ):
-        exact = [file for file in commit.files if spelling in (file.path, one_line(file.path))]
-        near = [
-            file for file in commit.files if spelling == file.old_path or file.path.endswith(f"/{spelling}")
-        ]
-        if exact or len(near) == 1:
-            return (exact or near)[0]
-    closest = difflib.get_close_matches(
-        path[:200], [file.path for file in commit.files[:2_000]], n=10, cutoff=0
-    )
-    listing = as_data("\n".join(one_line(name, 200) for name in closest))
-    raise _Mistake(f"this commit changes no such file. The closest of its paths are:\n{listing}")
-
-
-def _manifest(ids: Sequence[str], reasons: Sequence[object], repository: Repository) -> str:
+# %% ../../nbs/4_select/04_tools.ipynb #4281f917
+def _candidate_list(ids: Sequence[str], reasons: Sequence[object], repository: Repository) -> str:
     known = {
         commit.id: (one_line(commit.subject, 120), _tally(commit.files)) for commit in repository.read(ids)
     }
@@ -84,50 +47,27 @@ def _manifest(ids: Sequence[str], reasons: Sequence[object], repository: Reposit
         )
     return as_data("\n".join(lines) or "There are no candidates.")
 
-# %% ../../nbs/4_select/04_tools.ipynb #fffa2a2d
+# %% ../../nbs/4_select/04_tools.ipynb #080efe9c
+def _resolve(prefix: str, ids: Sequence[str]) -> str:
+    "The one id that begins with `prefix`."
+    prefix = str(prefix).strip(" \n`'\"").lower()
+    matches = [id for id in ids if id.startswith(prefix)] if len(prefix) >= 4 else []
+    if len(matches) > 1:
+        raise InputError(f"{prefix} begins several ids, among them {matches[0]} and {matches[1]}.")
+    if not matches:
+        raise InputError(
+            f"{one_line(prefix, 70)!r} is no candidate. Copy an id from list_candidates, not a rank."
+        )
+    return matches[0]
+
+# %% ../../nbs/4_select/04_tools.ipynb #c80b323c
 _CommitId = Annotated[str, "A candidate's id from list_candidates, or a unique prefix of it. Not its rank."]
 _FilePath = Annotated[str, "A path from that commit's list of files."]
 _Reasoning = Annotated[str, "The evidence in the diff, in a sentence or two."]
 
-
-class _Desk(Referee):
-    "The state of one case."
-
-    def __init__(
-        self, advisory: Advisory, candidates: pd.DataFrame, repository: Repository, settings: Settings | None
-    ) -> None:
-        self.advisory, self.repository, self.settings = advisory, repository, settings or Settings.load()
-        self.candidates = candidates.drop_duplicates("commit").head(self.settings.top_k)
-        self.ids: list[str] = list(self.candidates["commit"])
-        self.read: list[str] = []
-        self.submitted: str | None = None
-        self.reasoning = ""
-        super().__init__([], self.settings.max_steps)
-
-    @cached_property
-    def _listing(self) -> str:
-        explain = self.settings.show_reasons and "reasons" in self.candidates
-        reasons = list(self.candidates["reasons"]) if explain else [None] * len(self.ids)
-        return _manifest(self.ids, reasons, self.repository)
-
-    def _show(self, commit_id: str, render: Callable[[Commit], str]) -> str:
-        try:
-            commit = self.repository.commit(_resolve(commit_id, self.ids))
-            text = render(commit)
-        except PatchHolmesError as error:
-            return f"Error: {error}"
-        self.read += [] if commit.id in self.read else [commit.id]
-        return text
-
-    def selection(self) -> Selection:
-        "The outcome so far."
-        ranking = final_ranking(self.submitted, self.read, self.ids)
-        ending = (self.stop_reason, self.error, tuple(self.trace))
-        return Selection(self.submitted, ranking, self.reasoning, tuple(self.read), *ending)
-
 # %% ../../nbs/4_select/04_tools.ipynb #c5765a0f
-class Toolbox(_Desk):
-    "The four tools over one advisory's candidates."
+class Toolbox(ToolRunner):
+    "The four tools over one advisory's candidates. `priority` replaces ours, and `tools` are added."
 
     def __init__(
         self,
@@ -135,11 +75,21 @@ class Toolbox(_Desk):
         candidates: pd.DataFrame,
         repository: Repository,
         settings: Settings | None = None,
+        *,
+        priority: Priority | None = None,
+        tools: Iterable[Tool] = (),
     ) -> None:
-        super().__init__(advisory, candidates, repository, settings)
-        readers: list[Callable[..., str]] = [self.read_commit, self.read_file_diff]
+        self.advisory, self.repository, self.settings = advisory, repository, settings or Settings.load()
+        self.candidates = candidates.drop_duplicates("commit").head(self.settings.top_k)
+        self.ids: list[str] = list(self.candidates["commit"])
+        self.read: list[str] = []
+        self.submitted: str | None = None
+        self.reasoning = ""
+        self._priority = checked_priority(priority)
+        readers: list[Tool] = [self.read_commit, self.read_file_diff]
         offered = {"all": readers, "overview": readers[:1], "list": []}[self.settings.agent_tools]
-        self.tools = [self.list_candidates, *offered, self.submit_answer]
+        super().__init__([self.list_candidates, *offered, self.submit_answer], self.settings.max_steps)
+        self.tools = with_tools(self, tools)
 
     def list_candidates(self) -> str:
         "List every candidate commit: rank, id, subject and a tally of the files it changes."
@@ -147,15 +97,23 @@ class Toolbox(_Desk):
 
     def read_commit(self, commit_id: _CommitId) -> str:
         "Read one candidate: its message and its changed files, the most relevant first."
+        try:
+            commit = self.repository.commit(_resolve(commit_id, self.ids))
+        except PatchHolmesError as error:
+            return f"Error: {error}"
+        self._mark_read(commit.id)
         render = render_commit if self.settings.agent_tools == "all" else render_overview
-        return self._show(
-            commit_id, lambda commit: render(commit, self.advisory, budget=self.settings.commit_budget)
-        )
+        return render(commit, self.advisory, budget=self.settings.commit_budget, priority=self._priority)
 
     def read_file_diff(self, commit_id: _CommitId, file_path: _FilePath) -> str:
         "Read the diff of one file of a candidate, when read_commit left it out."
-        budget = self.settings.file_budget
-        return self._show(commit_id, lambda commit: render_file(_find_file(commit, file_path), budget=budget))
+        try:
+            commit = self.repository.commit(_resolve(commit_id, self.ids))
+            file = find_file(commit, file_path)
+        except PatchHolmesError as error:
+            return f"Error: {error}"
+        self._mark_read(commit.id)
+        return render_file(file, budget=self.settings.file_budget)
 
     def submit_answer(self, commit_id: _CommitId, reasoning: _Reasoning = "") -> str:
         "Name the commit that fixes the vulnerability. You can do this once, and it ends the run."
@@ -163,10 +121,26 @@ class Toolbox(_Desk):
             return f"Error: this run is over ({self.stop_reason})."
         try:
             self.submitted = _resolve(commit_id, self.ids)
-        except _Mistake as error:
+        except InputError as error:
             return f"Error: {error}"
         self.reasoning, self.stop_reason = reasoning, "submitted"
         return f"Submitted {self.submitted[:12]}."
+
+    def selection(self) -> Selection:
+        "The outcome so far."
+        ranking = final_ranking(self.submitted, self.read, self.ids)
+        ending = (self.stop_reason, self.error, tuple(self.trace))
+        return Selection(self.submitted, ranking, self.reasoning, tuple(self.read), *ending)
+
+    @cached_property
+    def _listing(self) -> str:
+        explain = self.settings.show_reasons and "reasons" in self.candidates
+        reasons = list(self.candidates["reasons"]) if explain else [None] * len(self.ids)
+        return _candidate_list(self.ids, reasons, self.repository)
+
+    def _mark_read(self, commit_id: str) -> None:
+        if commit_id not in self.read:
+            self.read.append(commit_id)
 
 # %% ../../nbs/4_select/04_tools.ipynb #be37cb5b
 SYSTEM_PROMPT = f"""Find the one commit that fixed a vulnerability, among candidates that a search has ranked.
