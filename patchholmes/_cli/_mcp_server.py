@@ -27,8 +27,8 @@ from ..evaluate.cases import clone_path
 from ..evaluate.runs import _done, append_result
 from ..result import Result
 from ..select._quoting import one_line
-from ..select._referee import _dispatch, schema
 from ..select._reports import introduce
+from ..select._steps import dispatch, schema
 from ..select.selection import Selection
 from ..select.tools import SYSTEM_PROMPT, Toolbox
 from ..settings import Settings
@@ -136,7 +136,7 @@ class Session:
     def call(self, name: str, arguments: Any) -> str:
         "The reply to one tool call."
         if name == "open_case":
-            return _dispatch({name: self.open_case}, name, arguments or {})
+            return dispatch({name: self.open_case}, name, arguments or {})
         if not (game := self._game):
             return "Error: no case is open. Call open_case."
         reply = game.toolbox.call(name, arguments)

@@ -10,14 +10,13 @@ import argparse
 from typing import Any
 
 from .options import add_command, settings_from
-from ..errors import InputError
 
 # %% ../../nbs/internals/cli/read.ipynb #cf4e6d29
 def _read(args: argparse.Namespace) -> None:
     from patchholmes._advisories.records import load_advisory
     from patchholmes.corpus.repository import Repository
+    from patchholmes.select._files import find_file
     from patchholmes.select.render import render_commit, render_file, render_overview
-    from patchholmes.select.tools import _find_file, _Mistake
 
     settings = settings_from(args)
     advisory = load_advisory(args.advisory, settings)
@@ -26,10 +25,7 @@ def _read(args: argparse.Namespace) -> None:
         render = render_commit if settings.agent_tools == "all" else render_overview
         text = render(commit, advisory, budget=settings.commit_budget)
     else:
-        try:
-            text = render_file(_find_file(commit, args.file), budget=settings.file_budget)
-        except _Mistake as error:
-            raise InputError(str(error)) from None
+        text = render_file(find_file(commit, args.file), budget=settings.file_budget)
     print(
         text, end="\n" if len(text) < (settings.file_budget if args.file else settings.commit_budget) else ""
     )

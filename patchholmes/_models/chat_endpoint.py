@@ -13,9 +13,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from .server import Response, Server, at, parsed
-
 from .replies import ChatModel, Message, ModelError, Reply, as_text, failure
+from .server import Response, Server, at, parsed
 from ..errors import ModelAccessError
 from ..settings import Settings
 

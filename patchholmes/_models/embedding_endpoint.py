@@ -16,9 +16,9 @@ from urllib.parse import urlsplit
 
 import numpy as np
 from numpy.typing import NDArray
-from .server import Response, Server, parsed
 
 from .encoder import prompt
+from .server import Response, Server, parsed
 from .._text import printable
 from ..errors import ModelAccessError, PatchHolmesError, PatchHolmesWarning
 from ..settings import Settings

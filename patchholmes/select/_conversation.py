@@ -12,7 +12,6 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ._steps import ToolRunner, schema
 from smolagents import (
     EMPTY_PROMPT_TEMPLATES,
     ActionStep,
@@ -29,6 +28,7 @@ from .._models.chat import Meter
 from .._models.local import smolagents_tools
 from .._models.replies import Message, ModelError
 from ._reports import introduce
+from ._steps import ToolRunner, schema
 from .selection import Selection
 from .tools import SYSTEM_PROMPT, Toolbox
 

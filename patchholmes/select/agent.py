@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import pandas as pd
-from ._conversation import LanguageModel
-from ._steps import ToolRunner
 
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
+from ._conversation import LanguageModel
+from ._steps import ToolRunner
 from .selection import Selection
 from .tools import Toolbox
 from ..settings import Settings

@@ -12,14 +12,14 @@ from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
-from ._files import Priority
-from ._steps import add_step
 
 from .._models.chat import Meter, ModelError
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
+from ._files import Priority
 from ._quoting import DATA_RULE
 from ._reports import introduce
+from ._steps import add_step
 from .render import render_commit
 from .selection import Selection, final_ranking
 from .tools import Toolbox

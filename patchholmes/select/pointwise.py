@@ -10,14 +10,14 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 import pandas as pd
-from ._conversation import LanguageModel
-from ._steps import ToolRunner
 
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
+from ._conversation import LanguageModel
 from ._files import Priority
 from ._quoting import DATA_RULE
 from ._reports import cve_report, cwe_report
+from ._steps import ToolRunner
 from .agent import play
 from .selection import Selection
 from .tools import Toolbox

@@ -9,10 +9,9 @@ __all__ = ['Fate', 'fates', 'render_commit', 'render_file', 'render_overview']
 from itertools import accumulate
 from typing import Literal
 
-from ._files import Priority, by_priority
-
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit, FileDiff
+from ._files import Priority, by_priority
 from ._quoting import FRAME, NOT_SHOWN, as_data, clean, fit, one_line
 from .priority import file_tag
 

@@ -12,14 +12,14 @@ from functools import cached_property
 from typing import Annotated
 
 import pandas as pd
-from ._files import Priority, checked_priority, find_file
-from ._steps import Tool, ToolRunner, with_tools
 
 from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff
 from ..corpus.repository import Repository
 from ..errors import InputError, PatchHolmesError
+from ._files import Priority, checked_priority, find_file
 from ._quoting import DATA_RULE, as_data, one_line
+from ._steps import Tool, ToolRunner, with_tools
 from .priority import BASE, file_tag
 from .render import render_commit, render_file, render_overview
 from .selection import Selection, final_ranking

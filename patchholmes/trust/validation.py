@@ -20,9 +20,10 @@ from ..corpus.diff import Commit
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
 from ..errors import InputError
-from ..select._quoting import DATA_RULE, as_data, fit
+from ..select._files import by_priority
+from ..select._quoting import DATA_RULE, NOT_SHOWN, as_data, fit
 from ..select._reports import introduce
-from ..select.render import _NOTES, _priority, render_commit
+from ..select.render import render_commit
 from ..settings import Settings
 from ._answers import Answer, read_answer, without_thoughts
 from ._checks import Check, Status
@@ -81,7 +82,7 @@ def _judge(
         introduce(advisory, settings),
         "The specification:\n" + as_data(specification, settings.commit_budget),
         "Checks:\n" + as_data("\n".join(f"{check.name}: {check.status}, {check.detail}" for check in checks)),
-        "The change:\n" + diff.replace(_NOTES["omitted"], " (not shown)"),
+        "The change:\n" + diff.replace(NOT_SHOWN, " (not shown)"),
     ]
     messages = [{"role": "system", "content": f"{_JUDGE}\n{DATA_RULE}"}]
     return read_answer(chat(model, [*messages, {"role": "user", "content": "\n".join(parts)}], logprobs=True))
@@ -134,7 +135,7 @@ def _by_model(
     settings: Settings,
     model: Any,
 ) -> Validation:
-    files = sorted(proposal.change.files, key=lambda file: -_priority(file, advisory))
+    files = [file for file, _ in by_priority(proposal.change.files, advisory)]
     before, specification = dict(sources(proposal, repository, files[:5])), None
     try:
         if not (specification := _specify(advisory, before, settings, model)):
