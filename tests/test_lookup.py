@@ -88,7 +88,7 @@ def test_replies_are_kept(site, monkeypatch):
 
 def test_a_damaged_or_newer_reply_is_fetched_again(site, tmp_path):
     sample = Path(__file__).parent / "samples" / "reply-v1.txt"
-    assert json.loads(http._kept(sample, 0)[0].body)["id"] == "OSV-2099-1"
+    assert json.loads(http._read_cached(sample, 0)[0].body)["id"] == "OSV-2099-1"
     first = load_advisory(CVE)
     for damage in (lambda data: data[:-9], lambda data: data.replace(b'"format": 1', b'"format": 2')):
         for path in (tmp_path / "cache" / "replies").iterdir():

@@ -15,8 +15,8 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 import patchholmes as ph
+from patchholmes._cli.validate import save_plots
 from patchholmes._text import data_path
-from patchholmes.display.trust_plots import _save
 from patchholmes.evaluate.cases import clone_path
 from patchholmes.evaluate.funnel import calibration_error, funnel
 from patchholmes.evidence.families import _kin
@@ -138,7 +138,7 @@ def report_checks(track, table, outcomes, plot):
         if scores[list(gates)].notna().any().all():
             print(gates, funnel(scores, gates).round(3).iloc[-1].to_dict())
     if plot and track == "full":
-        _save(scores, 1, plot)
+        save_plots(scores, 1, plot)
 
 
 if __name__ == "__main__":

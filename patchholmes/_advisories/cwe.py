@@ -10,7 +10,7 @@ import csv
 import re
 from functools import cache
 
-from .values import cwe_id as _canonical
+from .values import cwe_id
 
 # %% ../../nbs/internals/advisories/cwe.ipynb #00e0e1f9
 @cache
@@ -37,19 +37,18 @@ def _categories() -> dict[str, dict[str, str]]:
     }
 
 
-def describe(cwe_id: str | int) -> str | None:
+def describe(weakness: str | int) -> str | None:
     "The name and description of a weakness, or None if the catalogue lacks it."
-    if not (name := _canonical(str(cwe_id))) or not (
-        entry := _weaknesses().get(name) or _categories().get(name)
-    ):
+    name = cwe_id(str(weakness))
+    if not name or not (entry := _weaknesses().get(name) or _categories().get(name)):
         return None
     parts = [f"{name}: {entry['Name']}", entry["Description"], entry.get("Extended Description", "")]
     return "\n".join(" ".join(part.split()) for part in parts if part)
 
 # %% ../../nbs/internals/advisories/cwe.ipynb #ec9a87c1
-def family(cwe_id: str | int) -> str | None:
+def family(weakness: str | int) -> str | None:
     "The pillar above a weakness in the research view (CWE-1000), following primary parents."
-    name = _canonical(str(cwe_id)) or ""
+    name = cwe_id(str(weakness)) or ""
     while entry := _weaknesses().get(name):
         if entry["Weakness Abstraction"] == "Pillar":
             return name

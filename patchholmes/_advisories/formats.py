@@ -17,6 +17,7 @@ from .documents import MAX_DESCRIPTION, check_shape, first, texts, walk
 from .links import commit_in, longest, repository_url
 from patchholmes._advisories.values import (
     advisory_id,
+    any_id,
     bounds,
     commit_id,
     cwe_id,
@@ -58,15 +59,18 @@ def _english(entries: Any) -> str:
     return first(ranked, "value")
 
 
+def _scores(node: Any) -> list[Any]:
+    "The severity scores under `metrics`, whichever version of CVSS names them."
+    return [
+        score for group in walk(node, "metrics") if isinstance(group, Mapping) for score in group.values()
+    ]
+
+
 def _date(node: Any, *path: str) -> datetime | None:
     try:
         return instant(first(node, *path))
     except InputError as error:
         raise InputError(f"{path[-1]}: {error}") from None
-
-
-def _id(text: str) -> str:
-    return advisory_id(text) or text
 
 # %% ../../nbs/internals/advisories/formats.ipynb #408b21d0
 def with_report(advisory: Advisory, title: str = "", severity: Iterable[str] = ()) -> Advisory:
@@ -125,7 +129,7 @@ def _cve_versions(products: Iterable[Any]) -> dict[str, Any]:
 # %% ../../nbs/internals/advisories/formats.ipynb #5762a48b
 def read_cve(record: Record) -> Advisory:
     "A CVE JSON 5 record."
-    name, state = _id(first(record, "cveMetadata", "cveId")), first(record, "cveMetadata", "state").lower()
+    name, state = any_id(first(record, "cveMetadata", "cveId")), first(record, "cveMetadata", "state").lower()
     cna, adp = list(walk(record, "containers", "cna")), list(walk(record, "containers", "adp"))
     if state in ("rejected", "reserved"):
         raise Retracted(name, state, _english(list(walk(cna, "rejectedReasons"))))
@@ -150,13 +154,7 @@ def read_cve(record: Record) -> Advisory:
         packages=unique(names[0]) or unique(names[1]),
         **own if own["fixed_versions"] or own["commits"] else {key: own[key] or added[key] for key in own},
     )
-    scores = [
-        score
-        for metric in walk([cna, adp], "metrics")
-        if isinstance(metric, Mapping)
-        for score in metric.values()
-    ]
-    return with_report(advisory, first(cna, "title"), texts(scores, "vectorString"))
+    return with_report(advisory, first(cna, "title"), texts(_scores([cna, adp]), "vectorString"))
 
 # %% ../../nbs/internals/advisories/formats.ipynb #564e11f2
 def _osv_commits(ranges: list[Any], references: Iterable[str], name: str) -> tuple[str, ...]:
@@ -177,7 +175,7 @@ def _extracted(ranges: Any) -> list[Any]:
 # %% ../../nbs/internals/advisories/formats.ipynb #b04ac079
 def read_osv(record: Record) -> Advisory:
     "An OSV record. Its `related` and `upstream` ids are other vulnerabilities, not aliases."
-    name = _id(first(record, "id"))
+    name = any_id(first(record, "id"))
     if withdrawn := first(record, "withdrawn"):
         raise Retracted(name, "withdrawn", f"since {withdrawn[:10]}")
     ranges, references = list(walk(record, "affected", "ranges")), unique(texts(record, "references", "url"))
@@ -195,7 +193,7 @@ def read_osv(record: Record) -> Advisory:
         checked(first(record, "details") or first(record, "summary"), name),
         name or None,
         published=_date(record, "published") or _date(record, "database_specific", "nvd_published_at"),
-        aliases=unique(alias for alias in map(_id, texts(record, "aliases")) if alias != name),
+        aliases=unique(alias for alias in map(any_id, texts(record, "aliases")) if alias != name),
         fixed_versions=unique(map(version, texts(events, "fixed"))),
         last_affected=unique([*map(version, texts(events, "last_affected")), *known[1]]),
         cwes=unique(map(cwe_id, weaknesses)),
@@ -209,7 +207,7 @@ def read_osv(record: Record) -> Advisory:
 # %% ../../nbs/internals/advisories/formats.ipynb #cb1505b6
 def read_nvd(record: Record) -> Advisory:
     "One `cve` object of an NVD 2.0 reply or feed."
-    name, description = _id(first(record, "id")), _english(record.get("descriptions"))
+    name, description = any_id(first(record, "id")), _english(record.get("descriptions"))
     if first(record, "vulnStatus").lower() == "rejected" or description.startswith("** REJECT **"):
         raise Retracted(name, "rejected", description)
     matches = [
@@ -229,22 +227,16 @@ def read_nvd(record: Record) -> Advisory:
         references=unique(texts(record, "references", "url")),
         packages=unique(products[0][1:] if products else ()),
     )
-    scores = [
-        score
-        for metrics in walk(record, "metrics")
-        if isinstance(metrics, Mapping)
-        for score in metrics.values()
-    ]
-    return with_report(advisory, severity=texts(scores, "cvssData", "vectorString"))
+    return with_report(advisory, severity=texts(_scores(record), "cvssData", "vectorString"))
 
 # %% ../../nbs/internals/advisories/formats.ipynb #1969f262
 def read_statement(record: Record) -> Advisory:
     "A statement of project KB."
-    name = _id(first(record, "vulnerability_id"))
+    name = any_id(first(record, "vulnerability_id"))
     advisory = Advisory(
         checked(first(record, "notes", "text"), name),
         name or None,
-        aliases=unique(map(_id, texts(record, "aliases"))),
+        aliases=unique(map(any_id, texts(record, "aliases"))),
         repositories=unique(texts(record, "fixes", "commits", "repository")),
         commits=unique(map(commit_id, texts(record, "fixes", "commits", "id"))),
     )

@@ -64,7 +64,7 @@ def _certificates() -> Any:
     return httpx.create_ssl_context()  # slow enough to keep
 
 
-def _once(url: str, headers: Mapping[str, str], limit: int) -> Reply:
+def _request(url: str, headers: Mapping[str, str], limit: int) -> Reply:
     import httpx
 
     timeout = httpx.Timeout(_READ_SECONDS, connect=_CONNECT_SECONDS)
@@ -99,7 +99,7 @@ def get(
 ) -> Reply:
     "A reply of 200 or 404. A `throttled` service answers 403 when it means 429."
     for attempt in range(1, _ATTEMPTS + 1):
-        reply = _once(url, headers or {}, limit)
+        reply = _request(url, headers or {}, limit)
         if reply.status in (200, 404):
             return reply
         limited = reply.status == 429 or (throttled and reply.status == 403)
@@ -121,7 +121,7 @@ _FORMAT = 1
 WEEK = 7 * 86_400
 
 
-def _kept(path: Path, fresh_for: float) -> tuple[Reply | None, bool]:
+def _read_cached(path: Path, fresh_for: float) -> tuple[Reply | None, bool]:
     with suppress(OSError, ValueError, KeyError, TypeError):
         line, _, body = path.read_bytes().partition(b"\n")
         head = json.loads(line)
@@ -134,7 +134,7 @@ def _kept(path: Path, fresh_for: float) -> tuple[Reply | None, bool]:
 def cached(url: str, settings: Settings, fetch: Callable[[], Reply], fresh_for: float = WEEK) -> Reply:
     "The kept reply for `url`, or else that of `fetch`, which raises on any that should not be kept."
     path = settings.cache_dir / "replies" / hashlib.sha256(url.encode("utf-8", "replace")).hexdigest()[:32]
-    kept, fresh = _kept(path, fresh_for)
+    kept, fresh = _read_cached(path, fresh_for)
     if kept and (fresh or settings.offline):
         return kept
     if settings.offline:

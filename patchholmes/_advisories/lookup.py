@@ -28,8 +28,8 @@ from patchholmes._advisories.documents import (
 )
 from .formats import Retracted, merge, read_cve, reader_for, records_in
 from .http import Reply, Unavailable, cached, get, public
-from .values import advisory_id
-from .._text import decode, read_bytes
+from .values import advisory_id, any_id
+from .._text import decode, read_text
 from ..corpus.advisory import Advisory
 from ..errors import InputError, PatchHolmesWarning
 from ..settings import Settings
@@ -58,14 +58,14 @@ def ids_of(record: Any) -> list[str]:
     "A record's own id, then its aliases."
     own = first(record, "cveMetadata", "cveId") or first(record, "id") or first(record, "vulnerability_id")
     others = texts(record, "aliases") + texts(record, "containers", "cna", "source", "advisory")
-    return [advisory_id(name) or name for name in (own, *others)]
+    return [any_id(name) for name in (own, *others)]
 
 
 def _in_folder(name: str, files: list[str], search: bool) -> Iterator[Any]:
     named = {path for path in files if Path(path).stem.lower() == name.lower()}
     for path in files if len(files) <= 2_000 or (search and not named) else sorted(named):
         try:
-            text = decode(read_bytes(path, MAX_FILE_BYTES))
+            text = read_text(path, MAX_FILE_BYTES)
             records = records_of(text) if name.lower() in text.lower() or path in named else []
         except InputError as error:
             if path in named:
@@ -145,7 +145,7 @@ def _nvd(name: str, settings: Settings) -> list[Any]:
     return records_in(reply) if status == 200 else []
 
 # %% ../../nbs/internals/advisories/lookup.ipynb #33a5faf4
-class _Search:
+class _Lookup:
     def __init__(self, name: str) -> None:
         self.name = name
         self.found: list[tuple[tuple[bool, bool], Advisory]] = []
@@ -190,7 +190,7 @@ class _Search:
 _ADVICE = "Pass the advisory as a file or as text, or name a folder of records with the setting `records`."
 
 
-def _conclude(search: _Search) -> Advisory:
+def _conclude(search: _Lookup) -> Advisory:
     own = [r for r in search.retracted if r.id.lower() == search.name.lower()]
     described = any(not is_alias for (is_alias, _), _ in search.found)
     if fatal := [r for r in own if r.state == "rejected" or (r.state == "withdrawn" and not described)]:
@@ -213,7 +213,7 @@ def _conclude(search: _Search) -> Advisory:
 # %% ../../nbs/internals/advisories/lookup.ipynb #c2f37cd2
 def look_up(name: str, settings: Settings) -> Advisory:
     "The advisory for an id, spelt as its database spells it."
-    search = _Search(name)
+    search = _Lookup(name)
     if settings.records:
         if not (folder := Path(settings.records).expanduser()).is_dir():
             raise InputError(f"The setting records names {folder}, which is not a folder.")

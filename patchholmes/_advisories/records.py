@@ -26,7 +26,7 @@ from patchholmes._advisories.documents import (
 from .formats import Retracted, checked, reader_for, records_in
 from .links import commit_in, links, repository_url
 from .rows import read_case, repository_address, split_row
-from .values import ADVISORY_ID, advisory_id, quoted, trimmed, unique
+from .values import ADVISORY_ID, advisory_id, any_id, quoted, trimmed, unique
 from .._text import decode, read_bytes, suggestion
 from ..corpus.advisory import Advisory
 from ..errors import InputError
@@ -141,7 +141,7 @@ def _from_url(url: str, settings: Settings) -> Advisory:
         found := ADVISORY_ID.search(unquote(url)) or re.search(rf"(?<=/vulnerability/){_ANY_ID.pattern}", url)
     ):
         raise InputError(f"{public(url)} names no CVE, GHSA or OSV id. Give the id, a file or the text.")
-    return _from_id(advisory_id(found[0]) or found[0], settings)
+    return _from_id(any_id(found[0]), settings)
 
 # %% ../../nbs/internals/advisories/records.ipynb #52d4cdde
 def load_advisory(

@@ -18,7 +18,7 @@ from typing import Any
 from .documents import Number, check_shape, walk
 from .formats import checked, with_report
 from .links import FORGES, commit_in, longest, repository_url
-from .values import advisory_id, cwe_id, instant, is_blank, quoted, trimmed, unique
+from .values import any_id, cwe_id, instant, is_blank, quoted, trimmed, unique
 from ..corpus.advisory import Advisory
 from ..corpus.case import _FORMAT, Case
 from ..errors import InputError
@@ -135,14 +135,9 @@ def read_case(known: dict[str, Any], extra: dict[str, Any], orders: Collection[s
     stored = str(known.get("format", _FORMAT)).strip().removesuffix(".0")
     if stored.isdecimal() and stored != str(_FORMAT):
         raise InputError(f"The format is {quoted(stored)}; this PatchHolmes reads format {_FORMAT}.")
-    name, description = (
-        cell("id", lambda value: advisory_id(_text(value)) or _text(value)),
-        cell("description", _text),
-    )
+    name, description = any_id(cell("id", _text)), cell("description", _text)
     lists = {
-        "aliases": cell(
-            "aliases", lambda v: unique(advisory_id(a) or a for a in _items(v, r"[\n|;,]|\s(?=[A-Za-z]+-)"))
-        ),
+        "aliases": cell("aliases", lambda v: unique(map(any_id, _items(v, r"[\n|;,]|\s(?=[A-Za-z]+-)")))),
         "fixed_versions": cell("fixed_versions", _versions),
         "last_affected": cell("last_affected", _versions),
         "cwes": cell("cwes", _cwes),

@@ -84,7 +84,7 @@ def _command(settings: Settings, *args: str) -> tuple[float, float]:
     return time.perf_counter() - start, peak / 1e9
 
 # %% ../../nbs/internals/cli/speed.ipynb #346b3a15
-def _yardstick(objects: Objects) -> float | None:
+def _git_log_seconds(objects: Objects) -> float | None:
     "T, with the packs already in the system's file cache. None where git fails."
     for pack in Path(objects.folder, "objects", "pack").glob("*"):
         with open(pack, "rb") as file:
@@ -108,7 +108,7 @@ def _yardstick(objects: Objects) -> float | None:
     return None
 
 # %% ../../nbs/internals/cli/speed.ipynb #b3f3a047
-def _searches(source: str, settings: Settings, yardstick: float | None) -> Iterator[Figure]:
+def _measure_searches(source: str, settings: Settings, yardstick: float | None) -> Iterator[Figure]:
     from patchholmes.pipeline import find
 
     def in_t(what: str, seconds: float, limit: float) -> Figure:
@@ -126,7 +126,7 @@ def _searches(source: str, settings: Settings, yardstick: float | None) -> Itera
     yield Figure("peak memory of the first `find`", "at most 1.5 GB", f"{peak:.2f} GB", peak <= 1.5)
 
 
-def _query(repository: Repository) -> Figure:
+def _measure_query(repository: Repository) -> Figure:
     from rank_bm25 import BM25Okapi
 
     reference = BM25Okapi([words(message) for message in repository.commits["message"]])
@@ -139,7 +139,7 @@ def _query(repository: Repository) -> Figure:
     return Figure("one BM25 query, against rank-bm25", "at least 50 times faster", value, slow >= 50 * fast)
 
 # %% ../../nbs/internals/cli/speed.ipynb #63181822
-def _show(copy: Path, repository: Repository, count: int) -> None:
+def _rewind(copy: Path, repository: Repository, count: int) -> None:
     "Point the refs of `copy` at the first `count` commits."
     ids, position = repository.index.ids, repository.index.position
     refs = {
@@ -154,7 +154,7 @@ def _show(copy: Path, repository: Repository, count: int) -> None:
     )
 
 
-def _update(repository: Repository, settings: Settings) -> Figure:
+def _measure_update(repository: Repository, settings: Settings) -> Figure:
     objects, copy = repository.index.objects, settings.cache_dir / "copy.git"
     run("init", "--bare", f"--object-format={objects.algorithm}", str(copy))
     (copy / "objects/info/alternates").write_bytes(os.fsencode(Path(objects.folder, "objects")) + b"\n")
@@ -162,7 +162,7 @@ def _update(repository: Repository, settings: Settings) -> Figure:
         (copy / "shallow").write_text("".join(f"{commit}\n" for commit in boundary), newline="\n")
     settings, seconds = settings.replace(cache=settings.cache_dir / "update"), []
     for count in (max(len(repository) - 100, 1), len(repository)):
-        _show(copy, repository, count)
+        _rewind(copy, repository, count)
         seconds.append(_command(settings, "index", str(copy))[0])
     full, update = seconds
     value = f"{update / full:.2f} ({update:.1f} s)"
@@ -178,12 +178,12 @@ def measure_repository(repository: Repository, settings: Settings) -> Iterator[F
             Settings(cache=cache, workers=settings.workers, selector="none"),
             repository.index.objects.folder,
         )
-        yardstick = _yardstick(repository.index.objects)
-        searches = list(_searches(source, settings, yardstick))
+        yardstick = _git_log_seconds(repository.index.objects)
+        searches = list(_measure_searches(source, settings, yardstick))
         repository = Repository(source, settings)
         yield Figure("commits", "", f"{len(repository):,}")
         yield Figure("T", "", "git failed" if yardstick is None else f"{yardstick:.1f} s")
-        yield from (*searches, _query(repository), _update(repository, settings))
+        yield from (*searches, _measure_query(repository), _measure_update(repository, settings))
 
 # %% ../../nbs/internals/cli/speed.ipynb #828cb038
 def measure_embedding(repository: Repository, settings: Settings, count: int) -> Iterator[Figure]:

@@ -43,21 +43,20 @@ def _benchmark(args: argparse.Namespace) -> None:
 def register(commands: Any) -> None:
     "Add `benchmark`."
     command = add_command(commands, "benchmark", _benchmark, "Measure speed and memory; print Markdown.")
-    command.add_argument("repositories", nargs="+", metavar="PATH_OR_URL")
-    command.add_argument(
+    add = command.add_argument
+    add("repositories", nargs="+", metavar="PATH_OR_URL")
+    add(
         "--commits",
         type=positive,
         default=1_000_000,
         metavar="N",
         help="of the generated history (default: a million)",
     )
-    command.add_argument(
+    add(
         "--texts",
         type=positive,
         default=500,
         metavar="N",
         help="commits of the first repository to embed (default: 500)",
     )
-    command.add_argument(
-        "--skip", action="append", default=[], choices=("generated", "embedding"), help="leave a part out"
-    )
+    add("--skip", action="append", default=[], choices=("generated", "embedding"), help="leave a part out")

@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import Any
 
 from .options import add_command, positive, say, settings_from
-from .._text import data_path, decode, printable, read_bytes
+from .._text import data_path, printable, read_text
 from ..errors import InputError
 
 # %% ../../nbs/internals/cli/cases.ipynb #4ead9a26
@@ -27,7 +27,7 @@ def _holds_records(source: str) -> bool:
 
     if os.path.isfile(source) and source.lower().endswith((".json", ".jsonl", ".yaml", ".yml")):
         with suppress(InputError):
-            return any(map(reader_for, records_of(decode(read_bytes(source, MAX_FILE_BYTES)))))
+            return any(map(reader_for, records_of(read_text(source, MAX_FILE_BYTES))))
     return os.path.isdir(source)
 
 

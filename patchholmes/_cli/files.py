@@ -13,7 +13,7 @@ import os
 from typing import Any
 
 from .options import add_command, positive, settings_from
-from .._text import decode, printable, read_bytes
+from .._text import printable, read_text
 from ..corpus.advisory import Advisory
 
 # %% ../../nbs/internals/cli/files.ipynb #627520e3
@@ -21,7 +21,7 @@ def _issue(source: str) -> Advisory | None:
     "The issue in a JSON file, if that is what `source` names."
     if os.path.isfile(source):
         with contextlib.suppress(ValueError, RecursionError):  # the advisory's reader will name the cause
-            data = json.loads(decode(read_bytes(source, 20_000_000)))
+            data = json.loads(read_text(source, 20_000_000))
             if isinstance(data, dict) and isinstance(data.get("title"), str) and "body" in data:
                 return Advisory(f"{data['title']}\n\n{data['body'] or ''}")
     return None
@@ -52,21 +52,18 @@ def _files(args: argparse.Namespace) -> None:
 # %% ../../nbs/internals/cli/files.ipynb #0934e4ee
 def register(commands: Any) -> None:
     "Add `files`."
-    files = add_command(commands, "files", _files, "Rank the files that a fix is likely to touch.")
-    files.add_argument("advisory", metavar="ADVISORY_OR_ISSUE", help="a file, an id or plain text")
-    files.add_argument(
-        "--repo", metavar="PATH_OR_URL", help="the repository (default: the one the record names)"
-    )
-    files.add_argument("--revision", "--rev", metavar="REV", help="a commit, branch or tag (default: HEAD)")
-    files.add_argument(
-        "--history", metavar="CASES", help="past reports with their fixes (default: the commits)"
-    )
-    files.add_argument(
+    command = add_command(commands, "files", _files, "Rank the files that a fix is likely to touch.")
+    add = command.add_argument
+    add("advisory", metavar="ADVISORY_OR_ISSUE", help="a file, an id or plain text")
+    add("--repo", metavar="PATH_OR_URL", help="the repository (default: the one the record names)")
+    add("--revision", "--rev", metavar="REV", help="a commit, branch or tag (default: HEAD)")
+    add("--history", metavar="CASES", help="past reports with their fixes (default: the commits)")
+    add(
         "--alpha",
         dest="history_weight",
         metavar="A",
         help="the weight of history, from 0 to 1 (default: 0.4)",
     )
-    files.add_argument("--embedder", metavar="NAME", help="a Hugging Face model or a folder")
-    files.add_argument("--top", type=positive, default=10, metavar="N", help="how many files to print")
-    files.add_argument("--json", action="store_true", help="print one JSON object")
+    add("--embedder", metavar="NAME", help="a Hugging Face model or a folder")
+    add("--top", type=positive, default=10, metavar="N", help="how many files to print")
+    add("--json", action="store_true", help="print one JSON object")

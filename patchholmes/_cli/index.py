@@ -32,11 +32,8 @@ def _index(args: argparse.Namespace) -> None:
 
             commit_vectors(repository, settings)
         seconds = time.monotonic() - start
-        print(
-            printable(
-                f"{repository.name}: {len(repository):,} commits, {seconds:.1f} s, {repository.cache_dir}"
-            )
-        )
+        line = f"{repository.name}: {len(repository):,} commits, {seconds:.1f} s, {repository.cache_dir}"
+        print(printable(line))
 
 # %% ../../nbs/internals/cli/index.ipynb #a6606e9f
 def _megabytes(size: int) -> str:
@@ -56,11 +53,8 @@ def _list(args: argparse.Namespace) -> None:
         return
     for row in rows:
         details = "  ".join(filter(None, [", ".join(row["holds"]), *row["sources"]]))
-        print(
-            printable(
-                f"{row['kind']:<9}{_megabytes(row['bytes']):>12}  {row['name']:<30}  {details}".rstrip()
-            )
-        )
+        line = f"{row['kind']:<9}{_megabytes(row['bytes']):>12}  {row['name']:<30}  {details}"
+        print(printable(line.rstrip()))
     print(f"{_megabytes(sum(row['bytes'] for row in rows))} in {cache}")
 
 

@@ -15,11 +15,11 @@ from .._text import suggestion, write_atomically
 from ..errors import InputError
 
 if TYPE_CHECKING:
-    from patchholmes._workbench.review import Item
+    from patchholmes._workbench.review import QueueItem
 
 # %% ../../nbs/internals/cli/report.ipynb #c252de66
-def _page(items: list["Item"], name: str) -> str:
-    from patchholmes.display._html import chip, dim, escape, fold
+def _page(items: list["QueueItem"], name: str) -> str:
+    from patchholmes.display._html import chip, dim, escape, fold, padded
     from patchholmes.display._markup import confidence_html, page_html, report_html, result_body
 
     if len(items) == 1:
@@ -34,7 +34,7 @@ def _page(items: list["Item"], name: str) -> str:
         summary = (
             f"<b>{escape(item.case.id)}</b> &ensp;{state} &ensp;{escape((first.get('subject') or '')[:80])}"
         )
-        lines.append(fold(summary, f'<div class="ph-pad">{result_body(data, item.commits(1), top=10)}</div>'))
+        lines.append(fold(summary, padded(result_body(data, item.commits(1), top=10))))
     return page_html(f"{name} · PatchHolmes", "".join(lines))
 
 # %% ../../nbs/internals/cli/report.ipynb #78840036

@@ -57,7 +57,7 @@ def save(path: Path, arrays: Iterable[tuple[str, Array]]) -> None:
         draft.unlink(missing_ok=True)
 
 # %% ../../nbs/internals/history/arrays.ipynb #e3e67b7d
-def _checked(path: Path) -> bytes | mmap.mmap:
+def _verified_content(path: Path) -> bytes | mmap.mmap:
     with open(path, "rb") as file:
         first, size = file.readline(64), file.seek(0, 2)
         version = first.removeprefix(_MAGIC).strip()
@@ -82,7 +82,7 @@ def _checked(path: Path) -> bytes | mmap.mmap:
 
 def load(path: Path) -> Arrays:
     "The arrays of a file, read-only. A large file is mapped, and only the parts in use take memory."
-    data = _checked(path)
+    data = _verified_content(path)
     try:
         table = json.loads(data[-12 - int.from_bytes(data[-12:-4], "little") : -12])
         return {

@@ -7,7 +7,6 @@ __all__ = ['build']
 
 # %% ../../nbs/internals/history/practice_history.ipynb #12b292b1
 import fnmatch
-import os
 import re
 import subprocess
 import tomllib
@@ -17,6 +16,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
+from .git import environment
 from ..errors import PatchHolmesError
 
 # %% ../../nbs/internals/history/practice_history.ipynb #31c4a409
@@ -100,14 +100,14 @@ def _routine(text: str) -> Iterator[_Step]:
 
 # %% ../../nbs/internals/history/practice_history.ipynb #f0234281
 @dataclass
-class _Made:
+class _BuiltCommit:
     id: str
     step: _Step
     files: dict[str, str]
     unmerged: list[str]  # the edits made since this branch left main
 
 
-def _who(author: str, time: int) -> str:
+def _person(author: str, time: int) -> str:
     name = "Dependency Bot" if author == "bot" else f"Maintainer {author}"
     return f"{name} <{name.lower().replace(' ', '-')}@example.invalid> {time} +0000"
 
@@ -123,7 +123,7 @@ def _release(order: str) -> list[str]:
     return ["@ CHANGELOG.md", "=# Changelog", *entry, *bump]
 
 # %% ../../nbs/internals/history/practice_history.ipynb #ba64ea22
-def _commit(step: _Step, known: dict[str, _Made], send: IO[bytes], receive: IO[bytes]) -> None:
+def _commit(step: _Step, known: dict[str, _BuiltCommit], send: IO[bytes], receive: IO[bytes]) -> None:
     orders, original, message, edits = step.orders, step, step.message, step.edits
     parent = known.get(step.branch) or known.get(orders.get("from", "main"))
     links = f"from :{parent.step.time}\n" if parent else ""
@@ -137,10 +137,9 @@ def _commit(step: _Step, known: dict[str, _Made], send: IO[bytes], receive: IO[b
         edits = _release(orders["release"])
     before = parent.files if parent else {}
     files = _apply(before, edits)
-    stream = (
-        f"commit refs/heads/{step.branch}\nmark :{step.time}\nauthor {_who(original.author, original.time)}\n"
-    )
-    stream += f"committer {_who(step.author, step.time)}\n"
+    stream = f"commit refs/heads/{step.branch}\nmark :{step.time}\n"
+    stream += f"author {_person(original.author, original.time)}\n"
+    stream += f"committer {_person(step.author, step.time)}\n"
     stream += _data(re.sub(r"\{([\w-]+)\}", lambda label: known[label[1]].id, message) + "\n") + links
     for path in (path for path in files if files[path] != before.get(path)):
         stream += f"M 100644 inline {path}\n{_data(files[path])}"
@@ -148,21 +147,21 @@ def _commit(step: _Step, known: dict[str, _Made], send: IO[bytes], receive: IO[b
     names = [step.branch, orders.get("label", step.branch)]
     if "release" in orders:
         names.append(tag := "v" + orders["release"].split(":")[0])
-        stream += (
-            f"tag {tag}\nfrom :{step.time}\ntagger {_who(step.author, step.time)}\n{_data(message + chr(10))}"
-        )
+        stream += f"tag {tag}\nfrom :{step.time}\n"
+        stream += f"tagger {_person(step.author, step.time)}\n{_data(message + chr(10))}"
     send.write(f"{stream}get-mark :{step.time}\n".encode())
     send.flush()
     unmerged = [*parent.unmerged, *edits] if parent and step.branch != "main" else []
-    known.update(dict.fromkeys(names, _Made(receive.readline().decode().strip(), step, files, unmerged)))
+    known.update(
+        dict.fromkeys(names, _BuiltCommit(receive.readline().decode().strip(), step, files, unmerged))
+    )
 
 # %% ../../nbs/internals/history/practice_history.ipynb #d53649be
 def build(sources: Path, target: Path) -> dict[str, str]:
     "Make a bare repository at `target`. Returns the commit id of each label, branch and tag."
     story, routine = ((sources / name).read_text("utf-8") for name in ("history.txt", "routine.toml"))
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_DIR": str(target)}
-    known: dict[str, _Made] = {}
+    env = environment(GIT_DIR=str(target))
+    known: dict[str, _BuiltCommit] = {}
     try:
         subprocess.run(["git", "init", "--quiet", "--bare", "--template="], env=env, check=True)
         (target / "HEAD").write_bytes(b"ref: refs/heads/main\n")

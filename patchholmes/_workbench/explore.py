@@ -18,10 +18,11 @@ from typing import Any
 
 import ipywidgets as w
 
+from .._setting_rules import with_changes
 from .._text import write_atomically
-from .candidates import copies, detail_html, outsider, queue_label, row_label, rows
+from .candidates import copies, detail_html, queue_label, row_label, rows, unlisted_row
 from .osv import osv_fragment
-from .review import Item, from_result, kind_of, load_items
+from .review import QueueItem, from_result, kind_of, load_items
 from .verdicts import Verdict, Verdicts
 from ..corpus.case import Case
 from ..corpus.repository import Repository
@@ -34,10 +35,10 @@ from ..result import Result
 from ..settings import Settings
 
 # %% ../../nbs/internals/workbench/explore.ipynb #cd8ddca2
-class _Browser:
+class _CandidatePanel:
     def __init__(self, verdicts: Verdicts, status: Any) -> None:
         self.verdicts, self.status = verdicts, status
-        self.item: Item
+        self.item: QueueItem
         self.rows: list[dict[str, Any]] = []
         self.copies: list[str] = []  # the chosen commit and its backports
         self.listing = w.Select(rows=7, layout={"width": "auto"})
@@ -52,11 +53,11 @@ class _Browser:
             with reporting(self.status):
                 self.draw()
 
-    def fill(self, item: Item, chosen: str | None = None, other: str | None = None) -> None:
+    def fill(self, item: QueueItem, chosen: str | None = None, other: str | None = None) -> None:
         "List the candidates of `item`, with the cursor on `chosen`."
         self.item, judged = item, self.verdicts.of(item.case)
         self.rows = rows(item, [*judged, *filter(None, [chosen, other])])
-        options = [(row_label(one, judged.get(one["commit"])), one["commit"]) for one in self.rows]
+        options = [(row_label(entry, judged.get(entry["commit"])), entry["commit"]) for entry in self.rows]
         place = {commit: number for number, (_, commit) in enumerate(options)}
         self.drawing = True
         refill(self.listing, options, place.get(chosen, 0))
@@ -65,8 +66,8 @@ class _Browser:
         self.draw()
 
     def draw(self) -> None:
-        by_id, chosen = {one["commit"]: one for one in self.rows}, self.listing.value
-        shown = [by_id[one] for one in dict.fromkeys([chosen, self.other.value]) if one]
+        by_id, chosen = {entry["commit"]: entry for entry in self.rows}, self.listing.value
+        shown = [by_id[commit] for commit in dict.fromkeys([chosen, self.other.value]) if commit]
         self.detail.value = detail_html(self.item, shown, self.verdicts.of(self.item.case))
         self.copies = copies(self.item, chosen) if chosen else []
         self.with_backports.description = f"Accept all {len(self.copies)} copies"
@@ -74,14 +75,14 @@ class _Browser:
 
 # %% ../../nbs/internals/workbench/explore.ipynb #0bb8dd0c
 class _Queue:
-    def __init__(self, items: list[Item], browser: _Browser, search: Callable[..., Result]) -> None:
-        self.items, self.browser, self.search = items, browser, search
+    def __init__(self, items: list[QueueItem], panel: _CandidatePanel, search: Callable[..., Result]) -> None:
+        self.items, self.panel, self.search = items, panel, search
         self.menu, self.tally, self.heading = dropdown("Queue"), w.HTML(), w.HTML()
         self.drawing = False
         self.menu.observe(lambda _: None if self.drawing else self.open(), "index")
 
     def relabel(self, index: int) -> None:
-        judged = [self.browser.verdicts.of(item.case) for item in self.items]
+        judged = [self.panel.verdicts.of(item.case) for item in self.items]
         self.drawing = True
         refill(self.menu, map(queue_label, count(1), self.items, judged), index)
         self.drawing = False
@@ -89,25 +90,22 @@ class _Queue:
 
     def open(self) -> None:
         item = self.items[self.menu.index]
-        with reporting(self.browser.status, f"Opening {item.case.id}…"):
+        with reporting(self.panel.status, f"Opening {item.case.id}…"):
             data = item.data
             try:
                 data = item.data = data or self.search(item.case.advisory, item.connect()).to_dict()
             except PatchHolmesError as error:
-                data = {
-                    "id": item.case.id,
-                    "description": item.case.advisory.description,
-                    "error": str(error),
-                }
+                data = {"id": item.case.id, "description": item.case.advisory.description}
+                data["error"] = str(error)
             self.heading.value = view(advisory_html(data), remarks_html(data))
             self.relabel(self.menu.index)
-            self.browser.fill(item)
+            self.panel.fill(item)
 
     def step(self, by: int) -> None:
         self.menu.index = (self.menu.index + by) % len(self.items)
 
-    def add(self, item: Item) -> None:
-        same = [(one.case.id, one.case.repo) == (item.case.id, item.case.repo) for one in self.items]
+    def add(self, item: QueueItem) -> None:
+        same = [(queued.case.id, queued.case.repo) == (item.case.id, item.case.repo) for queued in self.items]
         index = same.index(True) if any(same) else len(self.items)
         self.items[index : index + 1] = [item]
         self.relabel(index)
@@ -115,51 +113,48 @@ class _Queue:
 
 # %% ../../nbs/internals/workbench/explore.ipynb #e9b15218
 def _verdict_row(queue: _Queue) -> Any:
-    browser = queue.browser
+    panel = queue.panel
 
     def judge(verdict: Verdict | None, commits: list[str] | None = None) -> None:
-        with reporting(browser.status):
-            if (chosen := browser.listing.value) is None:
+        with reporting(panel.status):
+            if (chosen := panel.listing.value) is None:
                 raise InputError("There is no candidate to judge.")
-            browser.verdicts.record(browser.item.case, commits or [chosen], verdict)
+            panel.verdicts.record(panel.item.case, commits or [chosen], verdict)
             if verdict == "rejected":
-                chosen = browser.rows[min(browser.listing.index + 1, len(browser.rows) - 1)]["commit"]
-            browser.fill(browser.item, chosen, browser.other.value)
+                chosen = panel.rows[min(panel.listing.index + 1, len(panel.rows) - 1)]["commit"]
+            panel.fill(panel.item, chosen, panel.other.value)
             queue.relabel(queue.menu.index)
 
     def add(_: Any) -> None:
         if revision := extra.value.strip():
-            with reporting(browser.status):
-                commit = outsider(browser.item, revision)["commit"]
-                browser.fill(browser.item, commit, browser.other.value)
+            with reporting(panel.status):
+                commit = unlisted_row(panel.item, revision)["commit"]
+                panel.fill(panel.item, commit, panel.other.value)
                 extra.value = ""
 
     extra = textbox("Other commit", "id, then Enter", continuous_update=False)
     extra.observe(add, "value")
-    browser.with_backports.tooltip = "Accept this fix and its backports"
-    browser.with_backports.on_click(lambda _: judge("accepted", browser.copies))
+    panel.with_backports.tooltip = "Accept this fix and its backports"
+    panel.with_backports.on_click(lambda _: judge("accepted", panel.copies))
     accept = button("Accept", partial(judge, "accepted"), primary=True, tip="This commit is a fix")
     reject = button("Reject", partial(judge, "rejected"), tip="This commit is not a fix")
     clear = button("Clear", partial(judge, None), tip="Take back the verdict on this commit")
-    return row(accept, browser.with_backports, reject, clear, browser.other, extra)
+    return row(accept, panel.with_backports, reject, clear, panel.other, extra)
 
 # %% ../../nbs/internals/workbench/explore.ipynb #608437f4
-def _export_buttons(browser: _Browser) -> list[Any]:
+def _export_buttons(panel: _CandidatePanel) -> list[Any]:
     def write(suffix: str, text: str, preview: str = "") -> None:
-        name = re.sub(r"[^\w-]+", "_", browser.item.case.id)[:80]
-        path = browser.verdicts.path.with_name(name + suffix)
+        name = re.sub(r"[^\w-]+", "_", panel.item.case.id)[:80]
+        path = panel.verdicts.path.with_name(name + suffix)
         write_atomically(path, text)
-        browser.status.value = view(card(f"Saved {code(_shown(path))}{preview}", "green"))
+        panel.status.value = view(card(f"Saved {code(_shown(path))}{preview}", "green"))
 
     def osv() -> None:
-        with reporting(browser.status):
-            judged = browser.verdicts.of(browser.item.case)
-            fixes = {
-                one["commit"]: one.get("url")
-                for one in browser.rows
-                if judged.get(one["commit"]) == "accepted"
-            }
-            case, repository = browser.item.case, browser.item.repository
+        with reporting(panel.status):
+            judged = panel.verdicts.of(panel.item.case)
+            urls = {entry["commit"]: entry.get("url") for entry in panel.rows}
+            fixes = {commit: url for commit, url in urls.items() if judged.get(commit) == "accepted"}
+            case, repository = panel.item.case, panel.item.repository
             if repository is not None:  # another tool's run can hold short ids
                 case = dataclasses.replace(case, repo=repository.url or case.repo)
                 fixes = {repository.resolve(commit): url for commit, url in fixes.items()}
@@ -167,10 +162,10 @@ def _export_buttons(browser: _Browser) -> list[Any]:
             write(".osv.json", text, plain(text))
 
     def report() -> None:
-        with reporting(browser.status):
-            if not browser.item.data:
+        with reporting(panel.status):
+            if not panel.item.data:
                 raise InputError("There is no result to save.")
-            write(".html", report_html(browser.item.data, browser.item.commits(5)))
+            write(".html", report_html(panel.item.data, panel.item.commits(5)))
 
     return [
         button("Export OSV", osv, tip="Write the accepted fixes as an OSV record"),
@@ -193,36 +188,36 @@ def _search_row(queue: _Queue, body: Any, advisory: Any, repo: Any) -> Any:
 
     def search() -> None:
         found = None
-        with reporting(queue.browser.status, "Searching… The first search of a repository indexes it."):
+        with reporting(queue.panel.status, "Searching… The first search of a repository indexes it."):
             if not advisory_box.value.strip():
                 raise InputError("Give an advisory: an id, a file, or a description.")
             found = from_result(queue.search(advisory_box.value.strip(), repo_box.value.strip() or None))
         if found:
-            notices, body.layout.display = queue.browser.status.value, None
+            notices, body.layout.display = queue.panel.status.value, None
             queue.add(found)
-            queue.browser.status.value += notices
+            queue.panel.status.value += notices
 
     return row(advisory_box, repo_box, button("Find", search, primary=True))
 
 
 def _workbench(
-    items: list[Item], verdicts: Verdicts, search: Callable[..., Result], typed: tuple[Any, Any]
+    items: list[QueueItem], verdicts: Verdicts, search: Callable[..., Result], typed: tuple[Any, Any]
 ) -> Any:
     status = w.HTML()
-    browser = _Browser(verdicts, status)
-    queue = _Queue(items, browser, search)
+    panel = _CandidatePanel(verdicts, status)
+    queue = _Queue(items, panel, search)
     steps = [button("Previous", partial(queue.step, -1)), button("Next", partial(queue.step, 1))]
-    top = row(queue.menu, *steps, queue.tally, *_export_buttons(browser))
+    top = row(queue.menu, *steps, queue.tally, *_export_buttons(panel))
     footer = w.HTML(
         view(f"<p>{dim('Verdicts are saved at once, as cases, in')} {code(_shown(verdicts.path))}</p>")
     )
-    above = w.VBox([top, queue.heading, browser.listing, _verdict_row(queue)])
+    above = w.VBox([top, queue.heading, panel.listing, _verdict_row(queue)])
     if items:
         queue.relabel(next((i for i, item in enumerate(items) if not verdicts.of(item.case)), 0))
         queue.open()
     else:
         above.layout.display = "none"
-    return frame(_search_row(queue, above, *typed), above, status, browser.detail, footer)
+    return frame(_search_row(queue, above, *typed), above, status, panel.detail, footer)
 
 # %% ../../nbs/internals/workbench/explore.ipynb #257b4c7a
 def explore(
@@ -240,10 +235,8 @@ def explore(
     `repos` is a folder of clones as OWNER/NAME, `cases` are those that a run was made from, and `verdicts`
     is the file that verdicts are kept in. Any other keyword goes to `find`.
     """
-    if not isinstance(settings, Settings | None):
-        raise InputError(f"settings must be a Settings object, not {type(settings).__name__}.")
     seams = {name: options.pop(name) for name in ("retriever", "selector", "model") if name in options}
-    settings = settings.replace(**options) if settings else Settings.load(**options)
+    settings = with_changes(settings, options)
     search: Callable[..., Result] = partial(find, settings=settings, **seams)
     if verdicts is None:
         verdicts = (

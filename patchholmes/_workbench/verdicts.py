@@ -14,10 +14,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock
-
+from .._history.clones import locked
 from .._runs.scoring import case_key
-from .._text import decode, read_bytes, write_atomically
+from .._text import read_text, write_atomically
 from ..corpus.case import _FORMAT, Case
 from ..errors import InputError
 
@@ -27,7 +26,7 @@ _FIELDS: dict[Verdict, str] = {"accepted": "fix_commits", "rejected": "rejected_
 # %% ../../nbs/internals/workbench/verdicts.ipynb #b556855e
 def _read(path: Path) -> list[dict[str, Any]]:
     lines = []
-    text = decode(read_bytes(path, 500_000_000)) if path.exists() else ""
+    text = read_text(path, 500_000_000) if path.exists() else ""
     for number, written in enumerate(text.split("\n"), start=1):
         if not written.strip():
             continue
@@ -69,8 +68,7 @@ class Verdicts:
 
     def record(self, case: Case, commits: Iterable[str], verdict: Verdict | None) -> None:
         "Give `commits` this verdict, or with `None` take theirs back."
-        self._lock.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self._lock):
+        with locked(self._lock):
             self._load()
             judged = self.of(case) | dict.fromkeys(commits, verdict)
             line = self._by_key.get(case_key(case.id, case.repo))

@@ -68,16 +68,16 @@ def _build_once(sources: Path, path: Path) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-", ignore_cleanup_errors=True) as folder:
         draft = Path(folder, path.name)
         build(sources, draft)
-        if path.exists() and not _whole(path):
+        if path.exists() and not _is_complete(path):
             path.rename(Path(folder, "damaged"))
         try:
             draft.rename(path)
         except OSError:
-            if not _whole(path):  # otherwise another process finished first
+            if not _is_complete(path):  # otherwise another process finished first
                 raise
 
 
-def _whole(path: Path) -> bool:
+def _is_complete(path: Path) -> bool:
     parts = ("HEAD", "objects/pack/*.pack", "objects/pack/*.idx", "refs")
     refs = (path / "packed-refs").exists() or all(
         any(path.glob(f"refs/{kind}/*")) for kind in ("heads", "tags")
@@ -90,7 +90,7 @@ def practice(settings: Settings | None = None) -> Practice:
     settings, sources = settings or Settings.load(), data_path("practice")
     script = "".join((sources / name).read_text("utf-8") for name in ("history.txt", "routine.toml"))
     path = settings.cache_dir / "practice" / hashlib.sha256(script.encode()).hexdigest()[:12] / "quillbin"
-    if not _whole(path):
+    if not _is_complete(path):
         try:
             _build_once(sources, path)
         except OSError as error:

@@ -80,10 +80,8 @@ def truncation(source: str | Case | None = None, *, settings: Settings | None = 
         budget.max = max(len(current()), 1)
         budget.value = min(budget.max * 3 // 5, (settings or Settings()).diff_budget)
 
-    budget, dropped = (
-        slider("Budget", 0, 0, 1, 1),
-        w.Checkbox(True, description="Show dropped lines", indent=False),
-    )
+    budget = slider("Budget", 0, 0, 1, 1)
+    dropped = w.Checkbox(True, description="Show dropped lines", indent=False)
     menus = [examples.menu] if examples else []
     for menu in menus:
         menu.observe(fit, "value")
@@ -101,11 +99,8 @@ _FATES = {
 
 
 def _priority_html(commit: Commit, advisory: Advisory, budget: int) -> str:
-    files, outcome, rows = (
-        {file.path: file for file in commit.files},
-        fates(commit, advisory, budget=budget),
-        [],
-    )
+    files = {file.path: file for file in commit.files}
+    outcome, rows = fates(commit, advisory, budget=budget), []
     for path, fate in list(outcome.items())[:200]:
         file = files[path]
         terms = priority_terms(path, file.added, file.deleted, advisory.description, binary=file.binary)

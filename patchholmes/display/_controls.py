@@ -89,7 +89,9 @@ def reporting(panel: Any, busy: str = "") -> Iterator[None]:
         except Exception as error:
             panel.value = view(card(escape(f"{type(error).__name__}: {error}"), "red"))
             raise
-    notices = dict.fromkeys(str(one.message) for one in caught if one.category is PatchHolmesWarning)
+    notices = dict.fromkeys(
+        str(warning.message) for warning in caught if warning.category is PatchHolmesWarning
+    )
     problems += [card(escape(notice), "orange") for notice in notices]
     panel.value = ("" if panel.value == waiting else panel.value) + (view(*problems) if problems else "")
 

@@ -27,7 +27,7 @@ class Examples:
             raise InputError("A widget takes a case with a recorded fix, such as ph.practice().cases[0].")
         cases = practice(self.settings).cases
         self._cases = cases if case is None or case in cases else [case]
-        names = [label(f"{one.id} · {one.advisory.description}") for one in self._cases]
+        names = [label(f"{listed.id} · {listed.advisory.description}") for listed in self._cases]
         self.menu: Any = dropdown("Advisory", names, index=self._cases.index(case) if case else default - 1)
 
     @property

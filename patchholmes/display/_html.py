@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['PALETTE', 'TONES', 'STYLE', 'escape', 'link', 'view', 'dim', 'code', 'prose', 'chip', 'card', 'section', 'fold',
-           'columns', 'plain', 'bar', 'legend', 'table']
+           'padded', 'columns', 'plain', 'bar', 'legend', 'table']
 
 # %% ../../nbs/internals/display/html.ipynb #f7ab561a
 import html
@@ -96,6 +96,10 @@ def section(text: str, inner: str) -> str:
 
 def fold(summary: str, inner: str, *, opened: bool = False) -> str:
     return f"<details{' open' * opened}><summary>{summary}</summary>{inner}</details>"
+
+
+def padded(inner: str) -> str:
+    return f'<div class="ph-pad">{inner}</div>'
 
 
 def columns(*parts: str) -> str:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Data', 'patch_html', 'diff_html', 'change_html', 'short', 'commit_html', 'percent', 'confidence_html',
            'releases_html', 'flags_html', 'reasons_of', 'candidate_html', 'family_html', 'candidates_html',
-           'advisory_html', 'remarks_html', 'result_body', 'result_html', 'page_html', 'report_html']
+           'validation_html', 'advisory_html', 'remarks_html', 'result_body', 'result_html', 'page_html', 'report_html']
 
 # %% ../../nbs/internals/display/markup.ipynb #c6e92221
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,6 +23,7 @@ from patchholmes.display._html import (
     escape,
     fold,
     link,
+    padded,
     plain,
     prose,
     section,
@@ -66,11 +67,7 @@ def _file_html(file: Data, limit: int, opened: bool) -> str:
     moved = file.get("old_path") not in (None, "", file["path"])
     name = (f"{code(file['old_path'])} → " if moved else "") + code(file["path"])
     counts = "binary" if file.get("binary") else f"+{file['added']} −{file['deleted']}"
-    cut = (
-        f'<div class="ph-pad">{dim("Only part of this diff was read.")}</div>'
-        if file.get("truncated")
-        else ""
-    )
+    cut = padded(dim("Only part of this diff was read.")) if file.get("truncated") else ""
     return fold(f"{name} &ensp;{dim(counts)}", diff_html(file["text"], limit=limit) + cut, opened=opened)
 
 
@@ -212,7 +209,7 @@ def _selection_html(selection: Data | None) -> str:
     return said + (f"<p>{dim(line)}</p>" if line else "")
 
 
-def _validation_html(validation: Data | None) -> str:
+def validation_html(validation: Data | None) -> str:
     if not validation:
         return ""
     tones = {"pass": "green", "fail": "red"}
@@ -251,21 +248,19 @@ def _outcome_html(data: Data) -> str:
 
 def _process_html(data: Data) -> str:
     selector = section("Selector", _selection_html(data.get("selection")))
-    return selector + section("Validation", _validation_html(data.get("validation")))
+    return selector + section("Validation", validation_html(data.get("validation")))
 
 
 def remarks_html(data: Data) -> str:
     "What a result says apart from its candidates, in little room."
     notes, process = " ".join(map(str, data.get("notes") or ())), _process_html(data)
-    folded = fold("How the answer was chosen", f'<div class="ph-pad">{process}</div>') if process else ""
+    folded = fold("How the answer was chosen", padded(process)) if process else ""
     return _outcome_html(data) + (f"<p><small>{dim(notes)}</small></p>" if notes else "") + folded
 
 # %% ../../nbs/internals/display/markup.ipynb #a7aae5c7
 def _folded_change(commit: Data) -> str:
     subject = commit["message"].strip().partition("\n")[0][:200]
-    return fold(
-        f"{short(commit['id'])} &ensp;{escape(subject)}", f'<div class="ph-pad">{change_html(commit)}</div>'
-    )
+    return fold(f"{short(commit['id'])} &ensp;{escape(subject)}", padded(change_html(commit)))
 
 
 def result_body(data: Data, commits: Iterable[Data], *, top: int = 20) -> str:

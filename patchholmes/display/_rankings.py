@@ -39,7 +39,7 @@ def _text(x: float, y: float, text: Any, anchor: str = "start", weight: int = 40
 
 
 def _rank_of(fixes: Collection[Hashable], ranking: Iterable[Hashable]) -> int | None:
-    return next((rank for rank, one in enumerate(ranking, start=1) if one in fixes), None)
+    return next((rank for rank, commit in enumerate(ranking, start=1) if commit in fixes), None)
 
 
 def _place(rank: int | None) -> str:
@@ -166,33 +166,36 @@ def _curve(x: int, start: int, end: int, tone: str, bold: bool) -> str:
 def _fusion_html(legs: dict[str, list[Any]], k: int, name: _Name, fixes: Collection[Any]) -> str:
     scores = rrf(legs.values(), k=k)
     ranks = {
-        title: {one: rank for rank, one in enumerate(leg, 1)}
+        title: {commit: rank for rank, commit in enumerate(leg, 1)}
         for title, leg in (legs | {"": list(scores)}).items()
     }
-    fused = [one for one, rank in ranks[""].items() if rank <= _TOP or one in fixes]
+    fused = [commit for commit, rank in ranks[""].items() if rank <= _TOP or commit in fixes]
 
     def texts(title: str, shown: list[Any]) -> list[tuple[str, bool]]:
         return [
             (
-                label(f"{ranks[title][one]}. {'★ ' * (one in fixes)}{name(one)}", 28 if one in fixes else 33),
-                one in fixes,
+                label(
+                    f"{ranks[title][commit]}. {'★ ' * (commit in fixes)}{name(commit)}",
+                    28 if commit in fixes else 33,
+                ),
+                commit in fixes,
             )
-            for one in shown
+            for commit in shown
         ]
 
     shapes, tallest = list(_column(332, f"Fused, k = {k}", texts("", fused), "grey")), len(fused)
     for title, x, tone in zip(legs, (2, 662), ("blue", "orange"), strict=True):
-        shown = [one for one, rank in ranks[title].items() if rank <= _TOP or one in fused]
+        shown = [commit for commit, rank in ranks[title].items() if rank <= _TOP or commit in fused]
         shapes += _column(x, title, texts(title, shown), tone)
         tallest = max(tallest, len(shown))
-        for one in (one for one in fused if one in shown):
-            own, joint = shown.index(one), fused.index(one)
+        for commit in (commit for commit in fused if commit in shown):
+            own, joint = shown.index(commit), fused.index(commit)
             ends = (x + _WIDTH, own, joint) if x == 2 else (332 + _WIDTH, joint, own)
-            shapes.append(_curve(*ends, tone, one in fixes))
-    picture = _svg(28 + tallest * _PITCH, shapes, "Two rankings joined to the fused one")
+            shapes.append(_curve(*ends, tone, commit in fixes))
+    picture = _svg(28 + tallest * _PITCH, shapes, "Two rankings joined to the fused commit")
     if not fused:
         return picture
-    lead = next((one for one in fused if one in fixes), fused[0])
+    lead = next((commit for commit in fused if commit in fixes), fused[0])
     terms = " + ".join(f"1/({k} + {ranks[title][lead]})" for title in legs if lead in ranks[title])
     headline = f"The fix ★ is {_place(_rank_of(fixes, scores))}" if fixes else f"First: {label(name(lead))}"
     whose = dim("Its score is" if lead in fixes or not fixes else "The first scores")

@@ -6,16 +6,12 @@
 __all__ = ['reliability', 'precision_coverage']
 
 # %% ../../nbs/8_display/11_trust_plots.ipynb #cc3f4955
-import io
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from .._text import write_atomically
+from .._text import plot_label
 from . import theme
-from .plots import _text
-from ..errors import InputError
 from ..evaluate import funnel
 
 # %% ../../nbs/8_display/11_trust_plots.ipynb #04ba4241
@@ -31,11 +27,9 @@ def reliability(table: pd.DataFrame, *scores: str, bins: int = 10, ax: Any = Non
     ax = _axes(ax)
     ax.plot([0, 1], [0, 1], color=theme.GREY, linestyle=":", linewidth=1)
     for number, score in enumerate(scores or ["confidence"]):
-        rows, error = (
-            funnel.reliability(table, score=score, bins=bins),
-            funnel.calibration_error(table, score=score, bins=bins),
-        )
-        label = f"{_text(score)}: error {error:.3f}"
+        rows = funnel.reliability(table, score=score, bins=bins)
+        error = funnel.calibration_error(table, score=score, bins=bins)
+        label = f"{plot_label(score)}: error {error:.3f}"
         [line] = ax.plot(rows["stated"], rows["right"], ["-", "--", "-."][number % 3], label=label)
         sizes = 8 + 250 * rows["cases"] / rows["cases"].sum()
         ax.scatter(rows["stated"], rows["right"], sizes, color=line.get_color(), clip_on=False, zorder=3)
@@ -50,32 +44,12 @@ def precision_coverage(table: pd.DataFrame, *scores: str, k: int = 1, ax: Any = 
     for number, score in enumerate(scores or ["confidence"]):
         curve = funnel.precision_coverage(table, score=score, k=k)
         style = ["-", "--", "-."][number % 3] + "o" * (len(curve) < 20)
-        ax.plot(curve["coverage"], curve["precision"], style, markersize=4, label=_text(score), clip_on=False)
-    ax.axhline(funnel._successes(table, k).mean(), color=theme.GREY, linestyle=":", label="unfiltered")
+        ax.plot(
+            curve["coverage"], curve["precision"], style, markersize=4, label=plot_label(score), clip_on=False
+        )
+    unfiltered = funnel.funnel(table, k=k)[f"unfiltered_success@{k}"].iloc[0]
+    ax.axhline(unfiltered, color=theme.GREY, linestyle=":", label="unfiltered")
     ax.set(xlim=(0, 1), ylim=(0, 1.03), xlabel="coverage", ylabel=f"filtered success@{k}")
     ax.set_title("Precision and coverage")
     ax.legend(loc="lower left")
     return ax
-
-# %% ../../nbs/8_display/11_trust_plots.ipynb #add04022
-def _save(table: pd.DataFrame, k: int, path: str) -> None:
-    from matplotlib.figure import Figure
-
-    if (kind := Path(path).suffix.lower()[1:]) not in ("png", "svg", "pdf"):
-        raise InputError(f"Cannot tell the format of {path}: end its name with .png, .svg or .pdf.")
-    scores = [
-        name
-        for name in ("confidence", "attempt", "validation")
-        if name in table and table[name].notna().any()
-    ]
-    if not scores:
-        raise InputError("There is nothing to plot: the run has no confidence, attempt or validation score.")
-    theme.use()
-    chances = [name for name in scores if name != "validation"]
-    figure, picture = Figure(figsize=(8 if chances else 4, 3.4)), io.BytesIO()
-    axes = figure.subplots(1, 2 if chances else 1, squeeze=False)[0]
-    if chances:
-        reliability(table, *chances, ax=axes[0])
-    precision_coverage(table, *scores, k=k, ax=axes[-1])
-    figure.savefig(picture, format=kind)
-    write_atomically(path, picture.getvalue())

@@ -25,7 +25,7 @@ from .._advisories.http import download, public
 from .._advisories.links import longest
 from .._advisories.rows import FIELDS, read_case, split_row, squashed
 from .._advisories.sheets import Row, read_rows
-from .._advisories.values import advisory_id, quoted, readings, trimmed, unique
+from .._advisories.values import any_id, quoted, readings, trimmed, unique
 from .._history.clones import parse_remote
 from .._text import printable, read_bytes, suggestion, write_atomically
 from ..corpus.case import Case
@@ -153,10 +153,8 @@ _NAMED = {
 def _rows_of(source: str, settings: Settings | None) -> tuple[str, list[Row]]:
     if re.match(r"https?://", source, re.I):
         pinned = any(source in files for files in _NAMED.values())
-        name, data = (
-            public(source),
-            download(source, settings or Settings.load(), MAX_FILE_BYTES, math.inf if pinned else 0),
-        )
+        name = public(source)
+        data = download(source, settings or Settings.load(), MAX_FILE_BYTES, math.inf if pinned else 0)
     elif os.path.isdir(path := os.path.expanduser(source)):
         raise InputError(f"{source} is a folder. `patchholmes cases` builds cases from a folder of records.")
     elif not os.path.exists(path):
@@ -203,8 +201,7 @@ def _from_files(sources: list[str], settings: Settings | None) -> list[_Placed]:
 
 
 def _id_of(row: dict[str, Any]) -> str:
-    written = trimmed(split_row(row)[0].get("id", ""))
-    return advisory_id(written) or written
+    return any_id(trimmed(split_row(row)[0].get("id", "")))
 
 # %% ../../nbs/7_evaluate/07_cases.ipynb #1bf15b1d
 def load_cases(source: Any, *, settings: Settings | None = None, key_only: bool = False) -> list[Case]:

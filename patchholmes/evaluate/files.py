@@ -34,11 +34,9 @@ def _by_tfidf(text: str, documents: Mapping[str, list[str]]) -> dict[str, float]
 def _replay(
     case: Case, repository: Repository, settings: Settings, alphas: Sequence[float], ks: Sequence[int]
 ) -> Iterator[dict[str, Any]]:
-    known = [one for one in map(repository.resolve, case.fix_commits) if one in repository.index.position]
-    if (
-        not known
-        or not (fix := repository.commit(min(known, key=repository.index.position.__getitem__))).parents
-    ):
+    position = repository.index.position
+    known = [commit for commit in map(repository.resolve, case.fix_commits) if commit in position]
+    if not known or not (fix := repository.commit(min(known, key=position.__getitem__))).parents:
         raise InputError(f"{case.id} needs a recorded fix that has a parent in {repository.name}.")
     text, documents = case.advisory.description, _documents(repository, fix.parents[0])
     changed = {file.old_path or file.path for file in fix.files} & documents.keys()

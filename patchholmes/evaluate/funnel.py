@@ -104,7 +104,7 @@ def _fraction(value: Any, line: scoring.Line) -> float:
     return np.nan if value is None else float(value)
 
 
-def _support(line: scoring.Line) -> float:
+def _validation_score(line: scoring.Line) -> float:
     validation = line.get("validation")
     if not isinstance(validation, dict) or validation.get("verdict") not in ("pass", "fail"):
         return np.nan
@@ -130,7 +130,7 @@ def outcomes(run: str | os.PathLike[str] | Iterable[dict[str, Any]], cases: Any)
                 "rank": row["rank"],
                 "answered": row["commit"] is not None,
                 **scores,
-                "validation": _support(line),
+                "validation": _validation_score(line),
             }
         )
     return pd.DataFrame(rows).astype({"rank": float})

@@ -36,7 +36,7 @@ _SHAPES = [
 ]
 
 
-def _find(text: str) -> re.Match[str] | None:
+def _find_answer(text: str) -> re.Match[str] | None:
     return next(filter(None, (shape.search(text) for shape in _SHAPES)), None)
 
 
@@ -45,19 +45,19 @@ def without_thoughts(text: str) -> str:
     return text.rpartition("</think>")[2].partition("<think>")[0].strip()
 
 # %% ../../nbs/internals/trust/answers.ipynb #a238ac70
-def _spelt(token: str) -> str:
+def _token_text(token: str) -> str:
     return token.replace("Ġ", " ").replace("▁", " ").replace("Ċ", "\n")
 
 
-def _deciding(tokens: list[dict[str, Any]], said: re.Match[str]) -> dict[str, Any] | None:
+def _deciding_token(tokens: list[dict[str, Any]], said: re.Match[str]) -> dict[str, Any] | None:
     "The entry of the token that begins the answer."
-    pieces = [_spelt(entry["token"]) for entry in tokens]
+    pieces = [_token_text(entry["token"]) for entry in tokens]
     whole = "".join(pieces)
     if (start := whole.rfind(said.string)) >= 0:
         start += said.start("word")
     else:
         spoken = whole.rpartition("</think>")[2]
-        again = _find(spoken)
+        again = _find_answer(spoken)
         if not again or again["word"].lower() != said["word"].lower():
             return None
         start = len(whole) - len(spoken) + again.start("word")
@@ -66,9 +66,10 @@ def _deciding(tokens: list[dict[str, Any]], said: re.Match[str]) -> dict[str, An
 # %% ../../nbs/internals/trust/answers.ipynb #7faf86b5
 def _chance_of_yes(entry: dict[str, Any], yes: bool) -> float | None:
     options = {
-        one["token"]: math.exp(min(one["logprob"], 0)) for one in [*entry.get("top_logprobs", ()), entry]
+        option["token"]: math.exp(min(option["logprob"], 0))
+        for option in [*entry.get("top_logprobs", ()), entry]
     }
-    words = {token: re.sub(r"\W", "", _spelt(token)).lower() for token in options}
+    words = {token: re.sub(r"\W", "", _token_text(token)).lower() for token in options}
     means = {token: False if word == "not" else _MEANINGS.get(word) for token, word in words.items()}
     means[entry["token"]] = yes
     same, opposite = (
@@ -100,8 +101,8 @@ def _explanation(text: str, said: re.Match[str] | None) -> str:
 def read_answer(reply: Reply) -> Answer:
     "What a reply says."
     text = without_thoughts(reply.text)
-    said = _find(text)
+    said = _find_answer(text)
     yes = _MEANINGS.get(said["word"].lower()) if said else None
-    entry = _deciding(reply.logprobs, said) if said and reply.logprobs else None
+    entry = _deciding_token(reply.logprobs, said) if said and reply.logprobs else None
     chance = _chance_of_yes(entry, yes) if entry and yes is not None else None
     return Answer(yes, chance, " ".join(printable(_explanation(text, said)).split())[:2_000])

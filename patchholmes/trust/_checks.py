@@ -38,7 +38,7 @@ class Check:
     detail: str
 
 
-def _some(names: Sequence[str]) -> str:
+def _first_few(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 # %% ../../nbs/5_trust/03_checks.ipynb #794a551f
@@ -61,12 +61,12 @@ def _role(file: FileDiff) -> Literal["source", "unclear", "inert"]:
 def changes_source(files: Sequence[FileDiff]) -> Finding:
     "Whether the change touches code that ships."
     if source := [file.path for file in files if _role(file) == "source"]:
-        return "pass", f"it changes {_some(source)}"
+        return "pass", f"it changes {_first_few(source)}"
     if unclear := [file.path for file in files if _role(file) == "unclear"]:
-        return "unknown", f"it changes {_some(unclear)}, which may or may not ship"
+        return "unknown", f"it changes {_first_few(unclear)}, which may or may not ship"
     if not files:
         return "fail", "it changes no file"
-    return "fail", f"it changes no source, only {_some([file.path for file in files])}"
+    return "fail", f"it changes no source, only {_first_few([file.path for file in files])}"
 
 # %% ../../nbs/5_trust/03_checks.ipynb #1e7024d3
 def not_reverted(repository: Repository, position: int) -> Finding:
@@ -75,7 +75,7 @@ def not_reverted(repository: Repository, position: int) -> Finding:
     reverts = [event for event, applies in _events(repository, position).items() if not applies]
     if not reverts:
         return "pass", "no commit reverts it"
-    by = _some([graph.commits["commit"].iloc[revert][:12] for revert in reverts])
+    by = _first_few([graph.commits["commit"].iloc[revert][:12] for revert in reverts])
     if all(carries[graph.holders(revert)].all() for revert in reverts):
         return "pass", f"it was reverted by {by}, and applied again"
     for branch in graph.branches_of(position)[:1]:
@@ -144,8 +144,8 @@ def in_fixed_release(releases: Releases, repository: Repository, position: int) 
     if not releases.fixed:
         return "unknown", "no tag matches a fixed version"
     if having := [tag.name for tag in releases.fixed if carries[tag.ref]]:
-        return "pass", f"it is in {_some(having)}"
-    names = _some([tag.name for tag in releases.fixed])
+        return "pass", f"it is in {_first_few(having)}"
+    names = _first_few([tag.name for tag in releases.fixed])
     if not releases.exact:
         return "unknown", f"it is not in {names}, but another release may be the fixed one"
     if backport := _possible_backport(releases, repository, position):
@@ -160,10 +160,10 @@ def not_in_affected_release(releases: Releases, repository: Repository, position
         return "unknown", "no tag matches an affected version"
     having = [tag.name for tag in releases.affected if carries[tag.ref]]
     if len(having) == len(releases.affected):
-        return "fail", f"it is already in the affected release {_some(having)}"
+        return "fail", f"it is already in the affected release {_first_few(having)}"
     if having:
-        return "unknown", f"it is already in {_some(having)}, but not in every affected release"
-    return "pass", f"it is not in {_some([tag.name for tag in releases.affected])}"
+        return "unknown", f"it is already in {_first_few(having)}, but not in every affected release"
+    return "pass", f"it is not in {_first_few([tag.name for tag in releases.affected])}"
 
 # %% ../../nbs/5_trust/03_checks.ipynb #7dfa84cc
 def run_checks(

@@ -13,12 +13,12 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 
-from .._history import git as _git
-from .._history import trees
+from .._history import git, trees
 from .._text import decode, read_bytes
-from ..corpus.diff import Commit, FileDiff, _labelled, parse_diff
+from ..corpus.diff import Commit, FileDiff, parse_diff
 from ..corpus.repository import Repository
 from ..errors import InputError
 
@@ -93,14 +93,14 @@ def _apply(patch: bytes, folder: Path) -> str | None:
     text = decode(patch)
     plain = text.removesuffix("\n").encode() + b"\n"
     prefixed = re.search(r'^(?:--- |\+\+\+ |diff --git )"?[a-z]/', text, re.MULTILINE)
-    environment, causes = _git.environment(GIT_CEILING_DIRECTORIES=str(folder.parent)), []
+    environment, causes = git.environment(GIT_CEILING_DIRECTORIES=str(folder.parent)), []
     for level in ["-p1"] if prefixed else ["-p0", "-p1"]:
         for data, spaces in (patch, "--no-ignore-whitespace"), (plain, "--ignore-whitespace"):
-            command = [_git.program(), "apply", level, "--whitespace=nowarn", spaces]
+            command = [git.program(), "apply", level, "--whitespace=nowarn", spaces]
             done = subprocess.run(command, input=data, cwd=folder, env=environment, capture_output=True)
             if not done.returncode:
                 return None
-            causes.append(_git.cause(done.stderr).removeprefix("error: "))
+            causes.append(git.cause(done.stderr).removeprefix("error: "))
     return causes[1]
 
 # %% ../../nbs/internals/trust/patches.ipynb #9403ef48
@@ -125,7 +125,8 @@ def exported(proposal: Proposal, repository: Repository) -> Iterator[Tree]:
 # %% ../../nbs/internals/trust/patches.ipynb #d2c61a5f
 def changed_lines(file: FileDiff) -> list[str]:
     "The added and deleted lines, each with its sign."
-    return [line.rstrip() for kind, line in _labelled(file.text) if kind in ("+", "-")]
+    hunks = dropwhile(lambda line: not line.startswith("@@ "), file.text.split("\n"))
+    return [line.rstrip() for line in hunks if line.startswith(("+", "-"))]
 
 
 def _edits(files: Iterable[FileDiff]) -> list[tuple[str, list[str]]]:
@@ -145,13 +146,15 @@ def twin(proposal: Proposal, repository: Repository) -> Commit | None:
         commit.id
         for commit in repository.read(ids)
         if [path for path, _ in _edits(commit.files)] == [path for path, _ in wanted]
-        and _edits(repository.commit(commit.id).files if _capped(commit) else commit.files) == wanted
+        and _edits(_all_files(commit, repository)) == wanted
     ]
     return repository.commit(same[0]) if same else None
 
 
-def _capped(commit: Commit) -> bool:
-    return any(file.truncated for file in commit.files)
+def _all_files(commit: Commit, repository: Repository) -> tuple[FileDiff, ...]:
+    "The files of a commit that was read among many, read again if any was cut."
+    cut = any(file.truncated for file in commit.files)
+    return repository.commit(commit.id).files if cut else commit.files
 
 # %% ../../nbs/internals/trust/patches.ipynb #0f5c1472
 def sources(

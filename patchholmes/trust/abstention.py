@@ -55,14 +55,14 @@ def fit(advisories: Sequence[Advisory], hits: Sequence[bool]) -> dict[str, float
 
 # %% ../../nbs/5_trust/02_abstention.ipynb #c5a0d517
 @cache
-def _shipped() -> dict[str, float]:
+def _shipped_weights() -> dict[str, float]:
     weights: dict[str, float] = json.loads(data_path("abstention.json").read_text())["weights"]
     return weights
 
 # %% ../../nbs/5_trust/02_abstention.ipynb #8aac8bbd
 def by_features(advisory: Advisory, *, weights: Mapping[str, float] | None = None) -> float:
     "The chance that the first commit will be a fix, by `weights` from `fit` or else the shipped ones."
-    weights = weights or _shipped()
+    weights = weights or _shipped_weights()
     log_odds = weights["base"] + sum(
         weights[name] * value for name, value in report_features(advisory).items()
     )
@@ -83,7 +83,7 @@ It tends to fail when the report:
 - is disputed, says that there is no fix, or concerns configuration or another project."""
 
 # %% ../../nbs/5_trust/02_abstention.ipynb #33baf952
-def _stated(text: str) -> float | None:
+def _stated_chance(text: str) -> float | None:
     if percent := re.search(r"(?<![\d.-])(\d{1,3}(?:\.\d{1,9})?) ?%", text):
         return float(percent[1]) / 100 if float(percent[1]) <= 100 else None
     fraction = re.search(r"(?i)(?:^|yes|no|chance|probability)[^\w-]{0,6}(0?\.\d{1,9}|1\.0)(?!\.?\d)", text)
@@ -102,5 +102,5 @@ def by_llm(
     messages = [{"role": "system", "content": rules}, {"role": "user", "content": report}]
     reply = chat(load_model(settings, model), messages, logprobs=True)
     answer = read_answer(reply)
-    estimates = answer.chance, _stated(without_thoughts(reply.text)), answer.yes
+    estimates = answer.chance, _stated_chance(without_thoughts(reply.text)), answer.yes
     return next((float(estimate) for estimate in estimates if estimate is not None), None)

@@ -14,12 +14,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._models.chat import ModelError, chat, configured, load_model
+from .._setting_rules import with_changes
 from .._text import printable
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
-from ..errors import InputError
 from ..select._files import by_priority
 from ..select._quoting import DATA_RULE, NOT_SHOWN, as_data, fit
 from ..select._reports import introduce
@@ -108,14 +108,16 @@ class Validation:
 
     def __repr__(self) -> str:
         sure = "" if self.confidence is None else f" (confidence {self.confidence:.2f})"
-        rows = [f"  {one.status:<8} {one.name:<27} {' '.join(one.detail.split())}" for one in self.checks]
+        rows = [
+            f"  {check.status:<8} {check.name:<27} {' '.join(check.detail.split())}" for check in self.checks
+        ]
         return printable("\n".join([f"{self.verdict}{sure}: {self.explanation}", *rows]))
 
     def _repr_html_(self) -> str:
         from patchholmes.display._html import view
-        from patchholmes.display._markup import _validation_html
+        from patchholmes.display._markup import validation_html
 
-        return view(_validation_html(self.to_dict()))
+        return view(validation_html(self.to_dict()))
 
 # %% ../../nbs/5_trust/04_validation.ipynb #753150f4
 def _by_checks(checks: list[Check]) -> tuple[Status, str]:
@@ -141,7 +143,9 @@ def _by_model(
         if not (specification := _specify(advisory, before, settings, model)):
             raise ModelError("The model wrote no specification")
         yes, chance, why = _judge(advisory, specification, proposal.change, [*so_far.checks], settings, model)
-        if yes and any(one.status != "pass" for one in so_far.checks if one.name in ("applies", "tests")):
+        if yes and any(
+            check.status != "pass" for check in so_far.checks if check.name in ("applies", "tests")
+        ):
             yes, chance, why = None, None, f"the judge accepts it, but {so_far.explanation}"
         verdict: Status = "unknown" if yes is None else "pass" if yes else "fail"
         confidence = chance if yes or chance is None else 1 - chance
@@ -168,9 +172,7 @@ def validate(
     """
     from patchholmes._advisories.records import infer_repository, load_advisory
 
-    if not isinstance(settings, Settings | None):
-        raise InputError(f"settings must be a Settings object, not {type(settings).__name__}.")
-    settings = settings.replace(**changes) if settings else Settings.load(**changes)
+    settings = with_changes(settings, changes)
     wanted = settings.validation == "llm" or model is not None or configured(settings)
     judge = load_model(settings, model) if wanted and settings.validation != "checks" else None
     advisory = load_advisory(advisory, settings)
