@@ -7,14 +7,17 @@ __all__ = []
 
 # %% ../nbs/0_base/04_package.ipynb #9103274b
 import importlib
+import time
 from typing import Any
 
 # %% ../nbs/0_base/04_package.ipynb #fe9cb420
 __version__ = "0.1.0"
+_IMPORTED_AT = time.time()  # a module that is written later may differ from the code that runs
 
 _HOMES = {
     "find": "pipeline",
     "experiment": "evaluate.experiment",
+    "ablate": "evaluate.ablation",
     "explore": "_workbench.explore",
     "validate": "trust.validation",
     "load_advisory": "_advisories.records",

@@ -7,94 +7,22 @@ __all__ = ['Training', 'train']
 
 # %% ../../nbs/7_evaluate/11_training.ipynb #f1c70a70
 import os
-import warnings
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import product
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
+from ._examples import Signal, training_examples
 
 from .._history.graph import Array
 from ..corpus.case import Case
-from ..corpus.repository import Repository
-from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
-from .cases import clone_path
+from ..errors import InputError
 from .funnel import calibration_error
 from .significance import bootstrap_interval
 from ..evidence import _learn
 from ..evidence._features import _KINDS
 from ..evidence._ranker import Ranker
 from ..settings import Settings
-
-# %% ../../nbs/7_evaluate/11_training.ipynb #405c9c66
-_TRACKS = ("full", "description")
-
-
-def _strangers(cases: Sequence[Case], seed: int) -> dict[str, list[Case]]:
-    "For each repository, the cases of other repositories that will be searched in it."
-    repos, random, found = (
-        sorted({case.repo for case in cases}),
-        np.random.default_rng(seed),
-        defaultdict(list),
-    )
-    for case in cases if len(repos) > 1 else ():
-        found[repos[(repos.index(case.repo) + random.integers(1, len(repos))) % len(repos)]].append(case)
-    return found
-
-
-def _searches(
-    repository: Repository, own: list[Case], strangers: list[Case], needed: bool
-) -> Iterator[_learn.Example | None]:
-    "Every search of one repository. Extra cases take turns at the settings in which the fix is absent."
-    search = partial(_learn.example, repository=repository, repo=own[0].repo)
-    for number, (case, track) in enumerate(product(own, _TRACKS)):
-        fixes = _learn.positions(repository, case.fix_commits)
-        absent = (
-            ["removed", "shallow"]
-            if needed
-            else [("removed", "shallow", "shallow", "removed")[(number + len(own) * 2) % 4]]
-        )
-        for setting in ["right", *absent] if fixes else ["right"] * needed:
-            yield search(case.on_track(track), fixes=fixes, track=track, setting=setting)
-    for number, case in enumerate(strangers):
-        for track in _TRACKS if needed else [_TRACKS[number % 2]]:
-            yield search(case.on_track(track), fixes=[], track=track, setting="wrong")
-
-# %% ../../nbs/7_evaluate/11_training.ipynb #94541ad1
-def _examples(
-    cases: Sequence[Case], repos: str | os.PathLike[str] | None, settings: Settings, needed: bool
-) -> list[_learn.Example]:
-    "The examples of some cases. Unless they are `needed`, those without a usable clone are left out."
-    paths: dict[str, str] = {}
-    by_repo = defaultdict(list)
-    examples: list[_learn.Example] = []
-    for case in cases:
-        try:
-            paths[case.repo] = paths.get(case.repo) or clone_path(case, repos, settings)
-            by_repo[case.repo].append(case)
-        except InputError:
-            if needed:
-                raise
-    strangers = _strangers([case for own in by_repo.values() for case in own], settings.seed)
-    for repo, own in tqdm(
-        sorted(by_repo.items()), "Searching", unit=" repositories", disable=None, leave=False
-    ):
-        try:
-            examples += filter(
-                None, _searches(Repository(paths[repo], settings), own, strangers[repo], needed)
-            )
-        except PatchHolmesError as error:
-            if needed:
-                raise
-            warnings.warn(f"Leaving out {repo}: {error}", PatchHolmesWarning, stacklevel=3)
-    if skipped := len(cases) - sum(one.setting == "right" for one in examples) // 2:
-        message = f"Leaving out {skipped} extra cases that have no clone, or no recorded fix in it."
-        warnings.warn(message, PatchHolmesWarning, stacklevel=3)
-    return examples
 
 # %% ../../nbs/7_evaluate/11_training.ipynb #adb0d6f0
 def _percent(hits: "pd.Series[bool]") -> str:
@@ -108,7 +36,7 @@ def _accuracy(rows: pd.DataFrame) -> dict[str, object]:
 
 
 def _trust(rows: pd.DataFrame) -> dict[str, float]:
-    right, wrong, removed, shallow = (rows[rows["setting"] == name] for name in _learn._EXPECTED)
+    right, wrong, removed, shallow = (rows[rows["setting"] == name] for name in _learn.EXPECTED)
     return {
         "calibration error": calibration_error(right),
         "right, most confident 40%": right.nlargest(round(0.4 * len(right)), "confidence")["hit"].mean(),
@@ -145,19 +73,19 @@ class Training:
         return pd.DataFrame({track: _trust(some) for track, some in rows.groupby("track", sort=False)})
 
 # %% ../../nbs/7_evaluate/11_training.ipynb #f79ceccc
-def _judges(
+def _calibrated(
     examples: list[_learn.Example], scores: list[Array], fold: Array, ranker: Ranker, seed: int
 ) -> dict[int, Ranker]:
     "For each fold, the ranker with a calibration fitted on the other folds. Under -1, on all of them."
-    judges = dict.fromkeys([-1, *fold.tolist()], ranker)
+    rankers = dict.fromkeys([-1, *fold.tolist()], ranker)
     if scores and sum(one.setting == "right" for one in examples) >= 200:
-        for number in judges:
+        for number in rankers:
             others = np.flatnonzero(fold != number)
             trees = _learn.fit_calibration(
                 [examples[at] for at in others], [scores[at] for at in others], seed
             )
-            judges[number] = replace(ranker, calibration=trees)
-    return judges
+            rankers[number] = replace(ranker, calibration=trees)
+    return rankers
 
 # %% ../../nbs/7_evaluate/11_training.ipynb #c81f5bc9
 _COLUMNS = "id repo track setting top rank hit family_hit leaders confidence without extra"
@@ -166,20 +94,23 @@ _COLUMNS = "id repo track setting top rank hit family_hit leaders confidence wit
 def _cross_validated(
     examples: list[_learn.Example], measured: int, folds: int, seed: int, ablate: bool
 ) -> Training:
-    ranker, fold = _learn.fit_ranker(examples, seed), _learn.folds_of(examples, folds)
+    ranker, fold = (
+        _learn.fit_ranker(examples, seed),
+        _learn.folds_of([one.project for one in examples], folds),
+    )
     scores = _learn.held_out_scores(examples, fold, seed) if fold.any() else []
-    judges, rows = _judges(examples, scores, fold, ranker, seed), []
+    rankers, rows = _calibrated(examples, scores, fold, ranker, seed), []
     for at, values in enumerate(scores):
-        outcome = _learn.outcome(examples[at], values, judges[fold[at]])
+        outcome = _learn.outcome(examples[at], values, rankers[fold[at]])
         rows.append(outcome | {"without": "nothing", "extra": at >= measured})
     right = [at for at, one in enumerate(examples) if one.setting == "right"]
     for kind in _KINDS if ablate and scores else ():
-        blind = [_learn.without(examples[at], kind) for at in right]
+        blind = [_learn.without(examples[at], [kind]) for at in right]
         scores = _learn.held_out_scores(blind, fold[right], seed)
         for at, one, values in zip(right, blind, scores, strict=True):
             rows.append(_learn.outcome(one, values) | {"without": kind, "extra": at >= measured})
     outcomes = pd.DataFrame(rows, columns=_COLUMNS.split())
-    return Training(outcomes.astype({"rank": float, "confidence": float, "extra": bool}), judges[-1])
+    return Training(outcomes.astype({"rank": float, "confidence": float, "extra": bool}), rankers[-1])
 
 # %% ../../nbs/7_evaluate/11_training.ipynb #f6a1b85e
 def train(
@@ -187,6 +118,7 @@ def train(
     *,
     repos: str | os.PathLike[str] | None = None,
     extra: Sequence[Case] = (),
+    signals: Sequence[Signal] = (),
     settings: Settings | None = None,
     folds: int = 5,
     ablate: bool = False,
@@ -195,10 +127,8 @@ def train(
     settings = settings or Settings.load()
     if keyless := [case.id for case in cases if not case.fix_commits]:
         raise InputError(f"{keyless[0]} has no fix_commits to learn from.")
-    if folds < 2:
-        raise InputError(f"Cross-validation needs at least 2 folds, not {folds}.")
-    measured = _examples(cases, repos, settings, needed=True)
-    examples = measured + [
-        replace(one, weight=0.5) for one in _examples(extra, repos, settings, needed=False)
-    ]
+    _learn.folds_of([], folds)  # a wrong number should fail before the work
+    measured = training_examples(cases, repos, settings, signals, needed=True)
+    more = training_examples(extra, repos, settings, signals, needed=False)
+    examples = measured + [replace(one, weight=0.5) for one in more]
     return _cross_validated(examples, len(measured), folds, settings.seed, ablate)
