@@ -18,17 +18,17 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from .._runs.overlap import project_of
-from ..evidence._kept import KeptSignals, Shortlist
 from tqdm.auto import tqdm
 
 from .._advisories.links import hide_links
 from .._history.graph import Array, graph_of
+from .._runs.overlap import project_of
 from ..corpus.case import Case
 from ..corpus.repository import Repository
 from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
 from .cases import clone_path
 from ..evidence import _features
+from ..evidence._kept import KeptSignals, Shortlist
 from ..evidence._learn import Example
 from ..evidence._search import Search
 from ..evidence.families import _kin

@@ -10,12 +10,11 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ._examples import case_examples
-from ._verdict import verdict
-
 from .._runs.scoring import require_key
 from .._runs.tables import Experiment
 from ..errors import InputError
+from ._examples import case_examples
+from ._verdict import verdict
 from .cases import load_cases
 from .runs import _check
 from ..settings import Settings

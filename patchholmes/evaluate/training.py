@@ -12,11 +12,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
-from ._examples import Signal, training_examples
 
 from .._history.graph import Array
 from ..corpus.case import Case
 from ..errors import InputError
+from ._examples import Signal, training_examples
 from .funnel import calibration_error
 from .significance import bootstrap_interval
 from ..evidence import _learn
