@@ -22,7 +22,7 @@ from patchholmes.corpus.repository import Repository
 from patchholmes.errors import InputError, ModelAccessError, PatchHolmesError, PatchHolmesWarning
 from patchholmes.retrieve.dense import commit_text, commit_vectors, embed
 from patchholmes.retrieve.fusion import rrf
-from patchholmes.retrieve.retrievers import _top, bm25_time, dense, hybrid
+from patchholmes.retrieve.retrievers import bm25_time, dense, hybrid
 from patchholmes.settings import Settings
 
 
@@ -110,7 +110,6 @@ def test_hybrid_is_rrf_of_the_two_retrievers_and_a_sweep_embeds_nothing(server):
         legs = [leg(advisory, repository, point)["commit"] for leg in (bm25_time, dense)]
         table = hybrid(advisory, repository, point)
         assert list(zip(table["commit"], table["score"], strict=True)) == list(rrf(legs, k=k).items())[:120]
-        assert _top(advisory, repository, point)[0] == table["commit"][:100].tolist()
     forget()
     assert hybrid(advisory, repository, point).equals(table)
     assert len(server.texts) == len(repository) + 1

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
 from pathlib import Path
 
+import bm25s
 import numpy as np
 import pytest
 from histories import git, project
@@ -20,7 +21,7 @@ from patchholmes._cli._generated_history import generate
 from patchholmes._cli.main import main
 from patchholmes._history import arrays
 from patchholmes._history import workers as _workers
-from patchholmes._history.postings import Tally, add_up, columns, search, weights
+from patchholmes._history.postings import Tally, add_up, columns, weights
 from patchholmes._history.refs import in_order
 from patchholmes.corpus.practice import practice
 from patchholmes.corpus.repository import Repository
@@ -114,9 +115,10 @@ def test_counting_bytes_equals_tokenising_text(tokenise):
         found = dict(zip(field["rows"][postings], field["counts"][postings], strict=True))
         assert found == {row: counts[token] for row, counts in enumerate(expected) if token in counts}
     field["weights"] = weights(field, okapi=False)
-    np.testing.assert_allclose(
-        add_up(field, tokenise(texts[1])), search(field, tokenise(texts[1])), rtol=1e-6
-    )
+    engine = bm25s.BM25(auto_compile=False)  # Lucene's formula, which leaves out the factor k1 + 1
+    engine.index([tokenise(text) for text in texts], show_progress=False)
+    query = tokenise(texts[1])
+    np.testing.assert_allclose(add_up(field, query), 2.5 * engine.get_scores(query), rtol=1e-5)
 
 
 def test_the_order_is_always_the_oldest_commit_that_may_come_next():

@@ -12,9 +12,9 @@ from patchholmes.corpus.advisory import Advisory
 from patchholmes.corpus.practice import practice
 from patchholmes.corpus.repository import Repository
 from patchholmes.errors import InputError
-from patchholmes.retrieve import _legs
+from patchholmes.retrieve._arithmetic import Ranking, fused
 from patchholmes.retrieve.fusion import rrf
-from patchholmes.retrieve.retrievers import _top, bm25, bm25_time
+from patchholmes.retrieve.retrievers import bm25, bm25_time
 from patchholmes.retrieve.time_rank import min_max, time_rank
 from patchholmes.retrieve.truncation import BUCKETS, explain, truncate
 from patchholmes.settings import Settings
@@ -62,24 +62,25 @@ def test_one_huge_line_does_not_shut_out_the_rest():
 @seeded
 @given(rankings, rankings, st.integers(0, 100))
 def test_rrf_is_the_formula_and_ties_keep_the_first_order(first, second, k):
-    fused = rrf([first, second], k=k)
-    assert fused.keys() == {*first, *second}
-    for item, score in fused.items():
+    scores = rrf([first, second], k=k)
+    assert scores.keys() == {*first, *second}
+    for item, score in scores.items():
         assert score == sum(1 / (k + leg.index(item) + 1) for leg in (first, second) if item in leg)
     arrival = [*first, *second].index
-    assert list(fused) == sorted(fused, key=lambda item: (-fused[item], arrival(item)))
-    assert fused == rrf([second, first], k=k)
+    assert list(scores) == sorted(scores, key=lambda item: (-scores[item], arrival(item)))
+    assert scores == rrf([second, first], k=k)
     assert list(rrf([first, first], k=k)) == list(rrf([first, []], k=k)) == first
 
 
 @seeded
 @given(rankings, rankings, st.integers(0, 100), st.integers(1, 30))
-def test_the_fast_fusion_is_the_plain_one(first, second, k, keep):
-    legs = (_legs.Ranking(np.array(leg, dtype=int), np.ones(len(leg))) for leg in (first, second))
-    fused, columns = _legs._fused(*_legs._joined(*legs), k, keep)
-    assert list(zip(*fused, strict=True)) == list(rrf([first, second], k=k).items())[:keep]
-    expected = [second.index(item) + 1 if item in second else np.nan for item in fused.positions]
-    np.testing.assert_array_equal(columns["dense_rank"], expected)
+def test_fusion_says_where_each_leg_put_a_commit(first, second, k, keep):
+    both = fused(*(Ranking(np.array(leg, dtype=int), -np.array(leg)) for leg in (first, second)), k, keep)
+    assert len(both.positions) == min(keep, len({*first, *second}))
+    for name, leg in (("lexical", first), ("dense", second)):
+        ranks = [leg.index(item) + 1 if item in leg else np.nan for item in both.positions]
+        scores = [-item if item in leg else np.nan for item in both.positions]
+        np.testing.assert_array_equal([both.columns[f"{name}_rank"], both.columns[f"{name}_score"]], [ranks, scores])
 
 
 def test_rrf_counts_a_repeat_once_and_refuses_a_negative_k():
@@ -144,7 +145,6 @@ def test_a_sweep_of_weights_searches_once(monkeypatch):
     for weight in (0, 0.2, 5):
         chosen = Settings(retriever="bm25-time", publish_weight=weight)
         table = bm25_time(advisory, repository, chosen)
-        assert _top(advisory, repository, chosen)[0] == table["commit"][:100].tolist()
         firsts.add(table["commit"][0])
         table.loc[:, "message_score"] = 0.0  # the caller's copy, not ours
     assert searched == ["message", "diff"] and len(firsts) > 1

@@ -18,7 +18,7 @@ import numpy as np
 
 from .arrays import Array, Arrays, save
 from .indexing import Folder, index, sound
-from .postings import add_up, columns, search
+from .postings import add_up, columns
 from .refs import digest
 from .segments import FIELDS, cell, field, strings
 from .source import Source
@@ -153,8 +153,7 @@ class Index:
         return self._loaded[name]
 
     def bm25(self, field: str, tokens: Iterable[str]) -> Array:
-        stored = self._field(field)
-        return search(stored, tokens) if FIELDS[field] == "plain" else add_up(stored, tokens)
+        return add_up(self._field(field), tokens)
 
     def having(self, field: str, token: str) -> Array:
         "The positions of the commits that hold a token, in order."

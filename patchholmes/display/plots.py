@@ -6,24 +6,25 @@
 __all__ = ['recall', 'ablation', 'cost', 'by', 'sweep']
 
 # %% ../../nbs/8_display/10_plots.ipynb #7d3d21a3
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._runs.scoring import METRICS, warn
-from .._runs.tables import Experiment, one_of
+from .._runs.tables import Experiment, Trial, one_of, trials_of
 from .._text import printable
 from . import theme
 from ..errors import InputError
 
 # %% ../../nbs/8_display/10_plots.ipynb #9cb9acdf
-def _canvas(result: Experiment, ax: Any, height: float = 3.2) -> tuple[Any, Any]:
+def _ran(result: Experiment) -> list[Trial]:
+    return [trial for trial in trials_of(result) if trial.rows]
+
+
+def _canvas(ax: Any, height: float = 3.2) -> tuple[Any, Any]:
     "seaborn, and the axes to draw on."
-    if not isinstance(result, Experiment):
-        raise InputError("A plot takes the whole result of `experiment`, not a slice of it.")
-    if not result._ran:
-        raise InputError("There is nothing to plot: no system ran.")
     import matplotlib.pyplot as plt
     import seaborn
 
@@ -44,14 +45,14 @@ def _legend_outside(seaborn: Any, ax: Any) -> Any:
 # %% ../../nbs/8_display/10_plots.ipynb #724d43fe
 def recall(result: Experiment, *, ax: Any = None) -> Any:
     "Recall@K of each system, for K from 1 to 100."
-    seaborn, ax = _canvas(result, ax)
     cuts = np.arange(1, 101)
     ranks = {
-        _text(trial.name): np.array([row["rank"] or np.inf for row in trial.rows]) for trial in result._ran
+        _text(trial.name): np.array([row["rank"] or np.inf for row in trial.rows]) for trial in _ran(result)
     }
     curves = pd.DataFrame(
         {name: (one[:, None] <= cuts).mean(axis=0) for name, one in ranks.items()}, index=cuts
     )
+    seaborn, ax = _canvas(ax)
     seaborn.lineplot(curves, drawstyle="steps-post", ax=ax)
     ax.set(xscale="log", xlabel="K", ylabel="recall@K", ylim=(0, 1.03))
     ax.set_xticks([1, 3, 10, 30, 100], labels=["1", "3", "10", "30", "100"])
@@ -61,18 +62,20 @@ def recall(result: Experiment, *, ax: Any = None) -> Any:
 def ablation(result: Experiment, *, metric: str = "recall@1", ax: Any = None) -> Any:
     "Each system's score, with its 95% bootstrap interval."
     one_of(metric, METRICS, "metric")
-    _, ax = _canvas(result, ax, 0.9 + 0.35 * len(result))
-    for place, trial in enumerate(result._trials):
+    trials = trials_of(result)
+    estimates = result.intervals().set_index(["metric", "system"]).loc[metric]
+    _, ax = _canvas(ax, 0.9 + 0.35 * len(trials))
+    for place, trial in enumerate(trials):
         if not trial.rows:
             ax.text(0.01, place, trial.status, va="center", color=theme.GREY, style="italic")
             continue
-        value, interval = np.mean(trial.scores(metric)), result._interval(trial.scores(metric))
-        ax.hlines(place, interval["low"], interval["high"], color=theme.BLUE)
+        value, low, high = estimates.loc[trial.name]
+        ax.hlines(place, low, high, color=theme.BLUE)
         ax.plot(value, place, "o", color=theme.BLUE, clip_on=False)
         if trial.name == result.baseline:
             ax.axvline(value, color=theme.GREY, linestyle="--", linewidth=1)
-    ax.set_yticks(range(len(result._trials)), labels=[_text(trial.name) for trial in result._trials])
-    ax.set(xlim=(0, 1), ylim=(len(result._trials) - 0.5, -0.5), xlabel=f"{metric}, with its 95% interval")
+    ax.set_yticks(range(len(trials)), labels=[_text(trial.name) for trial in trials])
+    ax.set(xlim=(0, 1), ylim=(len(trials) - 0.5, -0.5), xlabel=f"{metric}, with its 95% interval")
     return ax
 
 # %% ../../nbs/8_display/10_plots.ipynb #f922463c
@@ -80,9 +83,8 @@ def cost(result: Experiment, *, metric: str = "recall@1", x: str = "requests", a
     "A score against the `requests`, `input_tokens`, `output_tokens`, `seconds` or `cost` of Phase 2."
     one_of(metric, METRICS, "metric")
     one_of(x, ("requests", "input_tokens", "output_tokens", "seconds", "cost"), "cost")
-    seaborn, ax = _canvas(result, ax)
     points = []
-    for trial in result._ran:
+    for trial in _ran(result):
         spent = [row[x] for row in trial.rows if row["conversation"]]
         if spent and all(one is None for one in spent):
             warn(f"{trial.name} is left out: its {x} is unknown.")
@@ -91,6 +93,7 @@ def cost(result: Experiment, *, metric: str = "recall@1", x: str = "requests", a
                 (_text(trial.name), sum(filter(None, spent)) / len(trial.rows), np.mean(trial.scores(metric)))
             )
     table = pd.DataFrame(points, columns=["system", x, metric])
+    seaborn, ax = _canvas(ax)
     seaborn.scatterplot(table, x=x, y=metric, hue="system", style="system", s=90, clip_on=False, ax=ax)
     ax.set(xlabel=f"{x.replace('_', ' ')} for each CVE", ylim=(0, 1))
     return _legend_outside(seaborn, ax)
@@ -98,11 +101,12 @@ def cost(result: Experiment, *, metric: str = "recall@1", x: str = "requests", a
 # %% ../../nbs/8_display/10_plots.ipynb #e03e7903
 def by(result: Experiment, column: str, *, metric: str = "recall@1", ax: Any = None) -> Any:
     "A score for each `language`, `size`, `weakness` or other column of the cases: the twelve largest groups."
-    seaborn, ax = _canvas(result, ax, 3.8)
+    trials_of(result)  # refuses a slice
     table = pd.DataFrame(result.by(column, metric=metric))
     largest = table.drop_duplicates(column).nlargest(12, "cases")[column]
     table = table[table[column].isin(largest)]
     labels = [f"{_text(group)} ({count})" for group, count in zip(table[column], table["cases"], strict=True)]
+    seaborn, ax = _canvas(ax, 3.8)
     seaborn.barplot(
         x=table[metric].tolist(), y=labels, hue=table["system"].map(_text).tolist(), errorbar=None, ax=ax
     )
@@ -110,20 +114,18 @@ def by(result: Experiment, column: str, *, metric: str = "recall@1", ax: Any = N
     return _legend_outside(seaborn, ax)
 
 # %% ../../nbs/8_display/10_plots.ipynb #cfd83d0c
-def sweep(result: Experiment, *, metric: str = "recall@1", ax: Any = None) -> Any:
-    "A score at each point of the experiment's grid."
-    one_of(metric, METRICS, "metric")
-    if isinstance(result, Experiment) and "base" not in result:
-        raise InputError("A heat map needs an experiment with a grid.")
-    trials = [trial for trial in getattr(result, "_ran", ()) if trial.point]
-    names = list(dict.fromkeys(name for trial in trials for name in trial.point))
+def _tick(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else _text(value)
+
+
+def _heat_map(trials: list[Trial], names: list[str], metric: str, ax: Any) -> Any:
     down = ["system"] * (len(names) == 1 or len({trial.base for trial in trials}) > 1) + names[:-1]
     cells: dict[str, dict[str, float]] = {}
-    for trial in trials:
+    for trial in (trial for trial in trials if trial.point):
         shown = {"system": trial.base, **trial.point}
         *row, across = (_tick(shown.get(name, "as set")) for name in [*down, names[-1]])
         cells.setdefault(", ".join(row), {})[across] = float(np.mean(trial.scores(metric)))
-    seaborn, ax = _canvas(result, ax, 1.4 + 0.4 * len(cells))
+    seaborn, ax = _canvas(ax, 1.4 + 0.4 * len(cells))
     table = pd.DataFrame.from_dict(cells, orient="index")
     seaborn.heatmap(
         table, annot=table.shape[1] <= 12, fmt=".2f", cmap="viridis", cbar_kws={"label": metric}, ax=ax
@@ -133,6 +135,45 @@ def sweep(result: Experiment, *, metric: str = "recall@1", ax: Any = None) -> An
     ax.grid(False)
     return ax
 
+# %% ../../nbs/8_display/10_plots.ipynb #b770f01d
+def _curves(trials: list[Trial], names: list[str], metric: str, ax: Any) -> Any:
+    seaborn, ax = _canvas(ax, 3.6)
+    systems = list(dict.fromkeys(trial.base for trial in trials))
+    colours = dict(zip(systems, seaborn.color_palette(n_colors=len(systems)), strict=True))
+    ticks: dict[float, str] = {}
+    for panel, name in enumerate(names):  # each setting has one unit of the x axis
+        moved = [trial for trial in trials if name in trial.point]
+        values = list(dict.fromkeys(trial.point[name] for trial in moved))
+        if all(isinstance(value, int | float) for value in values):
+            values.sort()
+        place = {value: panel + (number + 0.5) / len(values) for number, value in enumerate(values)}
+        for system in dict.fromkeys(trial.base for trial in moved):
+            own = [trial for trial in moved if trial.base == system]
+            points = sorted((place[trial.point[name]], np.mean(trial.scores(metric))) for trial in own)
+            ax.plot(*zip(*points, strict=True), marker="o", color=colours[system], label=name)
+        step = math.ceil(len(values) * len(names) / 20)  # at most about 20 labels fit
+        ticks |= {place[value]: _tick(value) for value in values[::step]}
+    for trial in (trial for trial in trials if not trial.point):
+        ax.axhline(np.mean(trial.scores(metric)), color=colours[trial.base], linestyle="--", linewidth=1)
+    ax.set(xlim=(0, len(names)), ylabel=metric)
+    ax.set_xticks(list(ticks), labels=list(ticks.values()), fontsize="small")
+    ax.grid(False, axis="x")
+    ax.vlines(range(1, len(names)), 0, 1, transform=ax.get_xaxis_transform(), color=theme.GREY, linewidth=1)
+    for panel, name in enumerate(names):
+        label = name.replace("_", "_\n") if len(names) > 4 else name
+        ax.text(panel + 0.5, 1.02, label, transform=ax.get_xaxis_transform(), ha="center", va="bottom")
+    if len(systems) > 1:
+        from matplotlib.lines import Line2D
 
-def _tick(value: Any) -> str:
-    return f"{value:g}" if isinstance(value, float) else _text(value)
+        ax.legend([Line2D([], [], color=colour) for colour in colours.values()], map(_text, systems))
+    return _legend_outside(seaborn, ax)
+
+# %% ../../nbs/8_display/10_plots.ipynb #17f2c97f
+def sweep(result: Experiment, *, metric: str = "recall@1", ax: Any = None) -> Any:
+    "A score at each point of a sweep: a heat map, or a curve for each setting if they moved one at a time."
+    one_of(metric, METRICS, "metric")
+    trials = _ran(result)
+    if not (names := list(dict.fromkeys(name for trial in trials for name in trial.point))):
+        raise InputError("A sweep's plot needs an experiment with a grid.")
+    one_at_a_time = len(names) > 1 and all(len(trial.point) <= 1 for trial in trials)
+    return (_curves if one_at_a_time else _heat_map)(trials, names, metric, ax)

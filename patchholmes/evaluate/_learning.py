@@ -20,7 +20,8 @@ from ..corpus.case import Case
 from ..corpus.repository import Repository
 from ..errors import InputError
 from .cases import clone_path, load_cases
-from ..retrieve._legs import Array, Ranking, best, table
+from ..retrieve._arithmetic import Array, Ranking, best
+from ..retrieve._legs import table
 from ..settings import Settings
 
 Example = tuple[Array, Array]  # the features of one case's candidates, and which of them are fixes
@@ -29,7 +30,9 @@ Cases = Iterable[Case] | str | os.PathLike[str]
 Folder = str | os.PathLike[str] | None
 
 # %% ../../nbs/internals/evaluate/learning.ipynb #096a09db
-class _Learner(ABC):
+class Learned(ABC):
+    "A retriever that must be fitted first."
+
     _scorer: Scorer | None = None
 
     @abstractmethod
@@ -63,10 +66,6 @@ class _Learner(ABC):
         self._scorer = self._learn(examples, seed)
         return self
 
-# %% ../../nbs/internals/evaluate/learning.ipynb #2752a9ea
-class Learned(_Learner):
-    "A retriever that must be fitted first."
-
     def fit(
         self, cases: Cases, *, repos: Folder = None, track: str = "full", settings: Settings | None = None
     ) -> Self:
@@ -84,11 +83,14 @@ class Learned(_Learner):
         scores = np.asarray(self._scorer(features.to_numpy(np.float32)), dtype=float)
         top = best(scores, settings.keep)
         columns = {str(name): features[name].to_numpy()[top] for name in features}
-        return table(repository, Ranking(features.index.to_numpy()[top], scores[top]), columns)
+        return table(repository, Ranking(features.index.to_numpy()[top], scores[top], columns))
 
 # %% ../../nbs/internals/evaluate/learning.ipynb #0844c5c0
-def held_out(learner: Learned, examples: dict[str, list[Example]], seed: int) -> Callable[..., pd.DataFrame]:
+def held_out(
+    learner: Learned, cases: Cases, repos: Folder, track: str, settings: Settings
+) -> Callable[..., pd.DataFrame]:
     "A retriever that answers for each project with what was learned from the others."
+    examples, seed = learner._examples(cases, repos, track, settings), settings.seed
     if len(examples) < 2:
         raise InputError("Cross-validation by repository needs cases from at least two repositories.")
     fitted: dict[str, Learned] = {}

@@ -22,8 +22,9 @@ from ..corpus.diff import Commit
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words, words
 from ._learning import Cases, Example, Folder, Learned, Scorer, held_out
-from ..retrieve._legs import Array, Ranking, best, signals, table
-from ..retrieve.dense import _embed_once, commit_text, commit_vectors
+from ..retrieve._arithmetic import Array, Ranking, best
+from ..retrieve._legs import embed_once, signals, table
+from ..retrieve.dense import commit_text, commit_vectors
 from ..retrieve.retrievers import hybrid
 from ..settings import Settings
 
@@ -110,7 +111,7 @@ def patchfinder_style(
 ) -> pd.DataFrame:
     "TF-IDF plus a semantic score, then a cross-encoder on the best `depth`."
     settings, text = settings or Settings.load(), advisory.description
-    query = _embed_once([text], repository, settings, query=True)[0]
+    query = embed_once([text], repository, settings, query=True)[0]
     first = _tfidf(text, repository) + commit_vectors(repository, settings) @ query
     shortlist = best(first, depth)
     commits = repository.read(repository.commits["commit"].iloc[shortlist])
@@ -118,7 +119,7 @@ def patchfinder_style(
         text, [commit_text(one, budget=settings.diff_budget) for one in commits], cross_encoder, settings
     )
     order = best(scores, depth)
-    return table(repository, Ranking(shortlist[order], scores[order]), {"first_rank": order + 1})
+    return table(repository, Ranking(shortlist[order], scores[order], {"first_rank": order + 1}))
 
 # %% ../../nbs/7_evaluate/20_baselines.ipynb #ff3d72db
 def _file_texts(commit: Commit, wanted: set[str], budget: int) -> list[str]:
@@ -135,13 +136,13 @@ def _file_cosines(
     text: str, commits: list[Commit], repository: Repository, settings: Settings
 ) -> list[Array]:
     "For each commit, its own cosine with `text`, then those of its files."
-    query = _embed_once([text], repository, settings, query=True)[0]
+    query = embed_once([text], repository, settings, query=True)[0]
     whole = (
         commit_vectors(repository, settings)[[repository.index.position[one.id] for one in commits]] @ query
     )
     parts = [_file_texts(commit, set(words(text)), settings.diff_budget) for commit in commits]
     texts = [one for part in parts for one in part]
-    cosines = iter(_embed_once(texts, repository, settings) @ query if texts else ())
+    cosines = iter(embed_once(texts, repository, settings) @ query if texts else ())
     return [
         np.array([own, *([next(cosines) for _ in part] or [own])])
         for own, part in zip(whole, parts, strict=True)
@@ -157,10 +158,8 @@ class SPFinderStyle(Learned):
     def _features(self, advisory: Advisory, repository: Repository, settings: Settings) -> pd.DataFrame:
         commits = list(repository.read(hybrid(advisory, repository, settings)["commit"].head(self.depth)))
         positions = [repository.index.position[commit.id] for commit in commits]
-        pool, rows = signals(advisory, repository, settings)
-        features = pd.DataFrame(rows.T, pool, ["message", "diff", "reserve", "publish"]).reindex(
-            positions, fill_value=0
-        )
+        lexical = pd.DataFrame(signals(advisory, repository, settings)._asdict())
+        features = lexical.set_index("positions").reindex(positions, fill_value=0)
         cosines = _file_cosines(advisory.description, commits, repository, settings)
         features[["commit_cosine", "best_file", "mean_file"]] = [
             (c[0], c[1:].max(), c[1:].mean()) for c in cosines
@@ -190,5 +189,4 @@ def cross_validated(
     settings: Settings | None = None,
 ) -> Callable[..., pd.DataFrame]:
     "`learner` as a retriever that never uses what it learned from the repository that it searches."
-    settings = settings or Settings.load()
-    return held_out(learner, learner._examples(cases, repos, track, settings), settings.seed)
+    return held_out(learner, cases, repos, track, settings or Settings.load())

@@ -6,20 +6,17 @@
 __all__ = ['embed', 'nearest', 'commit_text', 'commit_vectors']
 
 # %% ../../nbs/2_retrieve/04_dense.ipynb #5843d3bb
-import hashlib
-import json
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._history.memo import PER_REPOSITORY
-from .._models import embedding_endpoint, encoder, hub
-from .._models.vectors import Vectors, stored
+from .._models import embedding_endpoint, encoder
+from .._models.vectors import Vectors
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository
 from ..errors import PatchHolmesError
+from ._store import history_vectors
 from .truncation import truncate
 from ..settings import Settings
 
@@ -56,50 +53,13 @@ def commit_text(commit: Commit, *, budget: int = 6_000) -> str:
     "What the embedder reads: the message, then at most `budget` characters of the diff."
     return f"{commit.message.strip()}\n\n{truncate(commit.diff, budget=budget)}"
 
-# %% ../../nbs/2_retrieve/04_dense.ipynb #1e28fc58
-def _recipe(settings: Settings, *, query: bool = False) -> str:
-    "A name for everything but the text that a vector depends on."
-    chosen = settings.query_prompt if query else settings.document_prompt
-    model = settings.embedder if settings.embed_url else hub.fingerprint(settings.embedder)
-    parts = [
-        model,
-        settings.embed_url or settings.embed_precision,
-        chosen,
-        encoder.prompt(settings, query),
-        query,
-    ]
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
-
-
-def _store(repository: Repository, name: str) -> Path:
-    return Path(repository.cache_dir, "embeddings", f"{name}.sqlite")
-
-
-def _embed_once(
-    texts: Sequence[str], repository: Repository, settings: Settings, *, query: bool = False
-) -> Vectors:
-    "As `embed`, but stored by content. A repeated search then loads no model at all."
-    keys = [hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32] for text in texts]
-    by_key = dict(zip(keys, texts, strict=True))
-    path = _store(repository, f"{_recipe(settings, query=query)}-texts")
-    return stored(path, keys, lambda some: embed([by_key[key] for key in some], settings, query=query))
-
-# %% ../../nbs/2_retrieve/04_dense.ipynb #e8b8e323
-def _vectors_at(positions: Sequence[int], repository: Repository, settings: Settings) -> Vectors:
-    "The vectors of some commits."
-
-    def compute(keys: list[str]) -> Vectors:
-        commits = repository.read([key.removesuffix("-root") for key in keys])
-        return embed([commit_text(commit, budget=settings.diff_budget) for commit in commits], settings)
-
-    ids, parents = repository.commits["commit"].tolist(), repository.index.parents
-    # The oldest commit of a shallow clone gets another diff when its parent arrives, so it has its own key.
-    keys = [ids[position] + ("" if parents[position] else "-root") for position in positions]
-    return stored(_store(repository, f"{_recipe(settings)}-commits-{settings.diff_budget}"), keys, compute)
-
-
+# %% ../../nbs/2_retrieve/04_dense.ipynb #ded2d5f5
 def commit_vectors(repository: Repository, settings: Settings | None = None) -> Vectors:
     "A vector for each row of `repository.commits`. Only commits that were never embedded are read."
-    chosen = settings or Settings.load()
-    key = "vectors", repository.index.identity, _recipe(chosen), chosen.diff_budget
-    return PER_REPOSITORY.get(key, lambda: _vectors_at(range(len(repository)), repository, chosen))
+    settings = settings or Settings.load()
+
+    def embed_commits(ids: list[str]) -> Vectors:
+        texts = [commit_text(commit, budget=settings.diff_budget) for commit in repository.read(ids)]
+        return embed(texts, settings)
+
+    return history_vectors(repository, settings, embed_commits)

@@ -22,8 +22,8 @@ from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
+from ._legs import embed_once
 from ._past import earlier_fixes, head
-from .dense import _embed_once
 from .time_rank import min_max
 from ..settings import Settings
 
@@ -71,9 +71,9 @@ def _by_history(
     reports, patches = earlier_fixes(repository, revision, history)
     if not reports:
         return {}
-    query = _embed_once([text], repository, settings, query=True)[0]
+    query = embed_once([text], repository, settings, query=True)[0]
     return votes(
-        _embed_once(reports, repository, settings) @ query, patches, neighbours=settings.history_neighbours
+        embed_once(reports, repository, settings) @ query, patches, neighbours=settings.history_neighbours
     )
 
 # %% ../../nbs/2_retrieve/07_files.ipynb #267cdb14

@@ -10,41 +10,50 @@ import pandas as pd
 
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
-from ._legs import ids_at, ranked, table
+from . import _legs
+from ._arithmetic import fused, lexical_leg, padded
 from ..settings import Settings
 
-# %% ../../nbs/2_retrieve/06_retrievers.ipynb #b7565edd
-def _run(name: str, advisory: Advisory, repository: Repository, settings: Settings | None) -> pd.DataFrame:
-    settings = settings or Settings.load()
-    ranking, columns, notes = ranked(name, advisory, repository, settings, settings.keep)
-    result = table(repository, ranking, columns)
-    if notes:
-        result.attrs["notes"] = notes
-    return result
+# %% ../../nbs/2_retrieve/06_retrievers.ipynb #c514f3fa
+def _lexical(
+    advisory: Advisory, repository: Repository, settings: Settings, weights: dict[str, float]
+) -> pd.DataFrame:
+    "The lexical leg alone. Commits that are no hit follow it, newest first."
+    leg = lexical_leg(_legs.signals(advisory, repository, settings), weights, settings.keep)
+    table = _legs.table(repository, padded(leg, len(repository), settings.keep))
+    if not len(leg.positions):
+        table.attrs["notes"] = ["No commit shares a telling word with the advisory: the newest come first."]
+    return table
 
 
 def _top(advisory: Advisory, repository: Repository, settings: Settings) -> tuple[list[str], list[str]]:
-    "For a sweep: the first `top_k` ids of `settings.retriever` and its notes, with no table."
-    keep = min(settings.top_k, settings.keep)
-    ranking, _, notes = ranked(settings.retriever, advisory, repository, settings, keep)
-    return ids_at(repository, ranking.positions), notes
+    "The first `top_k` ids of `settings.retriever`, and its notes."
+    retrievers = {"bm25": bm25, "bm25-time": bm25_time, "dense": dense, "hybrid": hybrid}
+    table = retrievers[settings.retriever](advisory, repository, settings)
+    return table["commit"].iloc[: settings.top_k].tolist(), table.attrs.get("notes", [])
 
 # %% ../../nbs/2_retrieve/06_retrievers.ipynb #c5e509a8
 def bm25(advisory: Advisory, repository: Repository, settings: Settings | None = None) -> pd.DataFrame:
     "Commits by the weighted sum of BM25 over their message and their diff."
-    return _run("bm25", advisory, repository, settings)
+    settings = settings or Settings.load()
+    return _lexical(advisory, repository, settings, _legs.weights(settings, ["message", "diff"]))
 
 
 def bm25_time(advisory: Advisory, repository: Repository, settings: Settings | None = None) -> pd.DataFrame:
     "Commits by the weighted sum of the two BM25 scores and the two time ranks."
-    return _run("bm25-time", advisory, repository, settings)
+    settings = settings or Settings.load()
+    return _lexical(advisory, repository, settings, _legs.weights(settings))
 
-
+# %% ../../nbs/2_retrieve/06_retrievers.ipynb #78966f88
 def dense(advisory: Advisory, repository: Repository, settings: Settings | None = None) -> pd.DataFrame:
     "Commits by the cosine between their vector and the description's."
-    return _run("dense", advisory, repository, settings)
+    return _legs.table(repository, _legs.dense_leg(advisory, repository, settings or Settings.load()))
 
 
 def hybrid(advisory: Advisory, repository: Repository, settings: Settings | None = None) -> pd.DataFrame:
     "The lexical and the dense leg fused by RRF, with each leg's rank and score."
-    return _run("hybrid", advisory, repository, settings)
+    settings = settings or Settings.load()
+    by_meaning = _legs.dense_leg(advisory, repository, settings)
+    signals = _legs.signals(advisory, repository, settings)
+    lexical = lexical_leg(signals, _legs.weights(settings), settings.keep)
+    return _legs.table(repository, fused(lexical, by_meaning, settings.rrf_k, settings.keep))
