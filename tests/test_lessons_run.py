@@ -29,7 +29,7 @@ def conversation(settings):
     case = ph.practice().cases[0]
     options = {"retriever": "bm25-time", "selector": "agent", "model": RuleModel()}
     result = ph.find(case.advisory, ph.practice().repository, settings, **options)
-    return [step["observation"] for step in result.to_dict()["selection"]["trace"]]
+    return [step["reply"] for step in result.selection.trace]
 
 
 def scores(settings):

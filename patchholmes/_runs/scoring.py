@@ -7,7 +7,6 @@ __all__ = ['Line', 'METRICS', 'MISSES', 'ranking_and_key', 'repository_key', 'ca
            'require_key', 'tally', 'slim', 'case_row', 'usage', 'summary']
 
 # %% ../../nbs/internals/runs/scoring.ipynb #42fce011
-import functools
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -127,14 +126,6 @@ def slim(line: Line) -> Line:
     return line | short
 
 # %% ../../nbs/internals/runs/scoring.ipynb #ff05d222
-@functools.lru_cache(maxsize=4096)
-def _measure(ranks: tuple[int, ...], recorded: int) -> dict[str, float]:
-    "The metrics depend only on where the fixes are, and a sweep meets the same places again and again."
-    unretrieved = [f"absent {number}" for number in range(recorded - len(ranks))]
-    ranking = [str(rank) for rank in range(1, max(ranks, default=0) + 1)]
-    return measure(ranking, [*map(str, ranks), *unretrieved])
-
-
 def case_row(line: Line, case: Case) -> Line:
     "The metrics of one case, the kind of miss, and the cost."
     ranking, fixes = ranking_and_key(line, case)
@@ -142,8 +133,7 @@ def case_row(line: Line, case: Case) -> Line:
     depth = ((line.get("run") or {}).get("settings") or {}).get("top_k")
     in_pool = not fixes.isdisjoint(ranking[:depth])
     scored = [] if error else ranking
-    ranks = fix_ranks(scored, fixes)
-    rank = min(ranks, default=None)
+    rank = min(fix_ranks(scored, fixes), default=None)
     read = any(_abbreviates(one, fix) for one in selection.get("read") or () for fix in fixes)
     miss = "error" if error else MISSES[0] if read else MISSES[1] if in_pool else MISSES[2]
     abstained = line.get("outcome") == "abstained"
@@ -151,7 +141,7 @@ def case_row(line: Line, case: Case) -> Line:
         "id": case.id,
         "commit": scored[0] if scored and not abstained else None,
         "rank": rank,
-        **_measure(tuple(ranks), len(fixes)),
+        **measure(scored, fixes),
         "in_pool": in_pool,
         "miss": None if rank == 1 else miss,
         "fixes": sorted(fixes),
