@@ -19,7 +19,9 @@ NBS = Path(__file__).parents[1] / "nbs"
 def ranking(retriever):
     def run(settings):
         case = ph.practice().cases[0]
-        result = ph.find(case.advisory, ph.practice().repository, settings, retriever=retriever, selector="none")
+        result = ph.find(
+            case.advisory, ph.practice().repository, settings, retriever=retriever, selector="none"
+        )
         return result.candidates[["commit", "score"]].to_dict("list")
 
     return run
@@ -69,7 +71,9 @@ def test_editing_the_lessons_function_changes_the_product(lesson, name, old, new
     module = importlib.import_module("patchholmes." + re.search(r"default_exp (\S+)", "\n".join(cells))[1])
     [cell] = [cell for cell in cells if re.search(rf"^def {name}\(", cell, re.MULTILINE)]
     [source] = [
-        ast.get_source_segment(cell, node) for node in ast.parse(cell).body if getattr(node, "name", "") == name
+        ast.get_source_segment(cell, node)
+        for node in ast.parse(cell).body
+        if getattr(node, "name", "") == name
     ]
     assert old in source
     edited = dict(vars(module))
@@ -106,5 +110,7 @@ def test_private_names_are_noticed():
 
 @pytest.mark.parametrize("notebook", CORE + sorted(NBS.glob("labs/*.ipynb")), ids=lambda path: path.stem)
 def test_no_example_uses_a_private_name(notebook):
-    examples = [cell for cell in code_cells(notebook) if not re.search(r"^#\| *exports?\b", cell, re.MULTILINE)]
+    examples = [
+        cell for cell in code_cells(notebook) if not re.search(r"^#\| *exports?\b", cell, re.MULTILINE)
+    ]
     assert examples and [name for cell in examples for name in private_names(cell)] == []

@@ -80,7 +80,9 @@ def test_fusion_says_where_each_leg_put_a_commit(first, second, k, keep):
     for name, leg in (("lexical", first), ("dense", second)):
         ranks = [leg.index(item) + 1 if item in leg else np.nan for item in both.positions]
         scores = [-item if item in leg else np.nan for item in both.positions]
-        np.testing.assert_array_equal([both.columns[f"{name}_rank"], both.columns[f"{name}_score"]], [ranks, scores])
+        np.testing.assert_array_equal(
+            [both.columns[f"{name}_rank"], both.columns[f"{name}_score"]], [ranks, scores]
+        )
 
 
 def test_rrf_counts_a_repeat_once_and_refuses_a_negative_k():

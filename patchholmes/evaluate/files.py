@@ -17,7 +17,7 @@ from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
 from ..errors import InputError
 from .cases import clone_path, load_cases
-from ..retrieve.files import _by_history, _by_words, _documents, blend
+from ..retrieve.files import blend, file_words, history_scores, word_scores
 from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/21_file_recall.ipynb #36db1dad
@@ -38,9 +38,9 @@ def _replay(
     known = [commit for commit in map(repository.resolve, case.fix_commits) if commit in position]
     if not known or not (fix := repository.commit(min(known, key=position.__getitem__))).parents:
         raise InputError(f"{case.id} needs a recorded fix that has a parent in {repository.name}.")
-    text, documents = case.advisory.description, _documents(repository, fix.parents[0])
+    text, documents = case.advisory.description, file_words(repository, fix.parents[0])
     changed = {file.old_path or file.path for file in fix.files} & documents.keys()
-    words, past = _by_words(text, documents), _by_history(text, repository, fix.parents[0], settings)
+    words, past = word_scores(text, documents), history_scores(text, repository, fix.parents[0], settings)
     tables = {
         "BM25": blend(words, {}, alpha=0),
         "TF-IDF": blend(_by_tfidf(text, documents), {}, alpha=0),
