@@ -1261,8 +1261,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                            'patchholmes.display.plots._legend_outside': ( '8_display/plots.html#_legend_outside',
                                                                                           'patchholmes/display/plots.py'),
                                            'patchholmes.display.plots._ran': ('8_display/plots.html#_ran', 'patchholmes/display/plots.py'),
-                                           'patchholmes.display.plots._text': ( '8_display/plots.html#_text',
-                                                                                'patchholmes/display/plots.py'),
                                            'patchholmes.display.plots._tick': ( '8_display/plots.html#_tick',
                                                                                 'patchholmes/display/plots.py'),
                                            'patchholmes.display.plots.ablation': ( '8_display/plots.html#ablation',

@@ -47,7 +47,7 @@ EDITS = [
     ("2_retrieve/03_truncation", "truncate", "if line.kept", 'if line.bucket == "path"', ranking("dense")),
     ("2_retrieve/05_fusion", "rrf", "1 / (k + rank)", "1 / rank", ranking("hybrid")),
     ("4_select/02_priority", "priority", "return sum(", "return -sum(", conversation),
-    ("4_select/05_agent", "run_agent", "if toolbox.ids:", "if False:", conversation),
+    ("4_select/05_agent", "play", "if toolbox.stop_reason:", "if True:", conversation),
     ("7_evaluate/01_metrics", "recall_at", "rank <= k", "rank > k", scores),
     ("7_evaluate/01_metrics", "reciprocal_rank", "1 / rank", "1 / rank**2", scores),
     ("7_evaluate/01_metrics", "ndcg_at", "/ ideal", "/ (2 * ideal)", scores),

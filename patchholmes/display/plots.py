@@ -14,7 +14,7 @@ import pandas as pd
 
 from .._runs.scoring import METRICS, warn
 from .._runs.tables import Experiment, Trial, one_of, trials_of
-from .._text import printable
+from .._text import plot_label
 from . import theme
 from ..errors import InputError
 
@@ -32,11 +32,6 @@ def _canvas(ax: Any, height: float = 3.2) -> tuple[Any, Any]:
     return seaborn, ax or plt.subplots(figsize=(7, height))[1]
 
 
-def _text(value: Any) -> str:
-    "A label that matplotlib will not read as mathematics."
-    return printable(str(value)).replace("$", r"\$")
-
-
 def _legend_outside(seaborn: Any, ax: Any) -> Any:
     if ax.get_legend():
         seaborn.move_legend(ax, "upper left", bbox_to_anchor=(1, 1), title=None, frameon=False)
@@ -47,7 +42,8 @@ def recall(result: Experiment, *, ax: Any = None) -> Any:
     "Recall@K of each system, for K from 1 to 100."
     cuts = np.arange(1, 101)
     ranks = {
-        _text(trial.name): np.array([row["rank"] or np.inf for row in trial.rows]) for trial in _ran(result)
+        plot_label(trial.name): np.array([row["rank"] or np.inf for row in trial.rows])
+        for trial in _ran(result)
     }
     curves = pd.DataFrame(
         {name: (one[:, None] <= cuts).mean(axis=0) for name, one in ranks.items()}, index=cuts
@@ -74,7 +70,7 @@ def ablation(result: Experiment, *, metric: str = "recall@1", ax: Any = None) ->
         ax.plot(value, place, "o", color=theme.BLUE, clip_on=False)
         if trial.name == result.baseline:
             ax.axvline(value, color=theme.GREY, linestyle="--", linewidth=1)
-    ax.set_yticks(range(len(trials)), labels=[_text(trial.name) for trial in trials])
+    ax.set_yticks(range(len(trials)), labels=[plot_label(trial.name) for trial in trials])
     ax.set(xlim=(0, 1), ylim=(len(trials) - 0.5, -0.5), xlabel=f"{metric}, with its 95% interval")
     return ax
 
@@ -90,7 +86,11 @@ def cost(result: Experiment, *, metric: str = "recall@1", x: str = "requests", a
             warn(f"{trial.name} is left out: its {x} is unknown.")
         else:
             points.append(
-                (_text(trial.name), sum(filter(None, spent)) / len(trial.rows), np.mean(trial.scores(metric)))
+                (
+                    plot_label(trial.name),
+                    sum(filter(None, spent)) / len(trial.rows),
+                    np.mean(trial.scores(metric)),
+                )
             )
     table = pd.DataFrame(points, columns=["system", x, metric])
     seaborn, ax = _canvas(ax)
@@ -105,17 +105,19 @@ def by(result: Experiment, column: str, *, metric: str = "recall@1", ax: Any = N
     table = pd.DataFrame(result.by(column, metric=metric))
     largest = table.drop_duplicates(column).nlargest(12, "cases")[column]
     table = table[table[column].isin(largest)]
-    labels = [f"{_text(group)} ({count})" for group, count in zip(table[column], table["cases"], strict=True)]
+    labels = [
+        f"{plot_label(group)} ({count})" for group, count in zip(table[column], table["cases"], strict=True)
+    ]
     seaborn, ax = _canvas(ax, 3.8)
     seaborn.barplot(
-        x=table[metric].tolist(), y=labels, hue=table["system"].map(_text).tolist(), errorbar=None, ax=ax
+        x=table[metric].tolist(), y=labels, hue=table["system"].map(plot_label).tolist(), errorbar=None, ax=ax
     )
-    ax.set(xlim=(0, 1), xlabel=metric, ylabel=f"{_text(column)} (CVEs)")
+    ax.set(xlim=(0, 1), xlabel=metric, ylabel=f"{plot_label(column)} (CVEs)")
     return _legend_outside(seaborn, ax)
 
 # %% ../../nbs/8_display/10_plots.ipynb #cfd83d0c
 def _tick(value: Any) -> str:
-    return f"{value:g}" if isinstance(value, float) else _text(value)
+    return f"{value:g}" if isinstance(value, float) else plot_label(value)
 
 
 def _heat_map(trials: list[Trial], names: list[str], metric: str, ax: Any) -> Any:
@@ -165,7 +167,7 @@ def _curves(trials: list[Trial], names: list[str], metric: str, ax: Any) -> Any:
     if len(systems) > 1:
         from matplotlib.lines import Line2D
 
-        ax.legend([Line2D([], [], color=colour) for colour in colours.values()], map(_text, systems))
+        ax.legend([Line2D([], [], color=colour) for colour in colours.values()], map(plot_label, systems))
     return _legend_outside(seaborn, ax)
 
 # %% ../../nbs/8_display/10_plots.ipynb #17f2c97f
