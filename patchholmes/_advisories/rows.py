@@ -19,8 +19,9 @@ from .documents import Number, check_shape, walk
 from .formats import checked, with_report
 from .links import FORGES, commit_in, longest, repository_url
 from .values import any_id, cwe_id, instant, is_blank, quoted, trimmed, unique
+from .._text import CASE_FORMAT
 from ..corpus.advisory import Advisory
-from ..corpus.case import _FORMAT, Case
+from ..corpus.case import Case
 from ..errors import InputError
 
 # %% ../../nbs/internals/advisories/rows.ipynb #80187f8e
@@ -132,9 +133,9 @@ def read_case(known: dict[str, Any], extra: dict[str, Any], orders: Collection[s
         except InputError as error:
             raise InputError(f"{field}: {error}") from None
 
-    stored = str(known.get("format", _FORMAT)).strip().removesuffix(".0")
-    if stored.isdecimal() and stored != str(_FORMAT):
-        raise InputError(f"The format is {quoted(stored)}; this PatchHolmes reads format {_FORMAT}.")
+    stored = str(known.get("format", CASE_FORMAT)).strip().removesuffix(".0")
+    if stored.isdecimal() and stored != str(CASE_FORMAT):
+        raise InputError(f"The format is {quoted(stored)}; this PatchHolmes reads format {CASE_FORMAT}.")
     name, description = any_id(cell("id", _text)), cell("description", _text)
     lists = {
         "aliases": cell("aliases", lambda v: unique(map(any_id, _items(v, r"[\n|;,]|\s(?=[A-Za-z]+-)")))),

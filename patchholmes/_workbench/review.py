@@ -28,7 +28,7 @@ from ..corpus.repository import Repository
 from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
 from ..evaluate.cases import clone_path, load_cases
 from ..evaluate.runs import load_run
-from ..result import Result, _plain
+from ..result import Result
 from ..select.priority import priority
 from ..settings import Settings
 
@@ -84,7 +84,7 @@ class QueueItem:
             return list(saved)
         if (repository := self.repository) is None or commit_id not in repository.index.position:
             return []
-        return list(_plain(family(repository, commit_id).to_dict("records")))
+        return list(json.loads(family(repository, commit_id).to_json(orient="records", date_format="iso")))
 
 # %% ../../nbs/internals/workbench/review.ipynb #cc878852
 def _case(advisory: Advisory, repo: str) -> Case:

@@ -16,8 +16,8 @@ from typing import Any, Literal
 
 from .._history.clones import locked
 from .._runs.scoring import case_key
-from .._text import read_text, write_atomically
-from ..corpus.case import _FORMAT, Case
+from .._text import CASE_FORMAT, read_text, write_atomically
+from ..corpus.case import Case
 from ..errors import InputError
 
 Verdict = Literal["accepted", "rejected"]
@@ -41,9 +41,9 @@ def _read(path: Path) -> list[dict[str, Any]]:
         )
         if not is_case or not all(isinstance(line.get(name, []), list) for name in _FIELDS.values()):
             raise InputError(f"{path}, line {number}, is not a case. Name another file with verdicts=.")
-        if (version := line.get("format", _FORMAT)) not in range(1, _FORMAT + 1):
+        if (version := line.get("format", CASE_FORMAT)) not in range(1, CASE_FORMAT + 1):
             raise InputError(
-                f"{path} has format {version}; this version of PatchHolmes reads format {_FORMAT}."
+                f"{path} has format {version}; this version of PatchHolmes reads format {CASE_FORMAT}."
             )
         lines.append(line)
     return lines

@@ -10,13 +10,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from .._text import CASE_FORMAT
 from .advisory import Advisory
 from ..errors import InputError
 
 # %% ../../nbs/1_corpus/06_case.ipynb #66daff65
-_FORMAT = 1
-
-
 def _written(instant: datetime | None) -> str | None:
     return instant.isoformat().removesuffix("+00:00").removesuffix("T00:00:00") if instant else None
 
@@ -44,7 +42,7 @@ class Case:
     def to_dict(self) -> dict[str, Any]:
         "A line of a JSON Lines file of cases."
         advisory = self.advisory
-        line = {"format": _FORMAT, "id": self.id, "repo": self.repo, "description": advisory.description}
+        line = {"format": CASE_FORMAT, "id": self.id, "repo": self.repo, "description": advisory.description}
         dates = {"reserved": _written(advisory.reserved), "published": _written(advisory.published)}
         usual = ("aliases", "fixed_versions", "cwes", "references")
         lists = {name: list(getattr(advisory, name)) for name in usual}
