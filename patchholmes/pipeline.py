@@ -8,15 +8,14 @@ __all__ = ['find']
 # %% ../nbs/6_pipeline/01_pipeline.ipynb #7a308e7a
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
 
-from ._advisories.links import linked_commits, without_links
-from ._seams import retrieve as _retrieve
-from ._seams import select as _select
-from ._seams import show as _show
+from . import _seams
+from ._advisories.links import hide_links
+from ._system import System
 from .corpus.advisory import Advisory
 from .corpus.repository import Repository
 from .errors import InputError, ModelAccessError
@@ -25,16 +24,17 @@ from .select.selection import Selection
 from .settings import Settings
 
 # %% ../nbs/6_pipeline/01_pipeline.ipynb #b137636f
-def _phase_one(advisory: Advisory, repository: Repository, settings: Settings, retriever: Any) -> Result:
-    table = _retrieve(advisory, repository, settings, retriever)
-    calibrated = retriever is None and settings.retriever == "evidence"
+def _phase_one(advisory: Advisory, repository: Repository, system: System) -> Result:
+    if system.settings.ignore_links:
+        advisory = hide_links(advisory)
+    table = _seams.retrieve(advisory, repository, system)
     return Result(
         advisory=advisory,
         repository=repository,
-        settings=settings,
-        candidates=_show(table.head(settings.top_k), repository),
-        confidence=table.attrs.get("confidence") if calibrated else None,
-        notes=(*repository.notes, *table.attrs.get("notes", ())),
+        settings=system.settings,
+        candidates=table,
+        confidence=_seams.confidence_of(table),
+        notes=(*repository.notes, *_seams.notes_of(table)),
         reason=None if len(table) else "no commit matches the advisory",
     )
 
@@ -47,7 +47,7 @@ def _reordered(result: Result, selection: Selection) -> Result:
         unranked = pd.DataFrame(
             {"commit": list(dict.fromkeys(found)), "rank": float("nan"), "score": float("nan")}
         )
-        table = pd.concat([table, _show(unranked, result.repository)])
+        table = pd.concat([table, _seams.described(unranked, result.repository)])
     table = table.set_index("commit").loc[order[: len(result.candidates)]].reset_index()
     return dataclasses.replace(
         result,
@@ -58,11 +58,11 @@ def _reordered(result: Result, selection: Selection) -> Result:
     )
 
 # %% ../nbs/6_pipeline/01_pipeline.ipynb #1b44a2ad
-def _phase_two(result: Result, selector: Any, model: Any) -> Result:
-    settings = result.settings
-    if result.reason or (selector is None and settings.selector == "none"):
+def _phase_two(result: Result, system: System) -> Result:
+    settings = system.settings
+    if result.reason or not system.selects:
         return result
-    if selector is None and model is None and not _has_model(settings):
+    if not system.has_phase_two:
         if settings.selector != "auto":
             raise InputError(
                 f"The selector {settings.selector} needs a model: give --llm-url and --llm-model."
@@ -73,27 +73,7 @@ def _phase_two(result: Result, selector: Any, model: Any) -> Result:
     bar, confidence = settings.cascade_below, result.confidence
     if bar is not None and confidence is not None and confidence >= bar:
         return dataclasses.replace(result, selection=Selection(None, stop_reason="confident"))
-    selection = _select(
-        _for_the_model(result), result.candidates, result.repository, settings, selector, model
-    )
-    return _reordered(result, selection)
-
-
-def _for_the_model(result: Result) -> Advisory:
-    "The advisory as a selector may see it."
-    if not (result.settings.ignore_links and linked_commits(result.advisory)):
-        return result.advisory
-    from patchholmes._advisories.formats import with_report
-
-    return with_report(without_links(result.advisory))
-
-
-def _has_model(settings: Settings) -> bool:
-    if not (settings.llm_url or settings.llm_model or settings.replay):
-        return False
-    from patchholmes._models.chat import configured
-
-    return configured(settings)
+    return _reordered(result, _seams.select(result.advisory, result.candidates, result.repository, system))
 
 # %% ../nbs/6_pipeline/01_pipeline.ipynb #53c33bd0
 def _before(result: Result, model: Any) -> Result:
@@ -118,11 +98,12 @@ def _after(result: Result, model: Any) -> Result:
     return dataclasses.replace(result, **changes)
 
 # %% ../nbs/6_pipeline/01_pipeline.ipynb #497ecf0a
-def _finish(result: Result, selector: Any, model: Any) -> Result:
+def _finish(result: Result, system: System) -> Result:
+    result = dataclasses.replace(result, candidates=_seams.described(result.candidates, result.repository))
     try:
-        result = _before(result, model)
-        result = _phase_two(result, selector, model)
-        return _after(result, model)
+        result = _before(result, system.model)
+        result = _phase_two(result, system)
+        return _after(result, system.model)
     except ModelAccessError as refusal:
         return dataclasses.replace(result, error=str(refusal), _refusal=refusal)
 
@@ -135,19 +116,22 @@ def find(
     retriever: str | Callable[..., pd.DataFrame] | None = None,
     selector: str | Callable[..., Any] | None = None,
     model: Any = None,
+    priority: Callable[..., float] | None = None,
+    tools: Sequence[Callable[..., str]] = (),
     **changes: Any,
 ) -> Result:
     "The commit of `repo` that fixed `advisory`. Any other keyword changes the setting of that name."
     from patchholmes._advisories.records import infer_repository, load_advisory
 
-    if not isinstance(settings, Settings | None):
-        raise InputError(f"settings must be a Settings object, not {type(settings).__name__}.")
-    if isinstance(retriever, str):
-        changes["retriever"], retriever = retriever, None
-    if isinstance(selector, str):
-        changes["selector"], selector = selector, None
-    settings = settings.replace(**changes) if settings else Settings.load(**changes)
-    advisory = load_advisory(advisory, settings)
-    repository = Repository.open(infer_repository(advisory) if repo is None else repo, settings)
-
-    return _finish(_phase_one(advisory, repository, settings, retriever), selector, model)
+    system = System.of(
+        settings,
+        retriever=retriever,
+        selector=selector,
+        model=model,
+        priority=priority,
+        tools=tools,
+        **changes,
+    )
+    advisory = load_advisory(advisory, system.settings)
+    repository = Repository.open(infer_repository(advisory) if repo is None else repo, system.settings)
+    return _finish(_phase_one(advisory, repository, system), system)

@@ -10,7 +10,7 @@ import dataclasses
 import json
 import math
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -45,9 +45,11 @@ def _plain(value: Any) -> Any:
         return value.isoformat()
     return value if isinstance(value, int | str) else str(value)
 
-# %% ../nbs/6_pipeline/02_result.ipynb #ccea662c
+# %% ../nbs/6_pipeline/02_result.ipynb #335bc861
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class _Fields:
+class Result:
+    "What `find` returns."
+
     advisory: Advisory
     repository: Repository
     settings: Settings
@@ -59,7 +61,7 @@ class _Fields:
     attempt: float | None = None
     validation: Any = None
     notes: tuple[str, ...] = ()
-    _refusal: ModelAccessError | None = field(default=None)
+    _refusal: ModelAccessError | None = None
 
     @property
     def outcome(self) -> str:
@@ -76,50 +78,49 @@ class _Fields:
         return str(self.candidates["commit"].iloc[0]) if len(self.candidates) else None
 
     @property
+    def _in_history(self) -> str | None:
+        "The first candidate, unless there is no history around it: a case may bring its commits' text."
+        return self._first if isinstance(self.repository, Repository) else None
+
+    @property
     def family(self) -> pd.DataFrame:
         "The first candidate with its backports, merges and reverts."
         from patchholmes.evidence.families import _COLUMNS, family
 
-        return family(self.repository, self._first) if self._first else pd.DataFrame(columns=_COLUMNS)
+        first = self._in_history
+        return family(self.repository, first) if first else pd.DataFrame(columns=_COLUMNS)
 
     @property
     def releases(self) -> list[str]:
         "The first release of each line that carries the first candidate."
         from patchholmes.evidence.families import first_releases
 
-        return first_releases(self.repository, self._first) if self._first else []
-
-# %% ../nbs/6_pipeline/02_result.ipynb #8356eefc
-def _as_dict(result: _Fields) -> dict[str, Any]:
-    data: dict[str, Any] = _plain(
-        {
-            "format": _FORMAT,
-            "id": result.advisory.id,
-            "description": result.advisory.description,
-            "repo": result.repository.url or result.repository.source,
-            "commit": result.commit,
-            "outcome": result.outcome,
-            "reason": result.reason,
-            "confidence": result.confidence,
-            "attempt": result.attempt,
-            "error": result.error,
-            "notes": result.notes,
-            "family": result.family.to_dict("records"),
-            "releases": result.releases,
-            "candidates": result.candidates.to_dict("records"),
-            "selection": result.selection.to_dict() if result.selection else None,
-            "validation": result.validation.to_dict() if result.validation else None,
-        }
-    )
-    return data
-
-# %% ../nbs/6_pipeline/02_result.ipynb #335bc861
-class Result(_Fields):
-    "What `find` returns."
+        first = self._in_history
+        return first_releases(self.repository, first) if first else []
 
     def to_dict(self) -> dict[str, Any]:
         "Plain values, ready for JSON."
-        return _as_dict(self)
+        data: dict[str, Any] = _plain(
+            {
+                "format": _FORMAT,
+                "id": self.advisory.id,
+                "description": self.advisory.description,
+                "repo": self.repository.url or self.repository.source,
+                "commit": self.commit,
+                "outcome": self.outcome,
+                "reason": self.reason,
+                "confidence": self.confidence,
+                "attempt": self.attempt,
+                "error": self.error,
+                "notes": self.notes,
+                "family": self.family.to_dict("records"),
+                "releases": self.releases,
+                "candidates": self.candidates.to_dict("records"),
+                "selection": self.selection.to_dict() if self.selection else None,
+                "validation": self.validation.to_dict() if self.validation else None,
+            }
+        )
+        return data
 
     def save(self, path: str | os.PathLike[str]) -> None:
         "Write a self-contained `.html` report, or the `.json` of `to_dict`."

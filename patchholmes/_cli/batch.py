@@ -28,7 +28,7 @@ def _counts(counts: dict[str, Any]) -> str:
 
 # %% ../../nbs/internals/cli/batch.ipynb #b870c880
 def _batch(args: argparse.Namespace) -> int:
-    from patchholmes._runs.systems import has_phase_two, system_of
+    from patchholmes._runs.systems import system_of
     from patchholmes.evaluate.runs import batch
 
     settings = settings_from(args)
@@ -37,7 +37,7 @@ def _batch(args: argparse.Namespace) -> int:
     }
     counts = batch(args.cases, args.out, settings, **how)
     say(f"{args.out}: {_counts(counts)}")
-    if settings.selector == "auto" and not has_phase_two(system_of(settings)):
+    if settings.selector == "auto" and not system_of(settings).has_phase_two:
         say("No model is configured: the answers are Phase 1's.")
     if counts["errors"]:
         say("To try the failed cases again, add --retry-errors.")

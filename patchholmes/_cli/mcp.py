@@ -16,7 +16,7 @@ from ..errors import InputError
 
 # %% ../../nbs/internals/cli/mcp.ipynb #af12c700
 def _mcp(args: argparse.Namespace) -> None:
-    from patchholmes._cli._mcp_server import Docket, Session, serve
+    from patchholmes._cli._mcp_server import OpenCases, Session, serve
     from patchholmes.evaluate.cases import load_cases
     from patchholmes.evaluate.runs import _check, _sole_writer
 
@@ -29,7 +29,7 @@ def _mcp(args: argparse.Namespace) -> None:
             out.open("ab").close()
         except OSError as error:
             raise InputError(f"Cannot write {out}: {error.strerror}.") from None
-        serve(Session(Docket(cases, out, settings, args.repos, args.track)))
+        serve(Session(OpenCases(cases, out, settings, args.repos, args.track)))
 
 
 def register(commands: Any) -> None:

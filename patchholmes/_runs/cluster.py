@@ -12,7 +12,8 @@ from typing import Any
 
 from .engine import Runner, blank_line, by_repository, stamped
 from .scoring import Line
-from .systems import System, record
+from .systems import record
+from .._system import System
 from ..corpus.case import Case
 from ..errors import InputError, ModelAccessError, PatchHolmesError
 

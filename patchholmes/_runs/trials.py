@@ -18,22 +18,25 @@ from .engine import Runner, default_concurrency, progress
 from .pools import supplied_pool
 from .run_file import read_lines
 from .scoring import Line, paired, warn
-from patchholmes._runs.systems import (
-    _PAPER_ONLY,
-    System,
-    has_phase_two,
-    lacks_model,
-    phase_one_key,
-    scrubbed,
-    system_of,
-)
+from .systems import _PAPER_ONLY, phase_one_key, scrubbed, system_of
 from .tables import Trial, one_of
+from .._system import System
 from ..corpus.case import Case
 from ..errors import InputError
-from ..settings import Settings
+from ..settings import _CHOICES, Settings
 
 # %% ../../nbs/internals/runs/trials.ipynb #f0091aab
-def _system(given: Any, base: Settings, model: Any) -> System | Path:
+def _looks_like_a_selector(function: Any) -> bool:
+    parameters = list(inspect.signature(function).parameters.values())
+    if len(parameters) < 2:
+        return False
+    _, second, *later = parameters
+    name = second.name.lstrip("_")
+    named = name.startswith("cand") or name in ("c", "pool", "shortlist", "table")
+    return named or "DataFrame" in str(second.annotation) or any(one.name == "repository" for one in later)
+
+
+def _system(given: Any, shared: Mapping[str, Any]) -> System | Path:
     if isinstance(given, os.PathLike) or (
         isinstance(given, str) and (given.endswith(".jsonl") or os.path.isfile(given))
     ):
@@ -41,16 +44,14 @@ def _system(given: Any, base: Settings, model: Any) -> System | Path:
     if isinstance(given, Settings):
         given = {"settings": given}
     elif isinstance(given, str):
-        given = {"selector" if given in ("agent", "pointwise", "ircot") else "retriever": given}
+        given = {"selector" if given in _CHOICES["selector"] else "retriever": given}
     elif isinstance(given, tuple) and len(given) == 2:
         given = {"retriever": given[0], "selector": given[1]}
     elif callable(given):
-        second = "".join(list(inspect.signature(given).parameters)[1:2]).lstrip("_")
-        selects = second.startswith("cand") or second in ("c", "pool", "shortlist", "table")
-        given = {"selector" if selects else "retriever": given}
+        given = {"selector" if _looks_like_a_selector(given) else "retriever": given}
     if not isinstance(given, Mapping):
         raise InputError(f"A system is Settings, a function, a name, a dict or a run's path, not {given!r}.")
-    return system_of(**{"settings": base, "model": model, **given})
+    return system_of(**{**shared, **given})
 
 # %% ../../nbs/internals/runs/trials.ipynb #2485b3f7
 def _points(grid: Any) -> list[dict[str, Any]]:
@@ -79,8 +80,8 @@ def _label(base: str, point: Mapping[str, Any]) -> str:
     return f"{base} ({', '.join(parts)})" if point else base
 
 
-def plan(systems: Any, grid: Any, base: Settings, model: Any) -> Planned:
-    "A trial for each system and point. A saved run has no points."
+def plan(systems: Any, grid: Any, base: Settings, model: Any, **parts: Any) -> Planned:
+    "A trial for each system and point. `base`, `model` and `parts` fill in what a system leaves open."
     if not isinstance(systems, Mapping):
         listed = systems if isinstance(systems, list) else [systems]
         systems = {getattr(one, "__name__", None) or str(getattr(one, "stem", one)): one for one in listed}
@@ -89,7 +90,8 @@ def plan(systems: Any, grid: Any, base: Settings, model: Any) -> Planned:
     planned: dict[str, tuple[Trial, System | Path]] = {}
     points = _points(grid)
     for name, given in systems.items():
-        system = _system(given, base, model)
+        named = {name: given} if name == "selector" and callable(given) else given
+        system = _system(named, {"settings": base, "model": model, **parts})
         if isinstance(system, Path):
             planned[str(name)] = Trial(str(name), str(name)), system
             continue
@@ -132,11 +134,11 @@ def _ready(planned: Planned, cases: list[Case]) -> dict[str, System]:
             trial.lines = paired(read_lines(system), cases)
         elif system.retriever is supplied_pool and not pooled:
             trial.status = "needs a pool"
-        elif lacks_model(system):
+        elif system.lacks_model:
             trial.status = "needs a model"
         else:
             ready[trial.name] = system
-            if system.settings.selector == "auto" and not has_phase_two(system):
+            if system.settings.selector == "auto" and not system.has_phase_two:
                 trial.status = "Phase 1 only"
     if pooled and len({phase_one_key(one) for one in ready.values() if one.retriever is None}) > 1:
         warn(f"{pooled} cases bring their own pool, so the settings of Phase 1 do not apply to them.")
@@ -169,6 +171,8 @@ def carry_out(planned: Planned, cases: list[Case], repos: str | os.PathLike[str]
         if failed := [line for line in trial.lines if line["error"]]:
             trial.status = "failed" if len(failed) == len(cases) else trial.status
             first = f"{failed[0]['id']}: {failed[0]['error']}"
+            if trial.status == "failed" and ready[trial.name].retriever and not ready[trial.name].selector:
+                first += ' (Your function ran as a retriever. Give a selector as {"selector": function}.)'
             notices.setdefault(
                 f"{len(failed)} of {len(cases)} cases failed and are misses. {first}", []
             ).append(trial.name)

@@ -7,7 +7,7 @@ __all__ = ['experiment']
 
 # %% ../../nbs/7_evaluate/03_experiment.ipynb #c21ca731
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._runs.scoring import require_key
@@ -29,11 +29,14 @@ def experiment(
     track: str = "full",
     settings: Settings | None = None,
     model: Any = None,
+    priority: Callable[..., float] | None = None,
+    tools: Sequence[Callable[..., str]] = (),
 ) -> Experiment:
     """A DataFrame with a row for each of the named `systems`, at each point of `grid`.
 
     A system is `Settings`, a retriever or selector (a function or a name), a dict of `find`'s keywords, or
-    a saved run's path. `settings` and `model` fill in what it leaves open. `systems` may also name a study.
+    a saved run's path. `settings`, `model`, `priority` and `tools` fill in what it leaves open.
+    `systems` may also name a study.
     """
     if isinstance(systems, str) and systems in _STUDIES:
         systems = study(systems, settings)
@@ -42,7 +45,7 @@ def experiment(
     _check(listed, repos, track, None)
     require_key(listed)
 
-    planned = plan(systems, grid, settings, model)
+    planned = plan(systems, grid, settings, model, priority=priority, tools=tools)
     choose_baseline(planned, baseline)  # a misspelt name should fail before the work, not after it
     carry_out(planned, listed, repos, track)
     return report([trial for trial, _ in planned], listed, choose_baseline(planned, baseline), settings.seed)

@@ -20,7 +20,8 @@ import filelock
 from .._runs import scoring
 from .._runs.run_file import checked, mend, read_lines
 from .._runs.scoring import Line
-from .._runs.systems import System, differences, lacks_model, record, scrubbed, system_of
+from .._runs.systems import differences, record, scrubbed, system_of
+from .._system import System
 from .._text import printable, write_atomically
 from ..corpus.case import Case
 from ..errors import InputError
@@ -143,7 +144,7 @@ def batch(
     system, path = system_of(settings, **changes), Path(out).expanduser()
     listed = load_cases(cases, settings=system.settings)
     _check(listed, repos, track, concurrency)
-    if lacks_model(system):
+    if system.lacks_model:
         raise InputError("These settings need a model: give --llm-url and --llm-model.")
     wanted = {scoring.case_key(case.id, scrubbed(case.repo)): case for case in listed}
     with _sole_writer(path, system.settings):
