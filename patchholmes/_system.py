@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
+from ._setting_rules import with_changes
 from .errors import InputError
 from .evidence.retriever import evidence
 from .retrieve.retrievers import bm25, bm25_time, dense, hybrid
@@ -68,8 +69,6 @@ class System:
     @classmethod
     def of(cls, settings: Settings | None = None, **keywords: Any) -> Self:
         "The system for `find`'s keywords. One that is not a part changes the setting of that name."
-        if not isinstance(settings, Settings | None):
-            raise InputError(f"settings must be a Settings object, not {type(settings).__name__}.")
         keywords |= _unbound(keywords.get("selector"))
         parts = {
             part: keywords.pop(part, None) for part in ("retriever", "selector", "model", "priority", "tools")
@@ -83,7 +82,7 @@ class System:
                 raise InputError(f"A {phase} is a name or a function, not {type(given).__name__}.")
         tools = () if parts["tools"] is None else parts["tools"]
         parts["tools"] = tuple(tools) if isinstance(tools, Iterable) else (tools,)
-        return cls(settings.replace(**keywords) if settings else Settings.load(**keywords), **parts)
+        return cls(with_changes(settings, keywords), **parts)
 
     def __post_init__(self) -> None:
         if self.priority is not None and not callable(self.priority):

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import platformdirs
 
-from ._setting_rules import checked, from_environment, from_file
+from ._setting_rules import checked, from_environment, from_file, setting
 
 # %% ../nbs/0_base/03_settings.ipynb #463aabec
 @dataclass(frozen=True, kw_only=True, init=False, repr=False)
@@ -21,67 +21,71 @@ class Settings:
     "The defaults, with any changes given by name. `Settings.load` also reads the file and the environment."
 
     retriever: str = "evidence"
-    selector: str = "auto"  # the agent when a model is configured, otherwise none
+    selector: str = setting("auto", "phase 2")  # the agent when a model is configured, otherwise none
     seed: int = 0
     # Phase 1
     bm25_backend: str = "fast"
     bm25_hits: int = 10_000
-    message_weight: float = 0.35
-    diff_weight: float = 0.15
-    reserve_weight: float = 0.30
-    publish_weight: float = 0.20
+    message_weight: float = setting(0.35, "paper")
+    diff_weight: float = setting(0.15, "paper")
+    reserve_weight: float = setting(0.30, "paper")
+    publish_weight: float = setting(0.20, "paper")
     embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
     query_prompt: str | None = None  # None: the model's own
     document_prompt: str | None = None
     embed_precision: str = "auto"
     diff_budget: int = 6_000
-    rrf_k: int = 60
+    rrf_k: int = setting(60, "paper")
     keep: int = 1_000
     top_k: int = 100
     ranker: str | None = None  # a file from `patchholmes train`; None: the one in the package
     ignore_links: bool = False
     # Phase 2
-    max_steps: int = 15
-    commit_budget: int = 8_000
-    file_budget: int = 16_000
-    agent_tools: str = "all"
-    full_report: bool = False
-    show_reasons: bool = True
-    system_prompt: str | None = None
-    pointwise_depth: int = 10
-    ircot_rounds: int = 4
-    ircot_hits: int = 10
-    ircot_embedder: str | None = "intfloat/e5-base-v2"  # None: the matched-pool variant
+    max_steps: int = setting(15, "phase 2")
+    commit_budget: int = setting(8_000, "phase 2")
+    file_budget: int = setting(16_000, "phase 2")
+    agent_tools: str = setting("all", "phase 2")
+    full_report: bool = setting(False, "phase 2")
+    show_reasons: bool = setting(True, "phase 2")
+    system_prompt: str | None = setting(None, "phase 2")
+    pointwise_depth: int = setting(10, "phase 2")
+    ircot_rounds: int = setting(4, "phase 2")
+    ircot_hits: int = setting(10, "phase 2")
+    ircot_embedder: str | None = setting("intfloat/e5-base-v2", "phase 2")  # None: the matched-pool variant
     # Trust
-    abstention: str = "none"
-    abstain_below: float = 0.4
-    validation: str = "none"
-    min_confidence: float = 0.0
-    cascade_below: float | None = None
+    abstention: str = setting("none", "trust")
+    abstain_below: float = setting(0.4, "trust")
+    validation: str = setting("none", "trust")
+    min_confidence: float = setting(0.0, "trust")
+    cascade_below: float | None = setting(None, "trust")
     history_weight: float = 0.4
     history_neighbours: int = 10
     # Models and services
-    llm_url: str | None = None
-    llm_model: str | None = None  # with no `llm_url`: a local transformers model
-    llm_timeout: float = 120.0
-    llm_retries: int = 2
-    llm_max_tokens: int = 2_048
-    temperature: float = 0.0
-    input_price: float | None = None  # for a million tokens
-    output_price: float | None = None
-    record: str | None = None  # a file that model replies are appended to
-    replay: str | None = None  # such a file, to answer from with no endpoint
-    embed_url: str | None = None
-    allow_large_download: bool = False
-    cve_url: str = "https://cveawg.mitre.org/api"
-    osv_url: str = "https://api.osv.dev/v1"
-    nvd_url: str = "https://services.nvd.nist.gov/rest/json"
-    records: str | None = None  # a folder of advisory records, asked before any service
-    offline: bool = False
-    test_command: str | None = None
-    test_timeout: float = 600.0
-    workers: int | None = None  # None: every core
-    cache: str | None = None
+    llm_url: str | None = setting(None, "phase 2", operational=True)
+    llm_model: str | None = setting(None, "phase 2")  # with no `llm_url`: a local transformers model
+    llm_timeout: float = setting(120.0, "phase 2", operational=True)
+    llm_retries: int = setting(2, "phase 2", operational=True)
+    llm_max_tokens: int = setting(2_048, "phase 2")
+    temperature: float = setting(0.0, "phase 2")
+    input_price: float | None = setting(None, "phase 2")  # for a million tokens
+    output_price: float | None = setting(None, "phase 2")
+    record: str | None = setting(
+        None, "phase 2", operational=True
+    )  # a file that model replies are appended to
+    replay: str | None = setting(None, "phase 2")  # such a file, to answer from with no endpoint
+    embed_url: str | None = setting(None, operational=True)
+    allow_large_download: bool = setting(False, operational=True)
+    cve_url: str = setting("https://cveawg.mitre.org/api", operational=True)
+    osv_url: str = setting("https://api.osv.dev/v1", operational=True)
+    nvd_url: str = setting("https://services.nvd.nist.gov/rest/json", operational=True)
+    records: str | None = setting(
+        None, operational=True
+    )  # a folder of advisory records, asked before any service
+    offline: bool = setting(False, operational=True)
+    test_command: str | None = setting(None, "trust")
+    test_timeout: float = setting(600.0, "trust")
+    workers: int | None = setting(None, operational=True)  # None: every core
+    cache: str | None = setting(None, operational=True)
 
     def __init__(self, **values: Any) -> None:
         for name, value in values.items():

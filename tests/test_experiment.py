@@ -14,7 +14,7 @@ from mock_llm import MockLLM, fail, picks
 import patchholmes as ph
 from patchholmes import _seams
 from patchholmes._runs.exports import Table
-from patchholmes._runs.systems import _PAPER_ONLY
+from patchholmes._runs.systems import PAPER_ONLY
 from patchholmes.corpus.case import Case
 from patchholmes.display import plots
 from patchholmes.errors import InputError, ModelAccessError, PatchHolmesWarning
@@ -85,7 +85,7 @@ def test_every_point_of_a_grid_equals_a_separate_find(cases):
 
 
 def test_sweeping_what_the_default_retriever_does_not_read_is_pointed_out(cases):
-    point = dict.fromkeys(_PAPER_ONLY, 1)
+    point = dict.fromkeys(PAPER_ONLY, 1)
     with pytest.warns(PatchHolmesWarning, match="does not read"):
         swept = ph.experiment({"default": ph.Settings()}, cases[:1], grid=[{}, point])
     alone = ph.find(cases[0].advisory, cases[0].repo, ignore_links=True, **point).candidates.commit.tolist()

@@ -117,7 +117,7 @@ def register(commands: Any) -> None:
         "--repo", metavar="PATH_OR_URL", help="the repository (default: the one the record names)"
     )
     find.add_argument(
-        "--ignore-links", action="store_true", default=None, help="do not use commits that the advisory links"
+        "--ignore-links", action="store_true", default=None, help="hide links to commits and pull requests"
     )
     demo = add_command(commands, "demo", _demo, "Run find on the invented practice project.")
     for command in (find, demo):

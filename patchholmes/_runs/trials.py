@@ -18,12 +18,13 @@ from .engine import Runner, default_concurrency, progress
 from .pools import supplied_pool
 from .run_file import read_lines
 from .scoring import Line, paired, warn
-from .systems import _PAPER_ONLY, phase_one_key, scrubbed, system_of
+from .systems import PAPER_ONLY, phase_one_key, scrubbed, system_of
 from .tables import Trial, one_of
+from .._setting_rules import CHOICES
 from .._system import System
 from ..corpus.case import Case
 from ..errors import InputError
-from ..settings import _CHOICES, Settings
+from ..settings import Settings
 
 # %% ../../nbs/internals/runs/trials.ipynb #f0091aab
 def _looks_like_a_selector(function: Any) -> bool:
@@ -44,7 +45,7 @@ def _system(given: Any, shared: Mapping[str, Any]) -> System | Path:
     if isinstance(given, Settings):
         given = {"settings": given}
     elif isinstance(given, str):
-        given = {"selector" if given in _CHOICES["selector"] else "retriever": given}
+        given = {"selector" if given in CHOICES["selector"] else "retriever": given}
     elif isinstance(given, tuple) and len(given) == 2:
         given = {"retriever": given[0], "selector": given[1]}
     elif callable(given):
@@ -97,7 +98,7 @@ def plan(systems: Any, grid: Any, base: Settings, model: Any, **parts: Any) -> P
             continue
         swept = {key for point in points for key in point}
         by_default = system.retriever is None and system.settings.retriever == "evidence"
-        if by_default and "retriever" not in swept and (idle := sorted(swept & _PAPER_ONLY)):
+        if by_default and "retriever" not in swept and (idle := sorted(swept & PAPER_ONLY)):
             warn(f"{name} uses the evidence retriever, which does not read {idle[0]}. Sweep it on hybrid.")
         for point in points:
             settings = system.settings.replace(**point | {"ignore_links": True})

@@ -76,4 +76,8 @@ def evidence(advisory: Advisory, repository: Repository, settings: Settings | No
         "confidence": ranker.confidence(columns, scores) if agrees else None,
         "notes": search.notes,
     }
+    table.attrs["calibrated"] = (
+        table["commit"][0],
+        table.attrs["confidence"],
+    )  # void under another first commit
     return table
