@@ -62,7 +62,10 @@ def test_no_retriever_or_selector_sees_a_link(case, answer):
     links += ("https://gitlab.com/example-org/crate/-/merge_requests/4712",)
     text = f"A flaw. See {' and '.join(links)}, PR #4713 and (#4711). Fixed in commit {fix[:9]}."
     linked = dataclasses.replace(
-        case.advisory, description=text, references=(*links, f"{SITE}/issues/5"), report=f"Title: Kept\n{text}"
+        case.advisory,
+        description=text,
+        references=(*links, f"{SITE}/issues/5"),
+        report=f"Title: Kept\n{text}",
     )
     halves = {
         "retriever": lambda advisory, repository: seen.append(advisory) or newest(advisory, repository),
@@ -136,7 +139,9 @@ def test_a_selector_is_one_whatever_its_parameters_are_called(case):
     systems = {"dict": {"selector": second}, "pair": (None, second), "selector": second, "typed": annotated}
     settings = ph.Settings(retriever="bm25")
     runs = ph.experiment(systems, [case], settings=settings).runs
-    assert {line["commit"] for [line] in runs.values()} == {bm25(case.advisory, ph.practice().repository).commit[1]}
+    assert {line["commit"] for [line] in runs.values()} == {
+        bm25(case.advisory, ph.practice().repository).commit[1]
+    }
     with pytest.warns(PatchHolmesWarning, match="ran as a retriever"):
         ph.experiment({"bare": second}, [case], settings=settings)
 
@@ -178,6 +183,8 @@ def test_a_part_is_never_dropped_in_silence(case, answer, system, cause):
 
 
 def test_a_search_with_no_model_loads_no_agent_library():
-    code = "import sys, patchholmes as ph; ph.experiment('bm25', ph.practice().cases[:1]); print(*sys.modules)"
+    code = (
+        "import sys, patchholmes as ph; ph.experiment('bm25', ph.practice().cases[:1]); print(*sys.modules)"
+    )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "patchholmes.pipeline" in loaded.split() and "smolagents" not in loaded.split()
