@@ -83,7 +83,7 @@ def test_a_hidden_link_leaves_no_trace_in_the_scores(case, retriever):
     linked = dataclasses.replace(
         case.advisory,
         description=f"{case.advisory.description} {link}",
-        references=(*case.advisory.references, link),
+        references=[*case.advisory.references, link],
     )
     plain, hidden = (
         ph.find(one, case.repo, retriever=retriever, ignore_links=True) for one in (case.advisory, linked)

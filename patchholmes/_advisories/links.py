@@ -7,6 +7,7 @@ __all__ = ['FORGES', 'repository_url', 'commit_in', 'links', 'longest', 'linked_
 
 # %% ../../nbs/internals/advisories/links.ipynb #05aed697
 import dataclasses
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -201,6 +202,12 @@ def without_links(advisory: Advisory, fixes: Iterable[str] = (), marked: bool = 
     )
 
 # %% ../../nbs/internals/advisories/links.ipynb #b1cb6e62
+_remembered = functools.lru_cache(maxsize=8)(without_links)  # every point of a sweep asks again
+
+
 def hide_links(advisory: Advisory) -> Advisory:
     "The advisory as a retriever, a selector or training may see it when a method is being measured."
-    return without_links(advisory, marked=False)
+    try:
+        return _remembered(advisory, marked=False)
+    except TypeError:  # an advisory that was made by hand may hold lists, which have no hash
+        return without_links(advisory, marked=False)

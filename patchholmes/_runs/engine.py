@@ -65,11 +65,15 @@ class _Threads:
 DEPTH = 100
 
 
-def blank_line(case: Case, error: BaseException | None = None) -> Line:
-    "The line of a case with no candidates."
+def _message(error: BaseException) -> str:
+    "What went wrong, with no key or password in it."
     message = str(error) if isinstance(error, PatchHolmesError) else f"{type(error).__name__}: {error}"
     secrets = [value for name, value in os.environ.items() if name.upper().endswith(("_KEY", "_TOKEN"))]
-    message = without_keys(message, (secret for secret in secrets if len(secret.strip()) >= 8))
+    return scrubbed(without_keys(message, (secret for secret in secrets if len(secret.strip()) >= 8)))
+
+
+def blank_line(case: Case, error: BaseException | None = None) -> Line:
+    "The line of a case with no candidates."
     return {
         "format": _FORMAT,
         "id": case.id,
@@ -79,7 +83,7 @@ def blank_line(case: Case, error: BaseException | None = None) -> Line:
         "outcome": "error" if error else "answer",
         "reason": None,
         "confidence": None,
-        "error": scrubbed(message) if error else None,
+        "error": _message(error) if error else None,
         "notes": [],
         "candidates": [],
         "selection": None,

@@ -20,8 +20,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._history.clones import repository_key
 from .run_file import checked
-from .scoring import Line, paired, ranking_and_key, repository_key
+from .scoring import Line, paired, ranking_and_key
 from .._text import printable, write_atomically
 from ..corpus.case import Case
 

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._history.clones import repository_key
 from .exports import Table, file_names, save_trec
-from .scoring import METRICS, MISSES, Line, case_row, repository_key, summary
+from .scoring import METRICS, MISSES, Line, case_row, summary
 from .._text import suggestion, write_atomically
 from ..corpus.case import Case
 from ..errors import InputError

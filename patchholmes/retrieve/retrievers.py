@@ -25,13 +25,6 @@ def _lexical(
         table.attrs["notes"] = ["No commit shares a telling word with the advisory: the newest come first."]
     return table
 
-
-def _top(advisory: Advisory, repository: Repository, settings: Settings) -> tuple[list[str], list[str]]:
-    "The first `top_k` ids of `settings.retriever`, and its notes."
-    retrievers = {"bm25": bm25, "bm25-time": bm25_time, "dense": dense, "hybrid": hybrid}
-    table = retrievers[settings.retriever](advisory, repository, settings)
-    return table["commit"].iloc[: settings.top_k].tolist(), table.attrs.get("notes", [])
-
 # %% ../../nbs/2_retrieve/06_retrievers.ipynb #c5e509a8
 def bm25(advisory: Advisory, repository: Repository, settings: Settings | None = None) -> pd.DataFrame:
     "Commits by the weighted sum of BM25 over their message and their diff."
