@@ -71,4 +71,5 @@ def table(repository: Repository, ranking: Ranking) -> pd.DataFrame:
     key, size = ("ids", repository.index.identity), 100 * len(repository)
     ids = PER_REPOSITORY.get(key, lambda: repository.commits["commit"].array, size=size)[ranking.positions]
     ranks = np.arange(1, len(ids) + 1)
-    return pd.DataFrame({"commit": ids, "score": ranking.scores, "rank": ranks, **ranking.columns})
+    columns = {"commit": ids, "score": ranking.scores.copy(), "rank": ranks, **ranking.columns}
+    return pd.DataFrame(columns, copy=False)  # only the scores can be an array that is remembered
