@@ -7,7 +7,7 @@ __all__ = ['trace_player', 'be_the_agent']
 
 # %% ../../nbs/internals/display/agent.ipynb #873400cf
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -183,17 +183,17 @@ def _progress(examples: Examples, toolbox: Toolbox) -> str:
     return f"{examples.heading()}<p>{meter} <b>{toolbox.steps} of {most}</b> steps used</p>"
 
 # %% ../../nbs/internals/display/agent.ipynb #8ef3c607
-class _Board:
-    "The controls, and which of them can be used now."
+class _Game:
+    "The controls of one case, and what a click does."
 
     toolbox: Toolbox
 
-    def __init__(self, examples: Examples, use: Callable[[str], None]) -> None:
+    def __init__(self, examples: Examples) -> None:
         self.examples, self.heading, self.status, self.screen = examples, w.HTML(), w.HTML(), w.HTML()
         self.commit, self.file = dropdown("Commit"), dropdown("File")
         self.reasoning = textbox("Reasoning", "why this commit is the fix")
         self.buttons = {
-            name: button(name, partial(use, name), primary="submit" in name) for name in _PARAMETERS
+            name: button(name, partial(self.use, name), primary="submit" in name) for name in _PARAMETERS
         }
         self.commit.observe(lambda _: self.offer_files(), "value")
         self.file.observe(lambda _: self.enable(), "value")
@@ -217,11 +217,6 @@ class _Board:
         needs = {"list_candidates": True, "read_file_diff": self.file.value}
         for name, control in self.buttons.items():
             control.disabled = bool(self.toolbox.stop_reason or not needs.get(name, self.commit.value))
-
-# %% ../../nbs/internals/display/agent.ipynb #7b6be236
-class _Game(_Board):
-    def __init__(self, examples: Examples) -> None:
-        super().__init__(examples, self.use)
 
     def start(self) -> None:
         case, repository, settings = self.examples.case, self.examples.repository, self.examples.settings
