@@ -118,3 +118,13 @@ def test_each_system_of_an_experiment_has_its_own_parts():
     systems = {"plain": settings, "priority": {"priority": noting}, "tool": {"tools": [count_files]}}
     ph.experiment(systems, ph.practice().cases[:1], settings=settings, model=Watching())
     assert sorted(offered) == [4, 4, 5] and asked
+
+
+def test_a_recording_tells_two_priorities_apart(parts, fix, tmp_path):
+    path, openings = str(tmp_path / "replies.jsonl"), {None: "Ours.", largest: "Yours."}
+    for priority, reasoning in openings.items():
+        with MockLLM(call("submit_answer", commit_id=fix.id, reasoning=reasoning)) as server:
+            agent(*parts, ph.Settings(llm_url=server.url, record=path), priority=priority)
+    assert {
+        one: agent(*parts, ph.Settings(replay=path), priority=one).reasoning for one in openings
+    } == openings

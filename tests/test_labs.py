@@ -67,7 +67,7 @@ SLIPS = [
     (5, 1, "len(text) <= budget", "len('\\n'.join(lines[:shown])) <= budget", "note needs room"),
     (5, 2, "commit.diff.lower()", "commit.diff", "both sides"),
     (5, 2, "text.strip()", "text", "short text"),
-    (5, 2, "within(lines, budget)", "'\\n'.join(lines)", "within `budget`"),
+    (5, 2, "within(lines, BUDGET)", "'\\n'.join(lines)", "within `BUDGET`"),
     (5, 2, '"List the', '# "List the', "docstring"),
     (5, 3, "history[-1][:2] == (name, arguments)", "history[-1][0] == name", "other arguments"),
     (5, 3, ' and not reply.startswith("Error:")', "", "refused submission"),

@@ -88,7 +88,9 @@ class LanguageModel:
 
     def __init__(self, toolbox: Toolbox, model: Any) -> None:
         self._advisory, self._settings = toolbox.advisory, toolbox.settings
-        self._meter = Meter(toolbox.settings, model, toolbox.ids)
+        # Another priority leaves the first prompt as it was, and a recording must tell the two runs apart.
+        variant = [getattr(toolbox.priority, "__qualname__", "priority")] if toolbox.priority else []
+        self._meter = Meter(toolbox.settings, model, [*toolbox.ids, *variant])
 
     def calls(
         self, runner: ToolRunner, prompt: str | None = None, question: str = "Which candidate fixed it?"

@@ -85,7 +85,7 @@ class Toolbox(ToolRunner):
         self.read: list[str] = []
         self.submitted: str | None = None
         self.reasoning = ""
-        self._priority = checked_priority(priority)
+        self.priority = None if priority is None else checked_priority(priority)
         readers: list[Tool] = [self.read_commit, self.read_file_diff]
         offered = {"all": readers, "overview": readers[:1], "list": []}[self.settings.agent_tools]
         super().__init__([self.list_candidates, *offered, self.submit_answer], self.settings.max_steps)
@@ -103,7 +103,7 @@ class Toolbox(ToolRunner):
             return f"Error: {error}"
         self._mark_read(commit.id)
         render = render_commit if self.settings.agent_tools == "all" else render_overview
-        return render(commit, self.advisory, budget=self.settings.commit_budget, priority=self._priority)
+        return render(commit, self.advisory, budget=self.settings.commit_budget, priority=self.priority)
 
     def read_file_diff(self, commit_id: _CommitId, file_path: _FilePath) -> str:
         "Read the diff of one file of a candidate, when read_commit left it out."
