@@ -6,177 +6,126 @@
 __all__ = []
 
 # %% ../../nbs/3_evidence/07_change.ipynb #6efc6088
-import re
-
 import numpy as np
+from ._shortlist import Shortlist, Sides
+from ._signals import shortlist_signal, signal
+from ._word_lists import GUARDS, PATH_KINDS, TOPICS, kind_of
 
-from .._history.graph import Array, Signals
+from .._history.graph import Array
 from ..corpus.tokens import code_words
-from ._search import Search
+from ._search import Search, per_repository
 
-# %% ../../nbs/3_evidence/07_change.ipynb #b74ab117
-_KINDS = {
-    "vendored": r"""(^|/)(vendor|vendored|third[-_]?party|node_modules|dist|generated|godeps)/
-        | [.-]min\.(js|css)$ | \.(map|pb\.go|snap)$ | _pb2\.py$ | [._]generated\.""",
-    "changelog": r"""(^|/)(change(log|s)|news|history|release[-_\ ]?notes?|releases|\.changeset|whatsnew)
-        ([-_.][^/]*)? (/.*\.(md|rst|txt|\w*fix|yml))? $ (?<!\.py|\.js|\.go|\.ts)(?<!\.php)(?<!\.java)(?<!\.c)
-        | release-?notes/""",
-    "manifest": r"""(^|/)(package(-lock)?\.json | pom\.xml | go\.(mod|sum) | setup\.(py|cfg) | gemfile
-        | (composer|cargo|pyproject)\.\w+ | requirements[^/]* | _*version_*(\.\w+)?)$
-        | \.(lock|gradle|gemspec|csproj)$ | lock\.yaml$""",
-    "test": r"""(^|[/_.-])(tests?|specs?|testdata|testing|fixtures?|e2e|fuzz)([/_.-]|$)
-        | (?-i:[a-z](Tests?|IT|Spec))\.\w+$""",
-    "doc": r"""(^|/)(docs?|documentation|examples?|man|locales?|i18n|translations?|lang)/
-        | \.(md|rst|txt|adoc|po|pot|mo)$ | (^|/)(readme|license|authors|credits)[^/]*$""",
-    "build": r"^\. | (^|/)(makefile|dockerfile|cmakelists|configure)[^/]*$ | \.(cmake|mk|am|ac|m4)$",
-    "source": r"""\.([ch](pp|xx)?|cc|cs|go|py[xi]?|[cm]?[jt]sx?|vue|svelte|java|kts?|scala|groovy|rb|erb|haml
-        |rs|php|inc|phtml|p[lm]|lua|swift|mm?|sh|exs?|erl|hs|clj|dart|sol|vy|zig|y|l|s|sql|html?|jsp|twig|tpl
-        |j2|jinja2?|hbs|ejs|vm|ftl|pt|jelly|cshtml|cgi|tcl)$""",
-}
-_PATTERNS = {kind: re.compile(pattern, re.I | re.X) for kind, pattern in _KINDS.items()}
+# %% ../../nbs/3_evidence/07_change.ipynb #ea9c2fc0
+_KINDS = [*PATH_KINDS, "other"]
 
 
-def _kind(path: str) -> str:
-    return next((kind for kind, pattern in _PATTERNS.items() if pattern.search(path)), "other")
-
-# %% ../../nbs/3_evidence/07_change.ipynb #476e2c1c
-def _shape(search: Search) -> Signals:
-    graph, repository, kinds = search.graph, search.repository, [*_KINDS, "other"]
-    numbers = repository.index.memo(
-        "kinds-1",
-        lambda: {"kind": np.array([kinds.index(_kind(path)) for path in repository.index.paths], np.int8)},
+def _of_kind(search: Search, kind: str) -> Array:
+    index = search.index
+    stored = index.memo(
+        "kinds-1", lambda: {"kind": np.array([_KINDS.index(kind_of(path)) for path in index.paths], np.int8)}
     )
-    position, path, added, deleted = (
-        repository.index.changes[name].to_numpy() for name in ("position", "path", "added", "deleted")
+    return np.asarray(stored["kind"][index.changes["path"].to_numpy()] == _KINDS.index(kind))
+
+# %% ../../nbs/3_evidence/07_change.ipynb #c50dd6ca
+def _total(search: Search, values: Array) -> Array:
+    return search.graph.lift(np.bincount(search.index.changes["position"], values, search.graph.size), np.add)
+
+# %% ../../nbs/3_evidence/07_change.ipynb #4eedf5a9
+@signal("change.vendored", "change.changelog", "change.manifest")
+@signal("change.test", pooling="copies")
+@signal("change.doc", "change.build", "change.source", "change.other")
+@per_repository
+def _files_by_kind(search: Search) -> list[Array]:
+    return [_total(search, _of_kind(search, kind)) for kind in _KINDS]
+
+# %% ../../nbs/3_evidence/07_change.ipynb #2cefca16
+@signal("change.files", pooling="lack confidence")
+@signal("change.sprawl", weight=-0.4)
+@per_repository
+def _files(search: Search) -> tuple[Array, ...]:
+    files = np.sum(_files_by_kind(search), axis=0)
+    return files, np.log1p(files / 5)
+
+# %% ../../nbs/3_evidence/07_change.ipynb #ea88bff7
+@signal("change.lines", "change.added", "change.deleted", "change.test_added", "change.growth")
+@per_repository
+def _lines(search: Search) -> tuple[Array, ...]:
+    plus, minus = (search.index.changes[name].to_numpy() for name in ("added", "deleted"))
+    source, test = _of_kind(search, "source"), _of_kind(search, "test")
+    added, deleted = _total(search, plus * source), _total(search, minus * source)
+    return (
+        _total(search, plus + minus),
+        added,
+        deleted,
+        _total(search, plus * test),
+        added / (added + deleted + 1),
     )
-    kind = numbers["kind"][path]
 
-    def total(weights: Array) -> Array:
-        return graph.lift(np.bincount(position, weights, minlength=graph.size), np.add)
+# %% ../../nbs/3_evidence/07_change.ipynb #ac0aed5b
+@signal("change.churn")
+@per_repository
+def _churn(search: Search) -> Array:
+    path = search.index.changes["path"].to_numpy()
+    quiet = _of_kind(search, "source") / np.log2(2 + np.bincount(path)[path])
+    return np.asarray(_total(search, quiet) / np.maximum(search["change.source"], 1))
 
-    signals = {name: total(kind == number) for number, name in enumerate(kinds)}
-    source, test = kind == kinds.index("source"), kind == kinds.index("test")
-    signals |= {
-        "files": sum(signals.values(), np.zeros(graph.size, np.float32)),
-        "lines": total(added + deleted),
-    }
-    signals |= {
-        "added": total(added * source),
-        "deleted": total(deleted * source),
-        "test_added": total(added * test),
-    }
-    signals["growth"] = signals["added"] / (signals["added"] + signals["deleted"] + 1)
-    signals["has_source"] = signals["source"] > 0
-    signals["sprawl"] = np.log1p(signals["files"] / 5)
-    signals["churn"] = total(source / np.log2(2 + np.bincount(path)[path])) / np.maximum(signals["source"], 1)
-    authors = graph.commits["author"].factorize()[0]
-    signals["author_share"] = np.bincount(authors)[authors] / graph.size
-    signals["message_length"] = graph.commits["message"].str.len().to_numpy()
-    return signals
+# %% ../../nbs/3_evidence/07_change.ipynb #f8d8257b
+@signal("change.author_share", "change.message_length")
+@per_repository
+def _author(search: Search) -> tuple[Array, ...]:
+    commits = search.graph.commits
+    authors = commits["author"].factorize()[0]
+    return np.bincount(authors)[authors] / len(commits), commits["message"].str.len().to_numpy()
 
-# %% ../../nbs/3_evidence/07_change.ipynb #61e4b356
-_TOPICS = {
-    "security": "security vulnerability vulnerable vuln exploit attack attacker malicious "
-    "advisory ghsa cve huntr sec unsafe insecure harden",
-    "guard": "prevent sanitize sanitise escape validate reject restrict disallow forbid deny block "
-    "limit ensure enforce avoid protect verify check",
-    "fix": "fix fixes bug bugfix hotfix patch",
-    "credit": "reported reporter thanks credit discovered found",
-    "feature": "feat feature implement support introduce new",
-    "tidy": "refactor cleanup rename typo style lint format whitespace move chore",
-    "bump": "bump release version prepare changelog dependabot deps upgrade",
-}
+# %% ../../nbs/3_evidence/07_change.ipynb #e64c7788
+@signal("change.says_security", direction=1, weight=0.4, pooling="family merge confidence")
+@signal("change.says_guard", direction=1, weight=0.2)
+@signal(
+    "change.says_fix", "change.says_credit", "change.says_feature", "change.says_tidy", "change.says_bump"
+)
+@per_repository
+def _topics(search: Search) -> list[Array]:
+    counts = np.zeros((len(TOPICS), search.graph.size), np.float32)
+    for count, words in zip(counts, TOPICS.values(), strict=True):
+        for token in set(code_words(words)):
+            count[search.index.having("code_message", token)] += 1
+    return [search.graph.lift(count.clip(0, 3)) for count in counts]
 
+# %% ../../nbs/3_evidence/07_change.ipynb #0e75ff58
+@per_repository
+def _opens_with(search: Search, *openings: str) -> Array:
+    return np.asarray(search.graph.commits["subject"].str.startswith(openings), bool)
 
-def _topics(search: Search) -> Signals:
-    signals = {}
-    for topic, text in _TOPICS.items():
-        count = np.zeros(search.graph.size, np.float32)
-        for token in set(code_words(text)):
-            count[search.repository.index.having("code_message", token)] += 1
-        signals[f"says_{topic}"] = search.graph.lift(count.clip(0, 3))
-    subjects = search.graph.commits["subject"]
-    signals["private_fork"] = subjects.str.startswith(
-        ("Merge pull request from GHSA", "Merge commit from fork")
-    ).to_numpy(bool)
-    signals["merges_branch"] = subjects.str.startswith(
-        ("Merge branch", "Merge remote", "Merge tag")
-    ).to_numpy(bool)
-    return signals
+# %% ../../nbs/3_evidence/07_change.ipynb #2ad0fd6e
+@signal("change.private_fork", direction=1, weight=1.0, pooling="family merge copies confidence")
+@signal("change.merges_branch")
+def _merges(search: Search) -> tuple[Array, ...]:
+    private = _opens_with(search, "Merge pull request from GHSA", "Merge commit from fork")
+    search.explain(private, "merged from a private security fork")
+    return private, _opens_with(search, "Merge branch", "Merge remote", "Merge tag")
 
-
-def _signals(search: Search) -> Signals:
-    signals = search.graph.keep("change", lambda: _shape(search) | _topics(search))
-    search.explain(signals["private_fork"], "merged from a private security fork")
+# %% ../../nbs/3_evidence/07_change.ipynb #1de5f676
+@signal("change.has_source", direction=1, weight=0.7)
+def _has_source(search: Search) -> Array:
+    source = search["change.source"] > 0
     search.explain(
-        signals["has_source"] & (signals["test"] > 0) & (signals["files"] <= 12),
-        "changes source, with a test",
+        source & (search["change.test"] > 0) & (search["change.files"] <= 12), "changes source, with a test"
     )
-    search.explain(~signals["has_source"], "changes no source file")
-    return signals
+    search.explain(~source, "changes no source file")
+    return source
 
-# %% ../../nbs/3_evidence/07_change.ipynb #c5a6179d
-_FILE = re.compile(r"^diff --git .* \"?b/(.*?)\"?$", re.M)
-
-
-def _sides(patch: str) -> tuple[str, str, str]:
-    "What a diff's source files add, what they remove, and what stands around that; in lower case."
-    parts = _FILE.split(patch)
-    texts = [
-        text[text.find("\n@@") :][:6_000]
-        for path, text in zip(parts[1:60:2], parts[2:61:2], strict=False)
-        if _kind(path) in ("source", "other")
+# %% ../../nbs/3_evidence/07_change.ipynb #6e3b525c
+def _guards(diff: Sides) -> list[int]:
+    return [
+        sum(diff.added.count(mark) - diff.removed.count(mark) for mark in marks) for marks in GUARDS.values()
     ]
-    sides: dict[str, list[str]] = {"+": [], "-": [], " ": []}
-    for line in "".join(texts)[:12_000].lower().split("\n"):
-        sides.get(line[:1], sides[" "]).append(line)
-    return "\n".join(sides["+"]), "\n".join(sides["-"]), "\n".join(sides[" "])
 
-# %% ../../nbs/3_evidence/07_change.ipynb #63f468d2
-_GUARDS = {
-    "conditions": ("if ", "if(", "unless ", "&&", "||"),
-    "exits": (
-        "raise ",
-        "throw ",
-        "error",
-        "return false",
-        "return -",
-        "return null",
-        "goto ",
-        "abort",
-        "forbidden",
-    ),
-    "cleaning": (
-        "escape",
-        "saniti",
-        "valid",
-        "safe",
-        "encode",
-        "filter",
-        "purif",
-        "normaliz",
-        "quote",
-        "strip",
-    ),
-    "bounds": ("max", "limit", "len(", "length", "size", " >= ", " > ", " < "),
-    "access": ("permission", "authori", "allow", "access", "csrf", "token", "admin"),
-    "warnings": ("secur", "attack", "malicious", "vulnerab", "untrusted", "prevent", "inject"),
-}
-
-
-def _guards(added: str, removed: str) -> dict[str, int]:
-    "How many more checks of each kind a change leaves behind."
-    return {
-        kind: sum(added.count(one) - removed.count(one) for one in marks) for kind, marks in _GUARDS.items()
-    }
-
-# %% ../../nbs/3_evidence/07_change.ipynb #d4867c83
-def _close_signals(search: Search, rows: Array, patches: list[tuple[str, str, str]]) -> Signals:
-    counts = [_guards(added, removed) for added, removed, _ in patches]
-    signals = {kind: np.array([one[kind] for one in counts], np.float32) for kind in _GUARDS}
-    lines = np.array([added.count("\n") + 3 for added, _, _ in patches])
-    signals["guard_density"] = sum(np.maximum(values, 0) for values in signals.values()) / lines
-    search.explain(
-        search.mask(rows[(signals["conditions"] > 0) & (signals["exits"] > 0) & (lines < 80)]), "adds a check"
-    )
-    return signals
+# %% ../../nbs/3_evidence/07_change.ipynb #d63815b9
+@shortlist_signal(*(f"change.{kind}" for kind in GUARDS))
+@shortlist_signal("change.guard_density", direction=1, pooling="rivals")
+def _checks(shortlist: Shortlist) -> tuple[Array, ...]:
+    counts = np.array([_guards(diff) for diff in shortlist.diffs], np.float32).T
+    lines = np.array([diff.added.count("\n") + 3 for diff in shortlist.diffs])
+    conditions, exits = counts[:2]
+    shortlist.explain((conditions > 0) & (exits > 0) & (lines < 80), "adds a check")
+    return *counts, counts.clip(0).sum(axis=0) / lines

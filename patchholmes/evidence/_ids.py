@@ -9,27 +9,15 @@ __all__ = []
 import re
 
 import numpy as np
+from ._signals import signal
 
-from .._history.graph import DAY, Array, Signals
+from .._history.graph import DAY, Array
 from ..corpus.advisory import Advisory
 from ..corpus.tokens import code_words
-from ._search import Search
-from ._words import _query, _relative
+from ._search import Search, once
+from ._words import query, relative
 
 # %% ../../nbs/3_evidence/05_ids.ipynb #0c971289
-_TICKET = re.compile(
-    r"(?:/issues/|/pull/|/tickets?/|/bugs?/|\+bug/|bug\.cgi\?id=|view\.php\?id="
-    r"|detail\?id=|#|\b(?i:issue|bug|ticket) )0*(\d{2,9})\b"
-    r"|\b((?!CVE-|CWE-|GHSA-|VDB-|SHA-|UTF-|ISO-|RFC-|USN-|DSA-|RHSA-|SNYK-)"
-    r"[A-Z][A-Z\d]{1,14}-\d{2,7})\b(?![-.]\d)"
-)
-
-
-def _tickets(text: str) -> list[str]:
-    "The issue numbers and tracker keys in a text."
-    return list(dict.fromkeys(number or key for number, key in _TICKET.findall(text)))[:20]
-
-
 def _own_ids(advisory: Advisory) -> list[str]:
     "The advisory's id and aliases."
     links = " ".join(advisory.references)
@@ -38,14 +26,14 @@ def _own_ids(advisory: Advisory) -> list[str]:
         dict.fromkeys(one for one in (advisory.id, *advisory.aliases, *linked) if one and len(one) > 5)
     )[:12]
 
-# %% ../../nbs/3_evidence/05_ids.ipynb #c4191314
+# %% ../../nbs/3_evidence/05_ids.ipynb #ec8695c9
 def _holding(search: Search, field: str, name: str) -> Array:
     "The commits that hold the rarest token of a name. They may hold the name."
     lists = [search.repository.index.having(field, token) for token in code_words(name)]
     positions: Array = min(lists, key=len, default=np.array([], int))
     return positions[search.visible[positions]]
 
-
+# %% ../../nbs/3_evidence/05_ids.ipynb #1926259f
 def _pattern(name: str) -> re.Pattern[str]:
     if name.isdigit():
         lead = (
@@ -54,7 +42,7 @@ def _pattern(name: str) -> re.Pattern[str]:
         return re.compile(rf"{lead}0*{name}(?!\w|\.\d)", re.I)
     return re.compile(rf"{re.escape(name)}(?!\d)", re.I)
 
-
+# %% ../../nbs/3_evidence/05_ids.ipynb #3eb54658
 def _mentions(search: Search, name: str) -> Array:
     "The commits whose message has this id or ticket."
     padded = [name.zfill(7)] if name.isdigit() and len(name) < 7 else []
@@ -63,6 +51,43 @@ def _mentions(search: Search, name: str) -> Array:
     ]
     pattern, messages = _pattern(name), search.graph.commits["message"].iloc[positions]
     return np.extract([bool(pattern.search(message)) for message in messages], positions)
+
+# %% ../../nbs/3_evidence/05_ids.ipynb #c947af44
+@signal("ids.in_message", direction=1, weight=3.0, pooling="family merge copies lack confidence")
+@signal("ids.in_subject", direction=1)
+@signal("ids.mentions", pooling="confidence")
+def _in_message(search: Search) -> tuple[Array, ...]:
+    in_message, in_subject = np.zeros((2, search.graph.size), bool)
+    for name in _own_ids(search.advisory):
+        positions = _mentions(search, name)
+        search.explain(search.mask(positions) & ~in_message, f"its message names {name}")
+        in_message[positions] = True
+        subjects = search.graph.commits["subject"].iloc[positions]
+        in_subject[positions] |= np.array([name.lower() in subject.lower() for subject in subjects], bool)
+    return search.graph.lift(in_message), in_subject, in_message.sum()
+
+# %% ../../nbs/3_evidence/05_ids.ipynb #2df171f4
+_TICKET = re.compile(
+    r"(?:/issues/|/pull/|/tickets?/|/bugs?/|\+bug/|bug\.cgi\?id=|view\.php\?id="
+    r"|detail\?id=|#|\b(?i:issue|bug|ticket) )0*(\d{2,9})\b"
+    r"|\b((?!CVE-|CWE-|GHSA-|VDB-|SHA-|UTF-|ISO-|RFC-|USN-|DSA-|RHSA-|SNYK-)"
+    r"[A-Z][A-Z\d]{1,14}-\d{2,7})\b(?![-.]\d)"
+)
+
+# %% ../../nbs/3_evidence/05_ids.ipynb #94b093f7
+def _tickets(text: str) -> list[str]:
+    "The issue numbers and tracker keys in a text."
+    return list(dict.fromkeys(number or key for number, key in _TICKET.findall(text)))[:20]
+
+# %% ../../nbs/3_evidence/05_ids.ipynb #d212cf47
+def _by_tickets(search: Search, tickets: list[str], words: str) -> Array:
+    "Larger for the commits that share a ticket with few others."
+    scores = np.zeros(search.graph.size, np.float32)
+    for ticket in tickets:
+        positions = _mentions(search, ticket)
+        scores[positions] += 1 / np.sqrt(max(1, len(positions)))
+        search.explain(search.mask(positions), words.format(f"#{ticket}" if ticket.isdigit() else ticket))
+    return search.graph.lift(scores)
 
 # %% ../../nbs/3_evidence/05_ids.ipynb #c0218d46
 def _entry(text: str, name: str) -> str:
@@ -81,86 +106,93 @@ def _entries(search: Search, names: list[str]) -> dict[int, str]:
     found: dict[int, str] = {}
     for name in names:
         positions = _holding(search, "code_diff", name)[:300]
-        for position, patch in zip(
-            positions.tolist(), search.repository.index.patches(positions), strict=True
-        ):
+        for position, patch in zip(positions.tolist(), search.index.patches(positions), strict=True):
             if name.lower() in patch.lower() and position not in found:
-                added = "\n".join(
-                    line[1:] if line[:1] == "+" else "" for line in patch.split("\n") if line[:1] != "-"
-                )
-                if entry := _entry(added, name):
+                added = (line[1:] if line[:1] == "+" else "" for line in patch.split("\n") if line[:1] != "-")
+                if entry := _entry("\n".join(added), name):
                     found[position] = entry
     return dict(sorted(found.items()))
 
+# %% ../../nbs/3_evidence/05_ids.ipynb #a04d9af9
+@once
+def _own_entries(search: Search) -> dict[int, str]:
+    return _entries(search, _own_ids(search.advisory))
 
-def _by_tickets(search: Search, tickets: list[str], words: str) -> Array:
-    "Larger for the commits that share a ticket with few others."
-    scores = np.zeros(search.graph.size, np.float32)
-    for ticket in tickets:
-        positions = _mentions(search, ticket)
-        scores[positions] += 1 / np.sqrt(max(1, len(positions)))
-        search.explain(search.mask(positions), words.format(f"#{ticket}" if ticket.isdigit() else ticket))
-    return search.graph.lift(scores)
+# %% ../../nbs/3_evidence/05_ids.ipynb #de797ab0
+@signal("ids.in_diff", direction=1, weight=2.0, pooling="family copies confidence")
+@signal("ids.entries")
+def _in_diff(search: Search) -> tuple[Array, int]:
+    adds = search.mask(_own_entries(search))
+    search.explain(adds, "its diff adds the advisory's id")
+    return search.graph.lift(adds), len(_own_entries(search))
 
-# %% ../../nbs/3_evidence/05_ids.ipynb #2c749a5c
-def _lead_signals(search: Search, entries: dict[int, str], mentioned: Array) -> Signals:
-    graph, first = search.graph, list(entries.values())[:3]
-    text = " ".join(first)
-    ids = tuple(re.findall(r"\b[0-9a-f]{7,64}\b", text))
-    cited = search.mask(np.flatnonzero(graph.commits["commit"].str.startswith(ids)) if ids else [])
+# %% ../../nbs/3_evidence/05_ids.ipynb #60ca619c
+def _lead(search: Search) -> str:
+    return " ".join(list(_own_entries(search).values())[:3])
+
+# %% ../../nbs/3_evidence/05_ids.ipynb #270c59bf
+@signal("ids.lead_ticket", direction=1, weight=3.0, pooling="family")
+def _lead_ticket(search: Search) -> Array:
+    ids = tuple(re.findall(r"\b[0-9a-f]{7,64}\b", _lead(search)))
+    cited = search.mask(np.flatnonzero(search.graph.commits["commit"].str.startswith(ids)) if ids else [])
     search.explain(cited, "the changelog's line about the advisory cites it")
-    by_ticket = _by_tickets(
-        search, _tickets(text), "the changelog's line about the advisory leads to {}, which it names"
-    )
-    leads, similar = np.flatnonzero(mentioned), search.repository.bm25("code_message", _query(text))
-    earliest = leads[graph.time[leads].argmin()] if len(leads) else None
-    unknown = np.full(graph.size, np.nan, np.float32)
-    return {
-        "lead_ticket": by_ticket + cited,
-        "lead_words": graph.lift(_relative(similar)) if text else unknown,
-        "lead_days": unknown if earliest is None else (graph.time[earliest] - graph.time) / DAY,
-        "lead_commits": unknown if earliest is None else earliest - np.arange(graph.size),
-    }
+    words = "the changelog's line about the advisory leads to {}, which it names"
+    return np.asarray(_by_tickets(search, _tickets(_lead(search)), words) + cited)
 
-# %% ../../nbs/3_evidence/05_ids.ipynb #afa08cf0
-def _signals(search: Search) -> Signals:
-    graph, advisory, names = search.graph, search.advisory, _own_ids(search.advisory)
-    in_message, in_subject = np.zeros(graph.size, bool), np.zeros(graph.size, bool)
-    for name in names:
-        positions = _mentions(search, name)
-        search.explain(search.mask(positions) & ~in_message, f"its message names {name}")
-        in_message[positions] = True
-        in_subject[positions] |= np.array(
-            [name.lower() in one.lower() for one in graph.commits["subject"].iloc[positions]], bool
-        )
-    entries = _entries(search, names)
-    in_diff = search.mask(entries)
-    search.explain(in_diff, "its diff adds the advisory's id")
-    tickets = [
-        one
-        for one in _tickets(" ".join([advisory.description[:20_000], *advisory.references]))
-        if one not in names
-    ]
-    ours = graph.lift(in_message | in_diff)
-    any_id = search.mask(
-        np.concatenate([search.repository.index.having("code_message", one) for one in ("cve", "ghsa")])
+# %% ../../nbs/3_evidence/05_ids.ipynb #98322ffa
+@signal("ids.lead_words")
+def _lead_words(search: Search) -> Array:
+    scores = search.repository.bm25("code_message", query(_lead(search)))
+    return search.graph.lift(relative(scores)) if _lead(search) else search.unknown
+
+# %% ../../nbs/3_evidence/05_ids.ipynb #47109bba
+@signal("ids.lead_days", "ids.lead_commits")
+def _before_the_lead(search: Search) -> tuple[Array, ...]:
+    graph = search.graph
+    leads = sorted(
+        {*_own_entries(search), *(at for name in _own_ids(search.advisory) for at in _mentions(search, name))}
     )
-    related = [
-        one for one in set(re.findall(r"CVE-\d{4}-\d{4,}", advisory.description[:20_000])) if one not in names
-    ]
-    return _lead_signals(search, entries, in_message | in_diff) | {
-        "in_message": graph.lift(in_message),
-        "in_subject": in_subject,
-        "in_diff": graph.lift(in_diff),
-        "mentions": np.array(in_message.sum()),
-        "entries": np.array(len(entries)),
-        "another": graph.lift(any_id) * (1 - ours),
-        "related": graph.lift(search.mask(at for one in related[:10] for at in _mentions(search, one))),
-        "ticket": _by_tickets(search, tickets, "shares {} with the advisory"),
-        "ticket_in_diff": graph.lift(
-            search.mask(_entries(search, [one for one in tickets if len(one) > 2][:4]))
-        ),
-        "tickets": np.array(len(tickets)),
-        "private_report": np.array(any(name.upper().startswith("GHSA") for name in names)),
-        "bounty": np.array(any("/bounties/" in link for link in advisory.references)),
-    }
+    if not leads:
+        return search.unknown, search.unknown
+    first = leads[graph.time[leads].argmin()]
+    return (graph.time[first] - graph.time) / DAY, first - np.arange(graph.size)
+
+# %% ../../nbs/3_evidence/05_ids.ipynb #79c480ce
+def _own_tickets(advisory: Advisory) -> list[str]:
+    found = _tickets(" ".join([advisory.description[:20_000], *advisory.references]))
+    return [ticket for ticket in found if ticket not in _own_ids(advisory)]
+
+# %% ../../nbs/3_evidence/05_ids.ipynb #4685fa7f
+@signal("ids.ticket", direction=1, weight=4.0, pooling="family merge confidence")
+@signal("ids.tickets")
+def _ticket(search: Search) -> tuple[Array, int]:
+    tickets = _own_tickets(search.advisory)
+    return _by_tickets(search, tickets, "shares {} with the advisory"), len(tickets)
+
+# %% ../../nbs/3_evidence/05_ids.ipynb #bada4534
+@signal("ids.ticket_in_diff", direction=1)
+def _ticket_in_diff(search: Search) -> Array:
+    tickets = [ticket for ticket in _own_tickets(search.advisory) if len(ticket) > 2]
+    return search.graph.lift(search.mask(_entries(search, tickets[:4])))
+
+# %% ../../nbs/3_evidence/05_ids.ipynb #4ff936c3
+@signal("ids.another", direction=-1, pooling="confidence")
+def _another(search: Search) -> Array:
+    any_id = search.mask(
+        np.concatenate([search.index.having("code_message", word) for word in ("cve", "ghsa")])
+    )
+    ours = np.maximum(search["ids.in_message"], search["ids.in_diff"])
+    return np.asarray(search.graph.lift(any_id) * (1 - ours))
+
+# %% ../../nbs/3_evidence/05_ids.ipynb #0400739b
+@signal("ids.related")
+def _related(search: Search) -> Array:
+    named = set(re.findall(r"CVE-\d{4}-\d{4,}", search.advisory.description[:20_000]))
+    others = [name for name in named if name not in _own_ids(search.advisory)][:10]
+    return search.graph.lift(search.mask(at for name in others for at in _mentions(search, name)))
+
+# %% ../../nbs/3_evidence/05_ids.ipynb #fec63e68
+@signal("ids.private_report", "ids.bounty")
+def _how_reported(search: Search) -> tuple[bool, bool]:
+    private = any(name.upper().startswith("GHSA") for name in _own_ids(search.advisory))
+    return private, any("/bounties/" in link for link in search.advisory.references)

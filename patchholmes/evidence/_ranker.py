@@ -6,26 +6,23 @@
 __all__ = ['Ranker', 'load', 'order']
 
 # %% ../../nbs/3_evidence/10_ranker.ipynb #77ba45ca
-import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from ._ranker_file import ranker_fields, write_ranker
 
 from .._history.graph import Array, Signals
-from .._text import data_path, decode, read_bytes, write_atomically
-from ..errors import InputError
+from .._text import data_path, read_bytes
 from ._calibration import Calibration
 from ._context import in_context, summary
+from ._features import Weights, declared_weights
 from ._network import Network
 from ._trees import Trees
 
 # %% ../../nbs/3_evidence/10_ranker.ipynb #bcac19ce
-_FORMAT = 1
-
-
 @dataclass(frozen=True)
 class Ranker:
     "Trees and a network that score a shortlist, and a model of how often their winner is right."
@@ -33,23 +30,25 @@ class Ranker:
     ranking: Trees
     network: Network | None = None
     calibration: Calibration | None = None
+    repositories: tuple[str, ...] = ()  # those that it was trained on
+    weights: Weights = field(default_factory=declared_weights)
+
+    def reads(self) -> list[str]:
+        "The names of all that it reads."
+        models = (self.ranking, self.network, self.calibration and self.calibration.presence)
+        return list(dict.fromkeys([*(name for one in models if one for name in one.features), *self.weights]))
 
     def score(self, columns: Signals) -> Array:
-        signals = in_context(columns)
+        signals = in_context(columns, self.reads(), self.weights)
         scores = self.ranking.predict(signals)
         return (scores + 2 * self.network.predict(signals)) / 3 if self.network else scores
 
     def confidence(self, columns: Signals, scores: Array) -> float | None:
-        return self.calibration.confidence(summary(columns, scores)) if self.calibration else None
+        row = summary(columns, scores, self.reads(), self.weights) if self.calibration else {}
+        return self.calibration.confidence(row) if self.calibration else None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        stored = {
-            "format": _FORMAT,
-            "ranking": self.ranking.stored,
-            "network": self.network.stored if self.network else None,
-            "calibration": self.calibration.to_dict() if self.calibration else None,
-        }
-        write_atomically(path, json.dumps(stored, separators=(",", ":")) + "\n")
+        write_ranker(self, path)
 
 # %% ../../nbs/3_evidence/10_ranker.ipynb #b39cb26b
 def load(path: str | None = None) -> Ranker:
@@ -59,16 +58,7 @@ def load(path: str | None = None) -> Ranker:
 
 @lru_cache(maxsize=4)
 def _parse(content: bytes, path: str | None) -> Ranker:
-    try:
-        stored = json.loads(decode(content))
-        version = stored["format"]
-        if version == _FORMAT:
-            calibration = Calibration.from_dict(stored["calibration"]) if stored["calibration"] else None
-            network = Network(stored["network"]) if stored["network"] else None
-            return Ranker(Trees(stored["ranking"]), network, calibration)
-    except (ValueError, LookupError, TypeError, RecursionError):
-        raise InputError(f"{path} is not a ranker written by `patchholmes train`.") from None
-    raise InputError(f"{path} has format {version}; this version of PatchHolmes reads format {_FORMAT}.")
+    return Ranker(**ranker_fields(content, path))
 
 # %% ../../nbs/3_evidence/10_ranker.ipynb #2ae2952b
 _DEMOTION = 1.0

@@ -10,8 +10,9 @@ import re
 from datetime import UTC, datetime
 
 import numpy as np
+from ._signals import signal
 
-from .._history.graph import DAY, Array, Signals
+from .._history.graph import DAY, Array
 from ..corpus.advisory import Advisory
 from ._search import Search
 
@@ -31,7 +32,7 @@ def _year(advisory: Advisory) -> int | None:
     )
     return int(found[1]) if found else None
 
-
+# %% ../../nbs/3_evidence/06_time.ipynb #7b196c3e
 def _first_link(advisory: Advisory) -> float | None:
     "The earliest date in a link, from the id's year on."
     found = re.findall(
@@ -41,51 +42,68 @@ def _first_link(advisory: Advisory) -> float | None:
     return min((date.timestamp() for date in dates if date.year >= (_year(advisory) or 0)), default=None)
 
 # %% ../../nbs/3_evidence/06_time.ipynb #00145d34
+def _instant(date: datetime | None) -> float | None:
+    return None if date is None or date.year < 1990 else date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+
+
+def _instants(advisory: Advisory) -> list[float | None]:
+    return [_instant(advisory.reserved), _instant(advisory.published), _first_link(advisory)]
+
+# %% ../../nbs/3_evidence/06_time.ipynb #9c09e374
+@signal("time.reserved_days", "time.reserved_commits")
+@signal("time.published_days", "time.published_commits")
+@signal("time.link_days", "time.link_commits")
+def _to_each_date(search: Search) -> list[Array]:
+    unknown, times = (search.unknown, search.unknown), search.graph.time
+    pairs = [unknown if at is None else _distances(times, at + DAY / 2) for at in _instants(search.advisory)]
+    return [values for pair in pairs for values in pair]
+
+# %% ../../nbs/3_evidence/06_time.ipynb #405dfb65
 def _closeness(days: Array, before: float, after: float) -> Array:
     closeness: Array = np.nan_to_num(1 / (1 + np.where(days >= 0, days / before, -days / after)))
     return closeness
 
-
-def _instant(date: datetime | None) -> float | None:
-    return None if date is None or date.year < 1990 else date.replace(tzinfo=date.tzinfo or UTC).timestamp()
-
-# %% ../../nbs/3_evidence/06_time.ipynb #951fab04
-def _signals(search: Search) -> Signals:
-    graph, advisory, year = search.graph, search.advisory, _year(search.advisory)
-    unknown, signals = np.full(graph.size, np.nan, np.float32), {}
-    instants = {
-        "reserved": _instant(advisory.reserved),
-        "published": _instant(advisory.published),
-        "link": _first_link(advisory),
-    }
-    for name, instant in instants.items():
-        days, commits = (unknown, unknown) if instant is None else _distances(graph.time, instant + DAY / 2)
-        signals[f"{name}_days"], signals[f"{name}_commits"] = days, commits
-    since = unknown if year is None else (graph.time - datetime(year, 1, 1, tzinfo=UTC).timestamp()) / DAY
-    published, reserved = signals["published_days"], signals["reserved_days"]
-    near = [
-        _closeness(published, 30, 3),
-        _closeness(reserved, 20, 20),
-        _closeness(signals["link_days"], 20, 5),
-    ]
-    known = [instant for instant in instants.values() if instant]
-    dated = min(known) if known else datetime(year, 12, 31, tzinfo=UTC).timestamp() if year else np.nan
+# %% ../../nbs/3_evidence/06_time.ipynb #8140fd0e
+@signal("time.near", direction=1, weight=2.5, pooling="family confidence")
+def _near(search: Search) -> Array:
+    published, reserved, link = (search[f"time.{date}_days"] for date in ("published", "reserved", "link"))
     search.explain((published > -1) & (published < 45), lambda at: _in_days(published[at]))
-    return signals | {
-        "since_year": since,
-        "in_year": _closeness(np.maximum(np.abs(since - 170) - 200, 0), 120, 120),
-        "near": np.max(near, axis=0),
-        "between": np.where(np.isnan(reserved + published), np.nan, (reserved < 1) & (published > -1)),
-        "written_days": (min(known) - graph.author_time) / DAY if known else unknown,
-        "waited_days": (graph.time - graph.author_time) / DAY,
-        "history_before": np.array((dated - graph.time[search.visible].min()) / DAY),
-        "history_after": np.array((graph.time[search.visible].max() - max(known)) / DAY if known else np.nan),
-    }
+    return np.asarray(
+        np.max([_closeness(published, 30, 3), _closeness(reserved, 20, 20), _closeness(link, 20, 5)], axis=0)
+    )
 
-
+# %% ../../nbs/3_evidence/06_time.ipynb #71edc8ec
 def _in_days(days: float) -> str:
     return (
         "committed on the day of publication"
         if days < 1.5
         else f"committed {round(days)} days before publication"
     )
+
+# %% ../../nbs/3_evidence/06_time.ipynb #3c99266f
+@signal("time.since_year")
+@signal("time.in_year", direction=1, weight=1.5, pooling="confidence")
+def _in_year(search: Search) -> tuple[Array, ...]:
+    year, times = _year(search.advisory), search.graph.time
+    since = search.unknown if year is None else (times - datetime(year, 1, 1, tzinfo=UTC).timestamp()) / DAY
+    return since, _closeness(np.maximum(np.abs(since - 170) - 200, 0), 120, 120)
+
+# %% ../../nbs/3_evidence/06_time.ipynb #9acce366
+@signal("time.between")
+def _between(search: Search) -> Array:
+    reserved, published = search["time.reserved_days"], search["time.published_days"]
+    return np.where(np.isnan(reserved + published), np.nan, (reserved < 1) & (published > -1))
+
+# %% ../../nbs/3_evidence/06_time.ipynb #04a4ba5b
+@signal("time.written_days", "time.waited_days")
+def _written(search: Search) -> tuple[Array, ...]:
+    graph, first = search.graph, min(filter(None, _instants(search.advisory)), default=np.nan)
+    return (first - graph.author_time) / DAY, (graph.time - graph.author_time) / DAY
+
+# %% ../../nbs/3_evidence/06_time.ipynb #359384e0
+@signal("time.history_before", "time.history_after", pooling="confidence")
+def _history(search: Search) -> tuple[float, ...]:
+    known, year = list(filter(None, _instants(search.advisory))), _year(search.advisory)
+    first = min(known, default=datetime(year, 12, 31, tzinfo=UTC).timestamp() if year else np.nan)
+    times = search.graph.time[search.visible]
+    return (first - times.min()) / DAY, (times.max() - max(known, default=np.nan)) / DAY

@@ -11,13 +11,15 @@ import re
 from typing import NamedTuple
 
 import numpy as np
+from ._shortlist import Shortlist
+from ._signals import shortlist_signal, signal
 
-from .._history.graph import Signals
+from .._history.graph import Array
 from .._text import data_path
 from ..corpus.advisory import Advisory
 from ..corpus.tokens import code_words
-from ._search import Search
-from ._words import _relative
+from ._search import Search, once
+from ._words import relative
 
 # %% ../../nbs/3_evidence/08_weakness.ipynb #9eddf7cc
 class _Weakness(NamedTuple):
@@ -37,42 +39,58 @@ def _weaknesses(advisory: Advisory) -> list[_Weakness]:
     numbers, text = set(re.findall(r"\d+", " ".join(advisory.cwes))), advisory.description[:20_000].lower()
     return [one for one in _WEAKNESSES if numbers & set(one.cwes.split()) or re.search(one.phrases, text)]
 
-# %% ../../nbs/3_evidence/08_weakness.ipynb #b3737312
+# %% ../../nbs/3_evidence/08_weakness.ipynb #98773da9
+@once
+def _kinds(search: Search) -> list[_Weakness]:
+    return _weaknesses(search.advisory)
+
+
+def _scores(search: Search, field: str) -> Array:
+    rows = [relative(search.repository.bm25(field, code_words(kind.cures))) for kind in _kinds(search)]
+    return np.array(rows or [np.zeros(search.graph.size)])
+
+# %% ../../nbs/3_evidence/08_weakness.ipynb #c01c8fb7
+@signal("weakness.diff", direction=1, weight=0.7)
+def _in_diff(search: Search) -> Array:
+    return search.graph.lift(_scores(search, "code_diff").max(axis=0))
+
+# %% ../../nbs/3_evidence/08_weakness.ipynb #65b1ac2e
+@signal("weakness.message", direction=1, weight=1.0, pooling="rivals confidence")
+def _in_message(search: Search) -> Array:
+    scores, kinds = _scores(search, "code_message"), _kinds(search)
+    best = search.graph.lift(scores.max(axis=0))
+    search.explain(
+        best > 0.5, lambda at: f"its message has the vocabulary of {kinds[scores[:, at].argmax()].name}"
+    )
+    return best
+
+# %% ../../nbs/3_evidence/08_weakness.ipynb #04263655
 _TELLTALES = "xss csrf ssrf xxe sqli redos traversal clickjacking smuggling overflow"
 
 
-def _signals(search: Search) -> Signals:
-    graph, kinds, signals = search.graph, _weaknesses(search.advisory), {}
-    cures = [code_words(kind.cures) for kind in kinds]
-    for field in ("diff", "message"):
-        scores = np.array(
-            [_relative(search.repository.bm25(f"code_{field}", one)) for one in cures]
-            or [np.zeros(graph.size)]
-        )
-        signals[field] = graph.lift(scores.max(axis=0))
-    search.explain(
-        signals["message"] > 0.5,
-        lambda at: f"its message has the vocabulary of {kinds[scores[:, at].argmax()].name}",
-    )
-    ours = {token for one in cures for token in one}
-    for name, wanted in ("same", True), ("another", False):
-        having = [
-            search.repository.index.having("code_message", token)
-            for token in code_words(_TELLTALES)
-            if (token in ours) == wanted
-        ]
-        signals[name] = graph.lift(search.mask(np.concatenate([np.array([], int), *having])))
-    return signals | {"kinds": np.array(len(kinds))}
+def _says(search: Search, tokens: set[str]) -> Array:
+    having = [search.index.having("code_message", token) for token in tokens]
+    return search.graph.lift(search.mask(np.concatenate([np.array([], int), *having])))
 
-# %% ../../nbs/3_evidence/08_weakness.ipynb #43abdb13
-def _close_signals(search: Search, patches: list[tuple[str, str, str]]) -> Signals:
-    cures = sorted(
-        {token for kind in _weaknesses(search.advisory) for token in code_words(kind.cures) if len(token) > 2}
-    )
+# %% ../../nbs/3_evidence/08_weakness.ipynb #7e72793b
+@signal("weakness.same", direction=1, pooling="confidence")
+@signal("weakness.another", direction=-1)
+@signal("weakness.kinds")
+def _telltales(search: Search) -> tuple[Array, Array, int]:
+    telltales, ours = set(code_words(_TELLTALES)), _cures(search)
+    return _says(search, telltales & ours), _says(search, telltales - ours), len(_kinds(search))
+
+
+def _cures(search: Search) -> set[str]:
+    return {token for kind in _kinds(search) for token in code_words(kind.cures)}
+
+# %% ../../nbs/3_evidence/08_weakness.ipynb #537fac47
+@shortlist_signal("weakness.added", direction=1)
+@shortlist_signal("weakness.added_density", direction=1, pooling="rivals")
+def _added(shortlist: Shortlist) -> tuple[Array, ...]:
+    diffs, cures = shortlist.diffs, sorted(cure for cure in _cures(shortlist.search) if len(cure) > 2)
     gains = np.array(
-        [[added.count(one) > removed.count(one) for one in cures] for added, removed, _ in patches], bool
+        [[diff.added.count(cure) > diff.removed.count(cure) for cure in cures] for diff in diffs], bool
     )
-    gains = gains.reshape(len(patches), len(cures))
-    weighted = gains @ np.log((len(patches) + 1) / (gains.sum(axis=0) + 1))
-    lines = np.array([added.count("\n") + 5 for added, _, _ in patches])
-    return {"added": weighted, "added_density": weighted / np.log(lines)}
+    weighted = gains @ np.log((len(diffs) + 1) / (gains.sum(axis=0) + 1))
+    return weighted, weighted / np.log([diff.added.count("\n") + 5 for diff in diffs])

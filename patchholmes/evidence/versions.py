@@ -33,7 +33,7 @@ _STAGES = {
 }
 _SUFFIX = re.compile(r"[-._+~]?([a-z]*)[-._]?(\d{0,12})")
 
-
+# %% ../../nbs/3_evidence/01_versions.ipynb #49276ee5
 def _version(numbers: str, suffix: str) -> Version:
     parts = [int(part) for part in re.split(r"[-._]", numbers)]
     while len(parts) > 1 and parts[-1] == 0:
@@ -54,7 +54,7 @@ _SHAPES = [
 ]
 _NOT_A_PACKAGE = ("v", "rel", "release", "version", "tags")
 
-
+# %% ../../nbs/3_evidence/01_versions.ipynb #dcd2f01b
 def parse_tag(name: str) -> tuple[str, Version] | None:
     "The package and the version that a tag names, if it names one."
     for shape in _SHAPES:
