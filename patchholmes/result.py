@@ -85,10 +85,11 @@ class Result:
     @property
     def family(self) -> pd.DataFrame:
         "The first candidate with its backports, merges and reverts."
-        from patchholmes.evidence.families import _COLUMNS, family
+        from patchholmes.evidence._families import FAMILY_COLUMNS
+        from patchholmes.evidence.families import family
 
         first = self._in_history
-        return family(self.repository, first) if first else pd.DataFrame(columns=_COLUMNS)
+        return family(self.repository, first) if first else pd.DataFrame(columns=FAMILY_COLUMNS)
 
     @property
     def releases(self) -> list[str]:

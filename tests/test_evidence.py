@@ -168,7 +168,7 @@ def test_a_stored_ranker_opens_and_a_bad_one_is_named(shelf, tmp_path):
     unknown = stored | {"ranking": stored["ranking"] | {"features": ["nonesuch"] * 999}}
     for text, cause in [
         ("{", "not a ranker"),
-        ('{"format": 2}', "format 2"),
+        ('{"format": 3}', "format 3"),
         (json.dumps(unknown), "nonesuch"),
         (json.dumps(stored | {"network": stored["network"] | {"output": [1]}}), "not a ranker"),
     ]:

@@ -19,7 +19,7 @@ from patchholmes._cli.validate import save_plots
 from patchholmes._text import data_path
 from patchholmes.evaluate.cases import clone_path
 from patchholmes.evaluate.funnel import calibration_error, funnel
-from patchholmes.evidence.families import _kin
+from patchholmes.evidence._families import kin
 from patchholmes.trust._checks import run_checks
 from patchholmes.trust.abstention import by_features, fit
 
@@ -100,7 +100,7 @@ def checks(cases, args):
     outcomes = read_outcomes(args.outcomes, cases).set_index(["id", "track"], drop=False)
     rows = []
     for repository, group in by_repository(cases, args.repos):
-        family, at = _kin(repository)["family"], repository.index.position
+        family, at = kin(repository)["family"], repository.index.position
         for case in group:
             fixes = [repository.resolve(fix) for fix in case.fix_commits]
             for track in "full", "description":

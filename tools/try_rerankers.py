@@ -17,7 +17,7 @@ from sentence_transformers import CrossEncoder
 import patchholmes as ph
 from patchholmes.corpus.diff import Commit
 from patchholmes.evaluate.cases import clone_path
-from patchholmes.evidence._words import _essence
+from patchholmes.evidence._words import essence
 from patchholmes.retrieve.dense import embed
 from patchholmes.retrieve.files import likely_files
 
@@ -69,7 +69,7 @@ def main() -> None:
         commits = list(repository.read(top.index))
         for name in args.scorers:
             start = time.process_time()
-            extra = np.array(SCORERS[name](_essence(case.advisory.description), commits, repository))
+            extra = np.array(SCORERS[name](essence(case.advisory.description), commits, repository))
             row = {"scorer": name, "repo": case.repo, "seconds": time.process_time() - start}
             standard = (extra - extra.mean()) / (extra.std() or 1)
             rows.append(row | {w: (top + w * standard).idxmax() in case.fix_commits for w in WEIGHTS})

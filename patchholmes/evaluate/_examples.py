@@ -28,10 +28,10 @@ from ..corpus.repository import Repository
 from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
 from .cases import clone_path
 from ..evidence import _features
+from ..evidence._families import kin
 from ..evidence._kept import KeptSignals, Shortlist
 from ..evidence._learn import Example
 from ..evidence._search import Search
-from ..evidence.families import _kin
 from ..settings import Settings
 
 # %% ../../nbs/internals/evaluate/examples.ipynb #27caaeb2
@@ -46,7 +46,7 @@ def _positions(repository: Repository, fixes: Sequence[str]) -> list[int]:
 
 def _before_the_fix(repository: Repository, fixes: list[int]) -> Array:
     "The commits that remain without the fixes, their families and all their descendants."
-    graph, family = graph_of(repository.index), _kin(repository)["family"]
+    graph, family = graph_of(repository.index), kin(repository)["family"]
     seeds = np.concatenate([fixes, np.flatnonzero(np.isin(graph.brought_by, fixes))])
     hidden = np.isin(family, family[seeds]).tolist()
     for position in range(hidden.index(True), graph.size):
@@ -56,7 +56,7 @@ def _before_the_fix(repository: Repository, fixes: list[int]) -> Array:
 
 def _after_the_fix(repository: Repository, fixes: list[int]) -> Array:
     "The newest few commits, as a shallow clone that lacks the fixes and their families has them."
-    family, depth = _kin(repository)["family"], (1, 10, 50, 500)[fixes[0] % 4]
+    family, depth = kin(repository)["family"], (1, 10, 50, 500)[fixes[0] % 4]
     last = np.flatnonzero(np.isin(family, family[fixes])).max()
     return np.arange(len(family)) > max(last, len(family) - 1 - depth)
 
@@ -82,13 +82,11 @@ class _Searcher:
 
         def compute() -> Shortlist:
             search = Search(advisory, repository, visible)
-            signals = _features.cheap_signals(search)
-            rows = _features.shortlist(search, _features.rough_score(signals))
-            return rows, _features.table(search, signals, rows)
+            return _features.gather(search)[1:]
 
         shown = "all" if visible is None else hashlib.sha256(visible.tobytes()).hexdigest()
         rows, columns = self._kept.get(ascii((astuple(advisory), shown)), compute)
-        commits, family = [repository.index.ids[row] for row in rows], _kin(repository)["family"]
+        commits, family = [repository.index.ids[row] for row in rows], kin(repository)["family"]
         labels = np.isin(rows, fixes), np.isin(family[rows], family[fixes])
         return Example(case.id, self.repo, self.project, track, setting, commits, columns, *labels)
 

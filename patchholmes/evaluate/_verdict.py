@@ -45,10 +45,10 @@ def _check_droppable(names: Sequence[str], example: Example) -> None:
     labels = ("family.number", "family.merged_with", "family.position")
     signals = [name for name in example.columns if name not in labels and not name.startswith("user.")]
     for name in names:
-        if name not in (known := [*_features._KINDS, *signals]):
+        if name not in (known := [*_features.KINDS, *signals]):
             raise InputError(
                 f"There is no signal {name!r} to drop. Give a signal's name, such as 'time.near', "
-                f"or a kind: {', '.join(_features._KINDS)}.{suggestion(str(name), known)}"
+                f"or a kind: {', '.join(_features.KINDS)}.{suggestion(str(name), known)}"
             )
 
 # %% ../../nbs/internals/evaluate/verdict.ipynb #a505b895

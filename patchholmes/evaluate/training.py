@@ -20,7 +20,7 @@ from ._examples import Signal, training_examples
 from .funnel import calibration_error
 from .significance import bootstrap_interval
 from ..evidence import _learn
-from ..evidence._features import _KINDS
+from ..evidence._features import KINDS
 from ..evidence._ranker import Ranker
 from ..settings import Settings
 
@@ -104,7 +104,7 @@ def _cross_validated(
         outcome = _learn.outcome(examples[at], values, rankers[fold[at]])
         rows.append(outcome | {"without": "nothing", "extra": at >= measured})
     right = [at for at, one in enumerate(examples) if one.setting == "right"]
-    for kind in _KINDS if ablate and scores else ():
+    for kind in KINDS if ablate and scores else ():
         blind = [_learn.without(examples[at], [kind]) for at in right]
         scores = _learn.held_out_scores(blind, fold[right], seed)
         for at, one, values in zip(right, blind, scores, strict=True):

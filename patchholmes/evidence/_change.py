@@ -7,13 +7,13 @@ __all__ = []
 
 # %% ../../nbs/3_evidence/07_change.ipynb #6efc6088
 import numpy as np
-from ._shortlist import Shortlist, Sides
-from ._signals import shortlist_signal, signal
-from ._word_lists import GUARDS, PATH_KINDS, TOPICS, kind_of
 
 from .._history.graph import Array
 from ..corpus.tokens import code_words
 from ._search import Search, per_repository
+from ._shortlist import Shortlist, Sides
+from ._signals import shortlist_signal, signal
+from ._word_lists import GUARDS, PATH_KINDS, TOPICS, kind_of
 
 # %% ../../nbs/3_evidence/07_change.ipynb #ea9c2fc0
 _KINDS = [*PATH_KINDS, "other"]

@@ -9,11 +9,11 @@ __all__ = ['columns_behind', 'direction', 'in_context', 'summary']
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from ._families import best_of_family
-from ._signals import SIGNALS, declared
 
 from .._history.graph import Array, Signals
+from ._families import best_of_family
 from ._features import LABELS, Weights, declared_weights, is_column, rough_score
+from ._signals import SIGNALS, declared
 
 # %% ../../nbs/internals/evidence/context.ipynb #886fca17
 _ENDINGS = {"rivals": ("place", "place_near", "share_near"), "lack": ("lack",), "copies": ("pooled",)}

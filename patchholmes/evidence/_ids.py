@@ -9,12 +9,12 @@ __all__ = []
 import re
 
 import numpy as np
-from ._signals import signal
 
 from .._history.graph import DAY, Array
 from ..corpus.advisory import Advisory
 from ..corpus.tokens import code_words
 from ._search import Search, once
+from ._signals import signal
 from ._words import query, relative
 
 # %% ../../nbs/3_evidence/05_ids.ipynb #0c971289

@@ -7,7 +7,6 @@ __all__ = ['Inputs', 'EXPECTED', 'Example', 'fit_ranker', 'folds_of', 'held_out_
            'outcome']
 
 # %% ../../nbs/internals/evidence/learn.ipynb #7ad0031d
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -19,7 +18,7 @@ from .._history.graph import Array, Signals
 from ..errors import InputError
 from . import _features
 from ._calibration import Calibration, log_odds
-from ._context import in_context, summary
+from ._context import direction, in_context, summary
 from ._network import fit_network
 from ._ranker import Ranker, order
 from ._trees import Trees, from_lightgbm, matrix
@@ -54,17 +53,6 @@ _RANKING = {
     "lambdarank_truncation_level": 40,
 }
 _QUICK = {"num_iterations": 100, "learning_rate": 0.15}
-_GOOD = r"""rough | words\. | names\. | weakness\. | family\+ | ids\.(in_|ticket$|ticket_|lead_ticket)
-    | time\.(near|in_year) | release\.(new|narrow)
-    | change\.(says_security|says_guard|private|has_source|guard)"""
-_NEITHER = r"(\.lack|length|known|count|found|any_file|kinds|\.in_family|\.in_merge)$|^release\.new_in"
-
-
-def _direction(name: str) -> int:
-    "1 if more of a signal may never lower a score, -1 if it may never raise one, else 0."
-    if re.search(_NEITHER, name):
-        return 0
-    return -1 if ".place" in name or name.endswith("another") else int(bool(re.match(_GOOD, name, re.X)))
 
 # %% ../../nbs/internals/evidence/learn.ipynb #236be6bd
 Inputs = tuple[list[str], Array]
@@ -94,7 +82,7 @@ def fit_ranker(
         weights.append(one.weight)
     if not blocks:
         raise InputError("There is nothing to train on: no case has its fix among its candidates.")
-    sizes, directions = [len(one) for one in grades], [_direction(name) for name in names]
+    sizes, directions = [len(one) for one in grades], [direction(name) for name in names]
     data = lightgbm.Dataset(
         np.vstack(blocks), np.concatenate(grades), group=sizes, weight=np.repeat(weights, sizes)
     )

@@ -8,11 +8,10 @@ __all__ = ['linked_positions']
 # %% ../../nbs/3_evidence/11_links.ipynb #d0db85b6
 import re
 
-from ._word_lists import kind_of
-
 from .._advisories.links import linked_commits
 from ..errors import InputError
 from ._search import Search
+from ._word_lists import kind_of
 
 # %% ../../nbs/3_evidence/11_links.ipynb #38caa7f4
 _RELEASE = re.compile(r"\d+\.\d+|\b(?:release|version|changelog)\b", re.I)

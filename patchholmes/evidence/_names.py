@@ -10,12 +10,12 @@ import re
 from collections import defaultdict
 
 import numpy as np
-from ._shortlist import Shortlist
-from ._signals import shortlist_signal, signal
 
 from .._history.graph import Array
 from ..corpus.tokens import code_words
 from ._search import Search, once, per_repository
+from ._shortlist import Shortlist
+from ._signals import shortlist_signal, signal
 from ._words import essence, relative
 
 # %% ../../nbs/3_evidence/04_names.ipynb #f699ac73

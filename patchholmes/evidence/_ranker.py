@@ -12,7 +12,6 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from ._ranker_file import ranker_fields, write_ranker
 
 from .._history.graph import Array, Signals
 from .._text import data_path, read_bytes
@@ -20,6 +19,7 @@ from ._calibration import Calibration
 from ._context import in_context, summary
 from ._features import Weights, declared_weights
 from ._network import Network
+from ._ranker_file import ranker_fields, write_ranker
 from ._trees import Trees
 
 # %% ../../nbs/3_evidence/10_ranker.ipynb #bcac19ce

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from ._signals import signal
-from ._tags import Tag, fixed_releases, version_tags, visible_tags
 
 from .._history.graph import DAY, Array, Graph
 from ._search import Search, once
+from ._signals import signal
+from ._tags import Tag, fixed_releases, version_tags, visible_tags
 from .versions import Version
 
 # %% ../../nbs/3_evidence/02_releases.ipynb #b91dcc1f

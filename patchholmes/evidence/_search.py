@@ -12,12 +12,12 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
-from ._signals import SIGNALS
 
 from .._history.graph import Array, graph_of
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError
+from ._signals import SIGNALS
 
 # %% ../../nbs/internals/evidence/search.ipynb #7ecdccae
 class Search:

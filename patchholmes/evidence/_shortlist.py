@@ -11,11 +11,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from ._signals import SIGNALS
-from ._word_lists import kind_of
 
 from .._history.graph import Array
 from ._search import Search
+from ._signals import SIGNALS
+from ._word_lists import kind_of
 
 # %% ../../nbs/internals/evidence/shortlist.ipynb #97b84dcd
 _FILE = re.compile(r"^diff --git .* \"?b/(.*?)\"?$", re.M)

@@ -10,11 +10,11 @@ import re
 from datetime import UTC, datetime
 
 import numpy as np
-from ._signals import signal
 
 from .._history.graph import DAY, Array
 from ..corpus.advisory import Advisory
 from ._search import Search
+from ._signals import signal
 
 # %% ../../nbs/3_evidence/06_time.ipynb #879cfde8
 def _distances(times: Array, instant: float) -> tuple[Array, Array]:

@@ -11,14 +11,14 @@ import re
 from typing import NamedTuple
 
 import numpy as np
-from ._shortlist import Shortlist
-from ._signals import shortlist_signal, signal
 
 from .._history.graph import Array
 from .._text import data_path
 from ..corpus.advisory import Advisory
 from ..corpus.tokens import code_words
 from ._search import Search, once
+from ._shortlist import Shortlist
+from ._signals import shortlist_signal, signal
 from ._words import relative
 
 # %% ../../nbs/3_evidence/08_weakness.ipynb #9eddf7cc

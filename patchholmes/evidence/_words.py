@@ -10,13 +10,13 @@ import re
 from itertools import pairwise
 
 import numpy as np
-from ._shortlist import Shortlist
-from ._signals import shortlist_signal, signal
-from ._word_lists import BOILERPLATE
 
 from .._history.graph import Array
 from ..corpus.tokens import code_words
 from ._search import Search, once, per_repository
+from ._shortlist import Shortlist
+from ._signals import shortlist_signal, signal
+from ._word_lists import BOILERPLATE
 
 # %% ../../nbs/3_evidence/03_words.ipynb #c2efacc4
 _INTRODUCTION = re.compile(

@@ -10,11 +10,11 @@ from collections import defaultdict
 
 import numpy as np
 import pandas as pd
-from ._families import FAMILY_COLUMNS, carriers, events_of, kin
-from ._tags import Tag, version_tags
 
 from .._history.graph import Array, Graph, graph_of
 from ..corpus.repository import Repository
+from ._families import FAMILY_COLUMNS, carriers, events_of, kin
+from ._tags import Tag, version_tags
 
 # %% ../../nbs/internals/evidence/families.ipynb #4f76af09
 def _first(tags: list[Tag]) -> Tag | None:

@@ -6,13 +6,12 @@
 __all__ = ['new_in']
 
 # %% ../../nbs/internals/evidence/releases.ipynb #3497dd83
-from ._releases import earlier_tags, releases_before
-from ._tags import package_preference, tag_of, version_tags
-
 from .._history.graph import graph_of
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError
+from ._releases import earlier_tags, releases_before
+from ._tags import package_preference, tag_of, version_tags
 from .versions import parse_tag
 
 # %% ../../nbs/internals/evidence/releases.ipynb #c90a34d3

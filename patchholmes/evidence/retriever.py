@@ -36,7 +36,7 @@ def _own_signals(ranker: Ranker) -> list[UserSignal]:
     if missing := [name.removeprefix("user.") for name in names if name not in _REGISTERED]:
         raise InputError(
             f"The ranker was trained with signals of your own, and lacks {', '.join(missing)}. "
-            f"Call patchholmes.register_signal({missing[0]}) first, or name a file in the setting signals."
+            f"Call patchholmes.register_signal({missing[0]}) before you search."
         )
     return [_REGISTERED[name] for name in names]
 

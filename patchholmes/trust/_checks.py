@@ -17,10 +17,11 @@ from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff, parse_diff
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
-from ..evidence._change import _kind
+from ..evidence._families import carriers, events_of
+from ..evidence._releases import earlier_tags
 from ..evidence._search import Search
-from ..evidence.families import _carriers, _events
-from ..evidence.releases import _earlier, _matches, _Tag, _tags
+from ..evidence._tags import Tag, fixed_releases, version_tags
+from ..evidence._word_lists import kind_of
 from ..select.priority import file_tag
 from ._patches import changed_lines
 
@@ -51,7 +52,7 @@ def _only_bumps(file: FileDiff) -> bool:
 
 
 def _role(file: FileDiff) -> Literal["source", "unclear", "inert"]:
-    kind = _kind(file.path)
+    kind = kind_of(file.path)
     if kind == "source":
         return "inert" if _only_bumps(file) else "source"
     disputed = kind != "manifest" and file_tag(file.path) == "source"
@@ -71,8 +72,8 @@ def changes_source(files: Sequence[FileDiff]) -> Finding:
 # %% ../../nbs/5_trust/03_checks.ipynb #1e7024d3
 def not_reverted(repository: Repository, position: int) -> Finding:
     "Whether the change of the commit at `position` is still in force."
-    graph, carries = graph_of(repository.index), _carriers(repository, position)
-    reverts = [event for event, applies in _events(repository, position).items() if not applies]
+    graph, carries = graph_of(repository.index), carriers(repository, position)
+    reverts = [event for event, applies in events_of(repository, position).items() if not applies]
     if not reverts:
         return "pass", "no commit reverts it"
     by = _first_few([graph.commits["commit"].iloc[revert][:12] for revert in reverts])
@@ -88,14 +89,16 @@ def not_reverted(repository: Repository, position: int) -> Finding:
 class Releases:
     "The tags that an advisory speaks of."
 
-    fixed: list[_Tag]
-    affected: list[_Tag]
+    fixed: list[Tag]
+    affected: list[Tag]
     exact: bool  # whether every fixed version was stated, and has its tag
 
 
-def _just_before(tag: _Tag, fixed: list[_Tag], search: Search) -> list[_Tag]:
+def _just_before(tag: Tag, fixed: list[Tag], search: Search) -> list[Tag]:
     "The release before a fixed one, unless a fix on an older line may have reached it."
-    earlier = [one for one in _earlier(tag, _tags(search.graph), search.graph) if one.version.stage >= 0]
+    earlier = [
+        one for one in earlier_tags(tag, version_tags(search.graph), search.graph) if one.version.stage >= 0
+    ]
     return [
         one
         for one in sorted(earlier)[-1:]
@@ -110,7 +113,7 @@ def _just_before(tag: _Tag, fixed: list[_Tag], search: Search) -> list[_Tag]:
 def releases_of(advisory: Advisory, repository: Repository) -> Releases:
     "Match the advisory's versions to tags."
     search = Search(advisory, repository)
-    matches, affected, claims = _matches(search)
+    matches, affected, claims = fixed_releases(search)
     fixed = [match.tag for match in matches]
     stated = [match.tag for match in matches if match.trust == 4]
     last = [tag for tag in affected if tag.version in claims["last"] or not stated]
@@ -140,7 +143,7 @@ def _possible_backport(releases: Releases, repository: Repository, position: int
 # %% ../../nbs/5_trust/03_checks.ipynb #efd4f778
 def in_fixed_release(releases: Releases, repository: Repository, position: int) -> Finding:
     "Whether a release that is said to be fixed carries the change."
-    carries = _carriers(repository, position)
+    carries = carriers(repository, position)
     if not releases.fixed:
         return "unknown", "no tag matches a fixed version"
     if having := [tag.name for tag in releases.fixed if carries[tag.ref]]:
@@ -155,7 +158,7 @@ def in_fixed_release(releases: Releases, repository: Repository, position: int) 
 
 def not_in_affected_release(releases: Releases, repository: Repository, position: int) -> Finding:
     "Whether the releases that are said to be vulnerable lack the change."
-    carries = _carriers(repository, position)
+    carries = carriers(repository, position)
     if not releases.affected:
         return "unknown", "no tag matches an affected version"
     having = [tag.name for tag in releases.affected if carries[tag.ref]]

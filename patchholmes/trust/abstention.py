@@ -17,8 +17,8 @@ from .._models.chat import chat, load_model
 from .._text import data_path
 from ..corpus.advisory import Advisory
 from ..errors import InputError
-from ..evidence._names import _named
-from ..evidence._words import _query
+from ..evidence._names import names_in
+from ..evidence._words import query
 from ..evidence.versions import versions_in
 from ..select._quoting import DATA_RULE, as_data
 from ..select._reports import introduce
@@ -34,9 +34,9 @@ def report_features(advisory: Advisory) -> dict[str, float]:
         "a release": float(bool(bounded)),
         "a date": float(bool(advisory.reserved or advisory.published)),
         "an id": float(bool(advisory.id)),
-        "names from the code": math.log1p(min(len(_named(text)), 8)),
+        "names from the code": math.log1p(min(len(names_in(text)), 8)),
         "an issue": float(bool(re.search(r"#\d|/issues/\d", " ".join([text, *advisory.references])))),
-        "words to search for": math.log1p(min(len(set(_query(text))), 40)),
+        "words to search for": math.log1p(min(len(set(query(text))), 40)),
     }
 
 # %% ../../nbs/5_trust/02_abstention.ipynb #19fa4632
