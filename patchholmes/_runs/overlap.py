@@ -36,7 +36,7 @@ def project_of(repo: str) -> str:
 
 # %% ../../nbs/internals/runs/overlap.ipynb #4a68b71c
 def trained_on(run: Line, case: Case) -> bool:
-    "Whether the system that the record `run` describes has a ranker that was trained on the case's repository."
+    "Whether the ranker of a run's record was trained on the case's repository."
     settings = run.get("settings") or {}
     if settings.get("retriever") != "evidence" or (run.get("own") or {}).get("retriever") or case.pool:
         return False
@@ -52,7 +52,7 @@ def _notice(runs: Sequence[Line], cases: Sequence[Case]) -> str | None:
     met = []
     for run, case in zip(runs, cases, strict=True):
         ranker = (run.get("settings") or {}).get("ranker")
-        # An older line lacks the field, and of the older rankers only the packaged one's repositories are known.
+        # An older line lacks the field. Of the older rankers, only the packaged one lists its repositories.
         if run["trained_on"] if "trained_on" in run else ranker is None and trained_on(run, case):
             met.append((f"The ranker {ranker}" if ranker else "The packaged ranker", project_of(case.repo)))
     if not met:
