@@ -20,6 +20,7 @@ from tqdm import tqdm
 
 from .. import _seams, pipeline
 from .._models.replies import ReplayError, without_keys
+from .overlap import trained_on
 from .pools import Supplied, is_supplied, pool_retriever, supplied_pool
 from .scoring import Line
 from .systems import origin_of, phase_one_key, record, scrubbed
@@ -93,7 +94,8 @@ def blank_line(case: Case, error: BaseException | None = None) -> Line:
 # %% ../../nbs/internals/runs/engine.ipynb #79fefb99
 def stamped(line: Line, case: Case, run: Line, origin: Line | None = None) -> Line:
     "`line` with the record of what made it: the system's `run`, and the repository's `origin`."
-    searched: Line = {"repo": scrubbed(case.repo)} | (origin or {"state": None, "heads": {}})
+    searched: Line = {"repo": scrubbed(case.repo), "trained_on": trained_on(run, case)}
+    searched |= origin or {"state": None, "heads": {}}
     return line | {"id": case.id, "repo": scrubbed(line["repo"]), "run": run | searched}
 
 # %% ../../nbs/internals/runs/engine.ipynb #abd33949

@@ -72,12 +72,12 @@ def verdict(
     fold, status = _folds(ordered, folds)
     added = [name.removeprefix("user.") for name in examples[0].columns if name.startswith("user.")]
     words = [f"{verb} {', '.join(names)}" for verb, names in (("with", added), ("without", drop)) if names]
+    systems = {
+        "baseline": [_built_in(one) for one in ordered],
+        "; ".join(words): [_learn.without(one, drop) for one in ordered],
+    }
     trials = []
-    for name, change in {
-        "baseline": _built_in,
-        "; ".join(words): lambda one: _learn.without(one, drop),
-    }.items():
-        changed = [change(one) for one in ordered]
+    for name, changed in systems.items():
         scores = _learn.held_out_scores(changed, fold, seed, quick=True)
         lines = dict(zip(places, map(_line, changed, scores), strict=True))
         trials.append(Trial(name, name, status=status, lines=[lines[at] for at in range(len(cases))]))

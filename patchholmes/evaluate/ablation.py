@@ -36,9 +36,8 @@ def ablate(
     `drop` lists built-in signals, such as "time.near", or whole kinds, such as "time".
     """
     settings = settings or Settings.load()
-    add, drop = (
-        [given] if callable(given) or isinstance(given, str) else list(given) for given in (add, drop)
-    )
+    add = [add] if callable(add) else list(add)
+    drop = [drop] if isinstance(drop, str) or callable(drop) else list(drop)
     if not add and not drop:
         raise InputError("There is nothing to compare: give add=[a function] or drop=[a signal's name].")
     listed = load_cases(cases, settings=settings)

@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from .._runs.overlap import warn_of_overlap
 from .._runs.scoring import require_key
 from .._runs.tables import Experiment, report
 from .._runs.trials import carry_out, choose_baseline, plan
@@ -48,4 +49,5 @@ def experiment(
     planned = plan(systems, grid, settings, model, priority=priority, tools=tools)
     choose_baseline(planned, baseline)  # a misspelt name should fail before the work, not after it
     carry_out(planned, listed, repos, track)
+    warn_of_overlap((trial.lines for trial, _ in planned), listed)
     return report([trial for trial, _ in planned], listed, choose_baseline(planned, baseline), settings.seed)

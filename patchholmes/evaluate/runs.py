@@ -18,6 +18,7 @@ from typing import Any
 import filelock
 
 from .._runs import scoring
+from .._runs.overlap import trained_on, warn_of_overlap
 from .._runs.run_file import checked, mend, read_lines
 from .._runs.scoring import Line
 from .._runs.systems import differences, record, scrubbed, system_of
@@ -147,8 +148,10 @@ def batch(
     if system.lacks_model:
         raise InputError("These settings need a model: give --llm-url and --llm-model.")
     wanted = {scoring.case_key(case.id, scrubbed(case.repo)): case for case in listed}
+    run = record(system, track)
+    warn_of_overlap([[{"run": run | {"trained_on": trained_on(run, case)}} for case in listed]], listed)
     with _sole_writer(path, system.settings):
-        done = _done(path, record(system, track), set(wanted) if retry_errors else set())
+        done = _done(path, run, set(wanted) if retry_errors else set())
         done = {key: row for key, row in done.items() if key in wanted}
         left = [case for key, case in wanted.items() if key not in done]
         _fill(path, system, left, done, scheduler, repos, track, concurrency or default_concurrency([system]))
@@ -166,6 +169,7 @@ def score(run: str | os.PathLike[str] | Iterable[dict[str, Any]], cases: Any) ->
     else:
         lines = (checked(line, f"Line {number} of the run") for number, line in enumerate(run, 1))
     paired = scoring.paired(map(scoring.slim, lines), listed)
+    warn_of_overlap([paired], listed)
     rows = [scoring.case_row(line, case) for line, case in zip(paired, listed, strict=True)]
     intervals = {name: list(bootstrap_interval([row[name] for row in rows])) for name in scoring.METRICS}
     return {"format": 1, **scoring.summary(rows), "intervals": intervals}

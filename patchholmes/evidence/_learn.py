@@ -136,7 +136,7 @@ def without(one: Example, names: Sequence[str]) -> Example:
     rough = _features.rough_score(columns)
     if np.array_equal(rough, _features.rough_score(one.columns)):
         return replace(one, columns=columns)
-    rows = np.lexsort((one.commits, -rough))
+    rows = np.lexsort((np.array(one.commits), -rough))
     return replace(
         one,
         commits=[one.commits[row] for row in rows],
