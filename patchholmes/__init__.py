@@ -18,6 +18,7 @@ _HOMES = {
     "find": "pipeline",
     "experiment": "evaluate.experiment",
     "ablate": "evaluate.ablation",
+    "register_signal": "evidence.retriever",
     "explore": "_workbench.explore",
     "validate": "trust.validation",
     "load_advisory": "_advisories.records",

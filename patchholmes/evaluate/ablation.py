@@ -12,9 +12,8 @@ from typing import Any
 
 from .._runs.scoring import require_key
 from .._runs.tables import Experiment
-from ..errors import InputError
 from ._examples import case_examples
-from ._verdict import verdict
+from ._verdict import check_change, verdict
 from .cases import load_cases
 from .runs import _check
 from ..settings import Settings
@@ -38,8 +37,7 @@ def ablate(
     settings = settings or Settings.load()
     add = [add] if callable(add) else list(add)
     drop = [drop] if isinstance(drop, str) or callable(drop) else list(drop)
-    if not add and not drop:
-        raise InputError("There is nothing to compare: give add=[a function] or drop=[a signal's name].")
+    check_change(add, drop)
     listed = load_cases(cases, settings=settings)
     _check(listed, repos, track, None)
     require_key(listed)

@@ -16,11 +16,11 @@ import pandas as pd
 from .._history.graph import Array
 from ..corpus.case import Case
 from ..errors import InputError
-from ._examples import Signal, training_examples
+from ._examples import training_examples
 from .funnel import calibration_error
 from .significance import bootstrap_interval
 from ..evidence import _learn
-from ..evidence._features import KINDS
+from ..evidence._features import KINDS, UserSignal
 from ..evidence._ranker import Ranker
 from ..settings import Settings
 
@@ -94,10 +94,9 @@ _COLUMNS = "id repo track setting top rank hit family_hit leaders confidence wit
 def _cross_validated(
     examples: list[_learn.Example], measured: int, folds: int, seed: int, ablate: bool
 ) -> Training:
-    ranker, fold = (
-        _learn.fit_ranker(examples, seed),
-        _learn.folds_of([one.project for one in examples], folds),
-    )
+    projects = [one.project for one in examples]
+    ranker = replace(_learn.fit_ranker(examples, seed), repositories=tuple(sorted(set(projects))))
+    fold = _learn.folds_of(projects, folds)
     scores = _learn.held_out_scores(examples, fold, seed) if fold.any() else []
     rankers, rows = _calibrated(examples, scores, fold, ranker, seed), []
     for at, values in enumerate(scores):
@@ -118,16 +117,17 @@ def train(
     *,
     repos: str | os.PathLike[str] | None = None,
     extra: Sequence[Case] = (),
-    signals: Sequence[Signal] = (),
+    signals: Sequence[UserSignal] = (),
     settings: Settings | None = None,
     folds: int = 5,
     ablate: bool = False,
 ) -> Training:
-    "Fit a ranker on `cases` and `extra`, and cross-validate it on `cases` by repository."
+    "Fit on `cases` and `extra`, with your `signals`, and cross-validate it on `cases` by repository."
     settings = settings or Settings.load()
     if keyless := [case.id for case in cases if not case.fix_commits]:
         raise InputError(f"{keyless[0]} has no fix_commits to learn from.")
     _learn.folds_of([], folds)  # a wrong number should fail before the work
+    signals = [signals] if callable(signals) else list(signals)
     measured = training_examples(cases, repos, settings, signals, needed=True)
     more = training_examples(extra, repos, settings, signals, needed=False)
     examples = measured + [replace(one, weight=0.5) for one in more]
