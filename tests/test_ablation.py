@@ -192,7 +192,7 @@ def test_training_repositories_are_named_wherever_a_ranker_is_measured(clones, t
     asked = [replace(cases[0], repo="git@example.org:ACME/Rug.git"), cases[4]]
     said = "trained on the repositories of 1 of these 2 cases, such as acme/rug"
     with pytest.warns(PatchHolmesWarning, match=said) as caught:
-        ph.experiment({"mine": {"ranker": mine}, "words": "bm25"}, asked, repos=folder, grid={"top_k": [5, 9]})
+        ph.experiment([{"ranker": mine}, "bm25"], asked, repos=folder, grid={"seed": [0, 1]})
     assert len(caught) == 1
     with pytest.warns(PatchHolmesWarning, match=said):
         batch(asked, run, repos=folder, ranker=mine)

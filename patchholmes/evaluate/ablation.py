@@ -12,7 +12,7 @@ from typing import Any
 
 from .._runs.scoring import require_key
 from .._runs.tables import Experiment
-from ._examples import case_examples
+from ._examples import as_list, case_examples
 from ._verdict import check_change, verdict
 from .cases import load_cases
 from .runs import _check
@@ -35,8 +35,7 @@ def ablate(
     `drop` lists built-in signals, such as "time.near", or whole kinds, such as "time".
     """
     settings = settings or Settings.load()
-    add = [add] if callable(add) else list(add)
-    drop = [drop] if isinstance(drop, str) or callable(drop) else list(drop)
+    add, drop = as_list(add), as_list(drop)
     check_change(add, drop)
     listed = load_cases(cases, settings=settings)
     _check(listed, repos, track, None)

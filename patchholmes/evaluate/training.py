@@ -16,7 +16,7 @@ import pandas as pd
 from .._history.graph import Array
 from ..corpus.case import Case
 from ..errors import InputError
-from ._examples import training_examples
+from ._examples import as_list, training_examples
 from .funnel import calibration_error
 from .significance import bootstrap_interval
 from ..evidence import _learn
@@ -127,7 +127,7 @@ def train(
     if keyless := [case.id for case in cases if not case.fix_commits]:
         raise InputError(f"{keyless[0]} has no fix_commits to learn from.")
     _learn.folds_of([], folds)  # a wrong number should fail before the work
-    signals = [signals] if callable(signals) else list(signals)
+    signals = as_list(signals)
     measured = training_examples(cases, repos, settings, signals, needed=True)
     more = training_examples(extra, repos, settings, signals, needed=False)
     examples = measured + [replace(one, weight=0.5) for one in more]
