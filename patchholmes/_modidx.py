@@ -1489,6 +1489,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                             'patchholmes/evidence/retriever.py'),
                                                 'patchholmes.evidence.retriever._own_signals': ( '3_evidence/retriever.html#_own_signals',
                                                                                                  'patchholmes/evidence/retriever.py'),
+                                                'patchholmes.evidence.retriever._run': ( '3_evidence/retriever.html#_run',
+                                                                                         'patchholmes/evidence/retriever.py'),
                                                 'patchholmes.evidence.retriever._table': ( '3_evidence/retriever.html#_table',
                                                                                            'patchholmes/evidence/retriever.py'),
                                                 'patchholmes.evidence.retriever.evidence': ( '3_evidence/retriever.html#evidence',

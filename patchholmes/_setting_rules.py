@@ -93,7 +93,7 @@ def checked(name: str, value: Any, types: Types) -> Any:
 # %% ../nbs/internals/base/setting_rules.ipynb #6f4366b4
 _FORMAT = 1
 _TRUSTED_ONLY = re.compile(
-    r"\w+_url|llm_model|allow_large_download|test_command|cache|record|replay|records|system_prompt"
+    r"\w+_url|llm_model|allow_large_download|test_command|cache|record|replay|records|system_prompt|signals"
 )
 
 

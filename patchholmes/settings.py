@@ -39,6 +39,7 @@ class Settings:
     keep: int = 1_000
     top_k: int = 100
     ranker: str | None = None  # a file from `patchholmes train`; None: the one in the package
+    signals: str | None = None  # a Python file that registers the signals of your own that the ranker names
     ignore_links: bool = False
     # Phase 2
     max_steps: int = setting(15, "phase 2")

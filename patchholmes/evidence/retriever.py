@@ -6,10 +6,15 @@
 __all__ = ['register_signal', 'evidence']
 
 # %% ../../nbs/3_evidence/12_retriever.ipynb #aa632d97
+import runpy
+from functools import lru_cache
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
 from .._history.graph import Array
+from .._text import read_bytes
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError
@@ -30,13 +35,24 @@ def register_signal(function: UserSignal) -> UserSignal:
     _REGISTERED[user_name(function)] = function
     return function
 
+# %% ../../nbs/3_evidence/12_retriever.ipynb #058a0fb7
+@lru_cache(maxsize=1)
+def _run(path: Path, content: bytes) -> None:
+    try:
+        runpy.run_path(str(path))
+    except Exception as error:
+        raise InputError(f"The signals in {path} failed: {type(error).__name__}: {error}") from error
+
 # %% ../../nbs/3_evidence/12_retriever.ipynb #c07d1466
-def _own_signals(ranker: Ranker) -> list[UserSignal]:
+def _own_signals(ranker: Ranker, file: str | None) -> list[UserSignal]:
     names = [name for name in ranker.reads() if name.startswith("user.")]
+    if names and file:
+        _run(path := Path(file).expanduser(), read_bytes(path, 10_000_000))
     if missing := [name.removeprefix("user.") for name in names if name not in _REGISTERED]:
         raise InputError(
             f"The ranker was trained with signals of your own, and lacks {', '.join(missing)}. "
-            f"Call patchholmes.register_signal({missing[0]}) before you search."
+            f"Call patchholmes.register_signal({missing[0]}) before you search, "
+            "or in a Python file that the setting `signals` names."
         )
     return [_REGISTERED[name] for name in names]
 
@@ -76,7 +92,7 @@ def evidence(advisory: Advisory, repository: Repository, settings: Settings | No
     "The shortlist, best first, with reasons. `attrs` holds the `confidence` and `notes`."
     settings = settings or Settings()
     ranker, search = load(settings.ranker), Search(advisory, repository)
-    own = _own_signals(ranker)
+    own = _own_signals(ranker, settings.signals)
 
     linked, link_notes = ([], []) if settings.ignore_links else linked_positions(search)
     names = columns_behind(ranker.reads() + (declared_columns() if own else []))
