@@ -87,7 +87,7 @@ def _lines(search: Search) -> tuple[Array, ...]:
 @signal("release.narrow", direction=1, pooling="family copies")
 def _narrow(search: Search) -> Array:
     size = _each(search, lambda window: np.where(window.before == 0, (window.before == 0).sum(), np.nan))
-    return np.nan_to_num(1 / np.log2(2 + np.fmin.reduce(size)))
+    return np.asarray(np.nan_to_num(1 / np.log2(2 + np.fmin.reduce(size))))
 
 # %% ../../nbs/3_evidence/02_releases.ipynb #8f704c0f
 @signal("release.from_end")
