@@ -30,7 +30,7 @@ from patchholmes.errors import InputError, PatchHolmesError, PatchHolmesWarning
 from patchholmes.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("error::patchholmes.errors.PatchHolmesWarning")
-KINDS = ("commits", "code", "plain")
+KINDS = ("commits", "outline", "code", "plain")
 
 
 @pytest.fixture
@@ -152,7 +152,7 @@ def test_updates_equal_a_fresh_build(history, tmp_path, reads):
         updated = contents(history.path)
         assert reads == Counter(dict.fromkeys(KINDS, new))
         assert updated == contents(history.path, cache=tmp_path / f"fresh{number}")
-    assert len(list(Repository(history.path).cache_dir.glob("*.index"))) == 3
+    assert len(list(Repository(history.path).cache_dir.glob("*.index"))) == len(KINDS)
 
 
 def test_an_interrupted_build_resumes(long_history, tmp_path, monkeypatch, reads):

@@ -24,6 +24,7 @@ def _index(args: argparse.Namespace) -> None:
     for source in args.repositories:
         start, repository = time.monotonic(), Repository(source, settings)
         if "evidence" in retrievers:
+            repository.index.arrays("outline")
             repository.index.arrays("code")
         if retrievers & {"bm25", "bm25-time", "hybrid"}:
             repository.index.arrays("plain")

@@ -47,6 +47,7 @@ class Entry:
 def _index_entry(folder: Path) -> Entry:
     users = markers(folder).values()
     holds = {file.name.partition("-")[0] for file in folder.glob("*.index")}
+    holds |= {"diffs" for _ in folder.glob("diffs.sqlite")}
     holds |= {"embeddings" for _ in folder.glob("embeddings/*")} | {
         "unfinished" for _ in folder.glob("*.segment")
     }

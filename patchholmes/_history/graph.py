@@ -82,7 +82,9 @@ class Graph:
         self.tips = [known[index.tags[name]] for name in self.tags]
         self.tips += [known[index.branches[name]] for name in self.branches]
         names = self.tags + self.branches
-        shape = index.memo("shape-1", lambda: _shape(index.parents, names, self.tips, len(self.tags)))
+        shape = index.memo(
+            "shape-1", lambda: _shape(index.parents, names, self.tips, len(self.tags)), "commits"
+        )
         self._group, self._packed, self._order = shape["group"], shape["packed"], shape["order"]
         self.brought_by, self.is_merge = shape["brought_by"], shape["is_merge"]
         self.first_parent = shape["first_parent"]

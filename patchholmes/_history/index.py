@@ -17,11 +17,14 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from .arrays import Array, Arrays, save
+from .diffs import Patch, read_patches
 from .indexing import Folder, index, sound
-from .postings import add_up, columns
+from .postings import add_up, holders
 from .refs import digest
 from .segments import FIELDS, cell, field, strings
 from .source import Source
+from .store import Store
+from .workers import cores
 from .._text import git_text
 from ..errors import InputError
 from ..settings import Settings
@@ -112,20 +115,73 @@ class Index:
         texts["author"] = strings(stored, "authors")
         return pd.DataFrame(texts | {"author_time": times[::2], "commit_time": times[1::2]})
 
+    def _numbered_paths(self, kind: str) -> tuple[list[str], Array]:
+        numbers: dict[str, int] = {}
+        used = [numbers.setdefault(path, len(numbers)) for path in strings(self.arrays(kind), "paths")]
+        return list(numbers), np.array(used, np.int32)
+
+    @_kept
+    def _touched_numbers(self) -> tuple[list[str], Array]:
+        return self._numbered_paths("outline")
+
+    @property
+    def touched_paths(self) -> list[str]:
+        "Every path that a commit has changed. `touches` names them by number."
+        return self._touched_numbers[0]
+
+    @_kept
+    def touches(self) -> "pd.DataFrame":
+        "A row for each file of each commit but merges. `status` is git's letter, such as `ord('A')`."
+        import pandas as pd
+
+        stored = self.arrays("outline")
+        position = np.repeat(np.arange(self.size, dtype=np.int32), np.diff(stored["statuses.ends"]))
+        columns = {"position": position, "path": self._touched_numbers[1], "status": stored["statuses.data"]}
+        return pd.DataFrame(columns)
+
+    @property
+    def edit_ids(self) -> Array:
+        "A number for each commit, shared by commits that turn the same contents into the same contents."
+        return self.arrays("outline")["edit_ids.data"].view("<u8")
+
+    def diffs(self, positions: Iterable[int]) -> list[Patch]:
+        "The diffs of some commits, read on demand and kept."
+        wanted, ends = list(map(int, positions)), self.arrays("commits")["parent_ends"]
+        plain = sorted({at for at in wanted if ends[at + 1] - ends[at] < 2}, reverse=True)
+        store, workers = (
+            Store(self.cache_dir / "diffs.sqlite", "diff"),
+            self.folder.settings.workers or cores(),
+        )
+        read = dict(
+            zip(
+                plain, read_patches(self.objects, [self.ids[at] for at in plain], store, workers), strict=True
+            )
+        )
+        if not all(patch.complete for patch in read.values()):
+            self.source.note_missing()
+        return [read.get(at, Patch()) for at in wanted]
+
+    def patches(self, positions: Iterable[int]) -> list[str]:
+        "The text of those diffs."
+        if stored := self._loaded.get("code"):
+            packed = (cell(stored, "patches", position) for position in positions)
+            return [git_text(zlib.decompress(patch)) if patch else "" for patch in packed]
+        return [patch.text for patch in self.diffs(positions)]
+
+    # The next four need every diff of the history to be read, which the default retriever avoids.
+
     @_kept
     def _path_numbers(self) -> tuple[list[str], Array]:
-        numbers: dict[str, int] = {}
-        used = [numbers.setdefault(path, len(numbers)) for path in strings(self.arrays("code"), "paths")]
-        return list(numbers), np.array(used, np.int32)
+        return self._numbered_paths("code")
 
     @property
     def paths(self) -> list[str]:
-        "Every path that a commit has changed. `changes` names them by number."
+        "Every path of `changes`, which names them by number."
         return self._path_numbers[0]
 
     @_kept
     def changes(self) -> "pd.DataFrame":
-        "A row for each file of each commit but merges. `status` is git's letter, such as `ord('A')`."
+        "As `touches`, with renames followed and with the lines `added` and `deleted`."
         import pandas as pd
 
         stored = self.arrays("code")
@@ -139,12 +195,6 @@ class Index:
         "A number for each commit, shared by commits that make the same change."
         return self.arrays("code")["patch_ids.data"].view("<u8")
 
-    def patches(self, positions: Iterable[int]) -> list[str]:
-        "The stored diffs: capped, without context lines, and empty for a merge."
-        stored = self.arrays("code")
-        packed = (cell(stored, "patches", position) for position in positions)
-        return [git_text(zlib.decompress(patch)) if patch else "" for patch in packed]
-
     def _field(self, name: str) -> Arrays:
         if name not in FIELDS:
             raise InputError(f"There is no field {name!r}. The fields are {', '.join(FIELDS)}.")
@@ -157,16 +207,13 @@ class Index:
 
     def having(self, field: str, token: str) -> Array:
         "The positions of the commits that hold a token, in order."
-        stored = self._field(field)
-        for column in columns(stored, [token]):
-            return stored["rows"][slice(*stored["starts"][column : column + 2])]
-        return np.zeros(0, np.int32)
+        return holders(self._field(field), token)
 
-    def memo(self, name: str, build: Callable[[], Arrays]) -> Arrays:
-        "Arrays derived from this state, built once. Give `name` a version, and change it with `build`."
+    def memo(self, name: str, build: Callable[[], Arrays], reads: str = "code") -> Arrays:
+        "Arrays made once from the index `reads`. Give `name` a version, and change it with `build`."
         key = f"memo {name}"
         if key not in self._loaded:
-            gaps = str(len(self.arrays("code")["missing.data"]))
+            gaps = str(len(self.arrays(reads).get("missing.data", ())))
             file = self.cache_dir / "memos" / f"memo-{self.folder.state}-{digest([name, gaps])}.arrays"
             if (found := sound(file, self.source.name)) is None:
                 found = {label: np.asarray(array) for label, array in build().items()}

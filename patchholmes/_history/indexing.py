@@ -23,7 +23,7 @@ from .arrays import FORMAT, Array, Arrays, Unusable, load, save
 from .clones import locked
 from .git import Objects
 from .refs import digest, read_graph
-from .segments import cell, merge, row_keys, strings
+from .segments import cell, merge, read_segment, row_keys, strings
 from .workers import Job, cores, run_jobs
 from .._text import printable, write_atomically
 from ..errors import InputError, PatchHolmesWarning
@@ -129,7 +129,8 @@ class Folder:
 def _read_commits(folder: Folder, kind: str, ids: list[str]) -> list[Arrays]:
     workers = folder.settings.workers or cores()
     most = min(max(len(ids) // 200, 1_500), 5_000)  # git starts more slowly in a huge history
-    size = 10_000 if kind == "commits" else min(max(len(ids) // (8 * workers), 250), most)
+    least = 2_500 if kind == "outline" else 250
+    size = 10_000 if kind == "commits" else min(max(len(ids) // (8 * workers), least), max(most, least))
     files = (str(folder.path / f"{kind}-{uuid.uuid4().hex}.segment") for _ in ids)
     place = folder.objects.folder, folder.objects.algorithm
     jobs = [Job(*place, kind, ids[at : at + size], next(files)) for at in range(0, len(ids), size)][::-1]
@@ -186,6 +187,11 @@ def index(folder: Folder, kind: str, ids: Callable[[], list[str]]) -> Arrays:
         folder.mark()
         return found
     known = None if kind == "commits" else ids()
+    if (
+        known and kind == "outline" and not os.access(folder.path, os.W_OK)
+    ):  # quick enough to do without a cache
+        rows = np.arange(len(known))
+        return dict(merge([read_segment(folder.objects, kind, known)], np.zeros_like(rows), rows))
     with locked(folder.path.with_suffix(".lock")):
         folder.mark()
         if found := current():

@@ -7,66 +7,26 @@ __all__ = ['Vectors', 'stored']
 
 # %% ../../nbs/internals/models/vectors.ipynb #91b8bff4
 import contextlib
-import sqlite3
 import sys
-import warnings
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
+from .._history.store import Store
+from ..errors import PatchHolmesError
 
 Vectors = NDArray[np.float32]
-_FORMAT = 1
 _GROUP = 128
 
-# %% ../../nbs/internals/models/vectors.ipynb #c3b7691f
-def _notice(message: str) -> None:
-    warnings.warn(message, PatchHolmesWarning, stacklevel=1)
-
-
+# %% ../../nbs/internals/models/vectors.ipynb #b3b078f4
 def _read(path: Path, keys: Sequence[str]) -> Iterator[tuple[str, Vectors]]:
-    if not path.is_file():
-        return
-    try:
-        with contextlib.closing(sqlite3.connect(path, timeout=60)) as store:
-            version = store.execute("PRAGMA user_version").fetchone()[0]
-            if version > _FORMAT:
-                raise InputError(
-                    f"{path} has format {version}; this version of PatchHolmes reads format {_FORMAT}."
-                )
-            for start in range(0, len(keys) if version else 0, 500):
-                some = keys[start : start + 500]
-                select = f"SELECT key, vector, crc FROM vectors WHERE key IN ({','.join('?' * len(some))})"
-                for key, data, crc in store.execute(select, some).fetchall():
-                    if isinstance(data, bytes) and zlib.crc32(data) == crc:
-                        yield key, np.frombuffer(data, "<f4")
-                    else:
-                        _notice(f"Some vectors in {path} are damaged. Embedding them again.")
-    except sqlite3.DatabaseError as error:
-        if "locked" in str(error):
-            raise PatchHolmesError(f"Another program has locked {path}.") from None
-        _notice(f"{path} is damaged. Embedding again.")
-        with contextlib.suppress(OSError):
-            path.unlink()
+    return ((key, np.frombuffer(data, "<f4")) for key, data in Store(path, "vector").read(keys))
 
-# %% ../../nbs/internals/models/vectors.ipynb #2b41f874
+
 def _write(path: Path, keys: Sequence[str], vectors: Vectors) -> None:
-    blobs = [row.astype("<f4").tobytes() for row in vectors]
-    try:
-        with contextlib.closing(sqlite3.connect(path, timeout=60)) as store, store:
-            store.execute("BEGIN IMMEDIATE")
-            store.execute(
-                "CREATE TABLE IF NOT EXISTS vectors (key TEXT PRIMARY KEY, vector BLOB, crc INTEGER)"
-            )
-            store.execute(f"PRAGMA user_version = {_FORMAT}")
-            rows = zip(keys, blobs, map(zlib.crc32, blobs), strict=True)
-            store.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", rows)
-    except sqlite3.DatabaseError as error:
-        _notice(f"Cannot save vectors in {path}: {error}. They will be embedded again next time.")
+    Store(path, "vector").write(zip(keys, (row.astype("<f4").tobytes() for row in vectors), strict=True))
 
 # %% ../../nbs/internals/models/vectors.ipynb #332b63dd
 @contextlib.contextmanager

@@ -138,9 +138,9 @@ def _shipping(search: Search) -> tuple[Array, ...]:
         (tag for tag in version_tags(graph) if tag.version.stage >= 0),
         key=lambda tag: graph.time[tag.position],
     )
-    first = search.index.memo("shipped-1", lambda: {"ref": graph.first_holder([tag.ref for tag in finals])})[
-        "ref"
-    ]
+    first = search.index.memo(
+        "shipped-1", lambda: {"ref": graph.first_holder([tag.ref for tag in finals])}, "commits"
+    )["ref"]
     time, depth = np.full((2, len(graph.tips) + 1), np.nan)
     for tag in (tag for tag in finals if search.visible[tag.position]):
         time[tag.ref], depth[tag.ref] = graph.time[tag.position], len(tag.version.numbers)
