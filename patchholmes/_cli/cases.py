@@ -10,7 +10,6 @@ import argparse
 import dataclasses
 import json
 import os
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -49,11 +48,10 @@ def _gather(args: argparse.Namespace, settings: Any, findings: Any) -> list[Any]
 
 # %% ../../nbs/internals/cli/cases.ipynb #0275ee2b
 def _summary(data: dict[str, Any]) -> Iterator[str]:
+    from patchholmes._advisories.folders import skipped_lines
+
     yield f"Wrote {data['out']}. Cases: {data['cases']:,}. Repositories: {data['repositories']:,}."
-    reasons = Counter(reason.partition(":")[0] for reason in data["skipped"].values())
-    for reason, count in reasons.most_common():
-        names = [name for name, why in data["skipped"].items() if why.startswith(reason)]
-        yield f"Skipped {count:,} ({reason}): {', '.join(names[:5])}{', ...' if count > 5 else ''}"
+    yield from skipped_lines(data["skipped"])
     for repo, reason in data["missing_clones"].items():
         yield f"Not checked: {repo}. {reason}"
     for name, commits in data["missing_fixes"].items():

@@ -11,26 +11,18 @@ import os
 import sys
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .._advisories.documents import MAX_FILE_BYTES
-from .._advisories.formats import Retracted, merge, reader_for, with_report
+from .._advisories.folders import linked_fixes, merged, read_records
+
+from .._advisories.formats import with_report
 from .._advisories.http import public
-from patchholmes._advisories.links import (
-    commit_in,
-    linked_commits,
-    links,
-    longest,
-    repository_url,
-    without_links,
-)
-from .._advisories.lookup import ids_of, record_files, records_of
+from .._advisories.links import linked_commits, longest, without_links
 from .._advisories.records import infer_repository
-from .._advisories.rows import repository_address
 from .._history.refs import read_graph
-from .._text import decode, printable, read_bytes
+from .._text import printable
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..corpus.repository import Repository
@@ -38,7 +30,7 @@ from ..errors import InputError, PatchHolmesError
 from ..evaluate.cases import clone_path
 from ..settings import Settings
 
-# %% ../../nbs/internals/runs/case_builder.ipynb #e65b79a4
+# %% ../../nbs/internals/runs/case_builder.ipynb #254eddb1
 @dataclass
 class Findings:
     "What a build left out, and what the clones lack."
@@ -47,48 +39,7 @@ class Findings:
     missing_fixes: dict[str, list[str]] = field(default_factory=dict)  # id: commits on no branch or tag
     missing_clones: dict[str, str] = field(default_factory=dict)  # repository: the reason
 
-
-def _key(ids: list[str]) -> str:
-    "One name for the records of a vulnerability: its CVE, or else its GHSA id."
-    for prefix in ("CVE-", "GHSA-"):
-        if named := sorted({name for name in ids if name.startswith(prefix)}):
-            return named[0] if len(named) == 1 else ids[0]
-    return ids[0]
-
-
-def _advisories(files: list[str], findings: Findings) -> Iterator[tuple[str, Advisory]]:
-    for number, path in enumerate(files, 1):
-        if number % 10_000 == 0:
-            print(f"Read {number:,} of {len(files):,} files.", file=sys.stderr)
-        try:
-            records = records_of(decode(read_bytes(path, MAX_FILE_BYTES)))
-        except InputError as error:
-            findings.skipped[path] = f"unreadable: {error}"
-            continue
-        for record in records:
-            try:
-                if (reader := reader_for(record)) and (ids := ids_of(record))[0]:
-                    yield _key(ids), dataclasses.replace(reader(record), report="")
-                else:
-                    findings.skipped[path] = "not a record"
-            except Retracted as retracted:
-                findings.skipped[retracted.id] = retracted.state
-            except InputError as error:
-                findings.skipped[path] = f"unreadable: {error}"
-
 # %% ../../nbs/internals/runs/case_builder.ipynb #041ca956
-def _fixes(records: list[Advisory], repo: str) -> list[str]:
-    def is_ours(address: str | None) -> bool:
-        return address is None or repository_address(address).lower() == repo.lower()
-
-    found: list[str | None] = []
-    for record in records:
-        found += record.commits if not record.repositories or any(map(is_ours, record.repositories)) else ()
-        found += [commit_in(link) for link in links(record) if is_ours(repository_url(link))]
-    anywhere = any(record.commits or any(map(commit_in, links(record))) for record in records)
-    return longest(found if anywhere else [commit for record in records for commit in linked_commits(record)])
-
-
 def hidden(case: Case) -> Case:
     "The case, with nothing in its advisory that gives a fix away."
     advisory = without_links(case.advisory, case.fix_commits)
@@ -96,14 +47,14 @@ def hidden(case: Case) -> Case:
 
 
 def _case(name: str, records: list[Advisory], repo: str, source: str) -> Case:
-    advisory = merge(sorted(records, key=lambda record: (record.id != name, not record.reserved)), name)
+    advisory = merged(name, records)
     if not any(map(linked_commits, records)):
         raise InputError("no fix is linked")
     try:
         repo = repo or infer_repository(advisory)
     except InputError:
         raise InputError("the repository is unclear") from None
-    if not (fixes := _fixes(records, repo)):
+    if not (fixes := linked_fixes(records, repo)):
         raise InputError("no fix is linked in its repository")
     dates = advisory.reserved, advisory.published
     reserved, published = (day and day.replace(hour=0, minute=0, second=0, microsecond=0) for day in dates)
@@ -121,11 +72,9 @@ def build_cases(
     groups: dict[str, list[tuple[str, Advisory]]] = defaultdict(list)
     for source in map(Path, sources):
         label = (source if source.is_dir() else source.parent).resolve().name
-        for key, advisory in _advisories(
-            record_files(source) if source.is_dir() else [str(source)], findings
-        ):
+        for key, _, advisory in read_records(source, findings.skipped):
             for name in wanted.keys() & {advisory.id, *advisory.aliases} if wanted else [key]:
-                groups[name].append((label, advisory))
+                groups[name].append((label, dataclasses.replace(advisory, report="")))
     if wanted:
         findings.skipped = {
             k: v for k, v in findings.skipped.items() if k in wanted or v.startswith("unreadable")

@@ -136,6 +136,8 @@ def from_run(
 # %% ../../nbs/internals/workbench/review.ipynb #f2992207
 def kind_of(source: Any) -> str:
     "`run`, `cases` or `advisory`."
+    if isinstance(source, str | os.PathLike) and os.path.isdir(os.path.expanduser(source)):
+        return "cases"
     if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
         return "advisory"
     with open(source, "rb") as file:

@@ -19,6 +19,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .._advisories.folders import folder_cases, skipped_lines
+
 from .._advisories.documents import MAX_FILE_BYTES
 from .._advisories.formats import with_report
 from .._advisories.http import download, public
@@ -156,7 +158,7 @@ def _rows_of(source: str, settings: Settings | None) -> tuple[str, list[Row]]:
         name = public(source)
         data = download(source, settings or Settings.load(), MAX_FILE_BYTES, math.inf if pinned else 0)
     elif os.path.isdir(path := os.path.expanduser(source)):
-        raise InputError(f"{source} is a folder. `patchholmes cases` builds cases from a folder of records.")
+        raise InputError(f"{source} is a folder. Give folders of records or files of cases, not both.")
     elif not os.path.exists(path):
         nearby = os.listdir(folder) if os.path.isdir(folder := os.path.dirname(path) or ".") else []
         raise InputError(
@@ -203,9 +205,23 @@ def _from_files(sources: list[str], settings: Settings | None) -> list[_Placed]:
 def _id_of(row: dict[str, Any]) -> str:
     return any_id(trimmed(split_row(row)[0].get("id", "")))
 
+# %% ../../nbs/7_evaluate/07_cases.ipynb #26fe8328
+def _from_folders(folders: list[Path], key_only: bool) -> list[Case]:
+    skipped: dict[str, str] = {}
+    cases = folder_cases(folders, skipped)
+    for case in [] if key_only else cases:
+        if not (case.repo and case.advisory.description):
+            skipped[case.id] = "no description" if case.repo else "the repository is unclear"
+    cases, lines = [case for case in cases if case.id not in skipped], skipped_lines(skipped)
+    if not cases:
+        raise InputError("\n".join([f"Found no usable record in {', '.join(map(str, folders))}.", *lines]))
+    for line in lines:
+        warnings.warn(line, PatchHolmesWarning, stacklevel=3)
+    return cases
+
 # %% ../../nbs/7_evaluate/07_cases.ipynb #1bf15b1d
 def load_cases(source: Any, *, settings: Settings | None = None, key_only: bool = False) -> list[Case]:
-    """The cases of a file, an address, `"paper-809"`, a DataFrame, or a list of cases or dictionaries.
+    """The cases of a file, a folder of records, an address, `"paper-809"`, a DataFrame, or a list.
 
     A list of files is joined by id: the first chooses the cases, and the others complete them.
     With `key_only`, a case needs no repository or description.
@@ -219,6 +235,8 @@ def load_cases(source: Any, *, settings: Settings | None = None, key_only: bool 
     if all(isinstance(item, Case) for item in items):
         return items
     if all(isinstance(item, str | os.PathLike) for item in items):
+        if all(os.path.isdir(os.path.expanduser(item)) for item in items):
+            return _from_folders([Path(item).expanduser() for item in items], key_only)
         placed = _from_files([os.fspath(item) for item in items], settings)
     elif all(isinstance(item, Case | Mapping) for item in items):
         rows = [item.to_dict() if isinstance(item, Case) else dict(item) for item in items]
