@@ -22,7 +22,9 @@ def record(folder, name, *links, **fields):
 
 def test_every_vulnerability_becomes_a_case_and_the_rest_is_named(tmp_path):
     record(tmp_path, "DEMO-2021-0001", f"{URL}/commit/0a1b2c3d")
-    record(tmp_path / "deeper", "GHSA-2c3f-4g5h-6j7m", f"{URL}/security/advisories/x", aliases=["CVE-2099-0002"])
+    record(
+        tmp_path / "deeper", "GHSA-2c3f-4g5h-6j7m", f"{URL}/security/advisories/x", aliases=["CVE-2099-0002"]
+    )
     record(tmp_path, "PYSEC-2099-2", "https://example.org/news", aliases=["CVE-2099-0002"])
     record(tmp_path, "DEMO-2021-0003")
     record(tmp_path, "DEMO-2021-0004", f"{URL}/commit/0a1b2c3d", withdrawn="2021-02-01T00:00:00Z")
@@ -40,7 +42,7 @@ def test_every_vulnerability_becomes_a_case_and_the_rest_is_named(tmp_path):
 
 def test_a_folder_with_nothing_usable_says_why(tmp_path):
     record(tmp_path, "DEMO-2021-0003")
-    with pytest.raises(ph.InputError, match="no usable record(.|\n)*repository is unclear"):
+    with pytest.raises(ph.InputError, match=r"no usable record.*\n.*repository is unclear"):
         ph.load_cases(tmp_path)
 
 
