@@ -265,6 +265,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'patchholmes._cli.files.register': ( 'internals/cli/files.html#register',
                                                                              'patchholmes/_cli/files.py')},
             'patchholmes._cli.find': { 'patchholmes._cli.find._answer': ('internals/cli/find.html#_answer', 'patchholmes/_cli/find.py'),
+                                       'patchholmes._cli.find._check_html': ( 'internals/cli/find.html#_check_html',
+                                                                              'patchholmes/_cli/find.py'),
                                        'patchholmes._cli.find._demo': ('internals/cli/find.html#_demo', 'patchholmes/_cli/find.py'),
                                        'patchholmes._cli.find._find': ('internals/cli/find.html#_find', 'patchholmes/_cli/find.py'),
                                        'patchholmes._cli.find._report': ('internals/cli/find.html#_report', 'patchholmes/_cli/find.py'),

@@ -12,16 +12,16 @@ import math
 import os
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ._text import printable, write_atomically
+from ._outputs import result_kind, write_output
+from ._text import printable
 from .corpus.advisory import Advisory
 from .corpus.repository import Repository
-from .errors import InputError, ModelAccessError
+from .errors import ModelAccessError
 from .select.priority import priority
 from .select.selection import Selection
 from .settings import Settings
@@ -127,12 +127,9 @@ class Result:
         "Write a self-contained `.html` report, or the `.json` of `to_dict`."
         from patchholmes.display._markup import report_html
 
-        suffix = Path(path).suffix.lower()
-        if suffix not in (".html", ".htm", ".json", ".jsonl"):
-            raise InputError(f"Cannot tell the format of {path}: end its name with .html or .json.")
-        data = self.to_dict()
-        text = json.dumps(data) + "\n" if "json" in suffix else report_html(data, self._commits(5))
-        write_atomically(path, text)
+        kind, data = result_kind(path), self.to_dict()
+        text = json.dumps(data) + "\n" if kind == "result" else report_html(data, self._commits(5))
+        write_output(path, kind, text)
 
     def _commits(self, count: int) -> list[dict[str, Any]]:
         commits = [

@@ -12,7 +12,7 @@ MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for p
 
 # A public module stays where it was released, so a few stand earlier than the rest of their folder.
 LAYERS = [
-    "__init__ _modidx errors _text _setting_rules settings",
+    "__init__ _modidx errors _text _outputs _setting_rules settings",
     "corpus.advisory corpus.case corpus._diff_headers corpus.diff corpus.tokens",
     "_history",
     "corpus",

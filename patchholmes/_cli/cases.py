@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import Any
 
 from .options import add_command, positive, say, settings_from
+from .._outputs import check_output
 from .._text import data_path, printable, read_text
 from ..errors import InputError
 
@@ -81,8 +82,7 @@ def _run(args: argparse.Namespace) -> int:
         raise InputError(f"--repos names {args.repos}, which is not a folder.")
     if args.drop_missing and not checked:
         raise InputError("--drop-missing needs --repos or --clone.")
-    if any(os.path.realpath(source) == os.path.realpath(args.out) for source in args.sources):
-        raise InputError(f"--out would overwrite the input {args.out}.")
+    check_output(args.out, "list of cases", inputs=[*args.sources, args.only])
     cases, tests = _gather(args, settings, findings), []
     if checked:
         cases = check_clones(cases, args.repos, settings, findings)

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .options import add_command, add_method_options, positive, say, settings_from
+from .._outputs import check_output, result_kind
 from .._text import printable
 
 # %% ../../nbs/internals/cli/find.ipynb #cb7f0132
@@ -80,10 +81,16 @@ def _report(result: Any, args: argparse.Namespace, top: int) -> int:
     return 2 if result._refusal else 0
 
 
+def _check_html(args: argparse.Namespace, *inputs: str) -> None:
+    if args.html:
+        check_output(args.html, result_kind(args.html), inputs=inputs)
+
+
 def _find(args: argparse.Namespace) -> int:
     from patchholmes.pipeline import find
 
     settings = settings_from(args)
+    _check_html(args, args.advisory)
     if args.top and args.top > settings.top_k:
         settings = settings.replace(top_k=args.top, keep=max(args.top, settings.keep))
     return _report(find(args.advisory, args.repo, settings), args, 10)
@@ -93,6 +100,7 @@ def _demo(args: argparse.Namespace) -> int:
     from patchholmes.corpus.practice import practice
     from patchholmes.pipeline import find
 
+    _check_html(args)
     project = practice()
     case = project.cases[0]
     result = find(case.advisory, project.repository, settings_from(args), ignore_links=True)

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .options import add_command, say, settings_from
-from .._text import suggestion, write_atomically
+from .._outputs import check_output, write_output
+from .._text import suggestion
 from ..errors import InputError
 
 if TYPE_CHECKING:
@@ -42,8 +43,7 @@ def _run(args: argparse.Namespace) -> None:
     from patchholmes._workbench.review import from_run, least_sure_first, load_results
 
     lines, out = load_results(args.results), Path(args.out or Path(args.results).with_suffix(".html"))
-    if out.resolve() == Path(args.results).resolve():
-        raise InputError(f"The report would overwrite {args.results}. Name another file with --out.")
+    check_output(out, "report", inputs=[args.results])
     if args.id:
         ids, wanted = [str(line.get("id")).upper() for line in lines], args.id.strip().upper()
         if wanted not in ids:
@@ -54,7 +54,7 @@ def _run(args: argparse.Namespace) -> None:
     if args.repos and not Path(args.repos).is_dir():
         raise InputError(f"There is no folder {args.repos}.")
     items = least_sure_first(from_run(lines, (), args.repos, settings_from(args).replace(offline=True)))
-    write_atomically(out, _page(items, Path(args.results).name))
+    write_output(out, "report", _page(items, Path(args.results).name))
     if missing := [item.missing for item in items if item.missing]:
         share = f"{len(missing)} of {len(items)} results"
         say(f"warning: no diff for {share}. {missing[0]} --repos DIR names the folder of your clones.")

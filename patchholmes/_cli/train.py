@@ -7,22 +7,19 @@ __all__ = ['register']
 
 # %% ../../nbs/internals/cli/train.ipynb #cf4e6969
 import argparse
-from pathlib import Path
 from typing import Any
 
 from .options import add_command, positive, say, settings_from
-from .._text import write_atomically
-from ..errors import InputError
+from .._outputs import check_output, write_output
 
 # %% ../../nbs/internals/cli/train.ipynb #ef351ce3
 def _train(args: argparse.Namespace) -> None:
     from patchholmes.evaluate.cases import load_cases
     from patchholmes.evaluate.training import train
 
-    inputs = {Path(one).resolve() for one in (args.cases, *args.extra)}
-    for target in (Path(one) for one in (args.out, args.outcomes) if one):
-        if target.resolve() in inputs or target.is_dir():
-            raise InputError(f"Cannot write {target}: it is a folder or one of the case files.")
+    check_output(args.out, "ranker", inputs=[args.cases, *args.extra])
+    if args.outcomes:
+        check_output(args.outcomes, "list of outcomes", inputs=[args.cases, *args.extra, args.out])
     settings = settings_from(args)
     extra = [case for source in args.extra for case in load_cases(source, settings=settings)]
     cases = load_cases(args.cases, settings=settings)
@@ -32,7 +29,9 @@ def _train(args: argparse.Namespace) -> None:
     training.save(args.out)
     say(f"Wrote {args.out}. Use it with --set ranker={args.out}.")
     if args.outcomes:
-        write_atomically(args.outcomes, training.outcomes.to_json(orient="records", lines=True))
+        write_output(
+            args.outcomes, "list of outcomes", training.outcomes.to_json(orient="records", lines=True)
+        )
     if training.outcomes.empty:
         return say("Nothing was measured: cross-validation needs cases in at least two repositories.")
     print(training.accuracy().to_markdown(index=False))

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from .options import add_command, add_model_options, positive, say, settings_from
-from .._text import printable, write_atomically
+from .._outputs import check_output, write_output
+from .._text import printable
 from ..errors import InputError
 
 # %% ../../nbs/internals/cli/validate.ipynb #e173f556
@@ -36,6 +37,10 @@ def _validate(args: argparse.Namespace) -> None:
 def _funnel(args: argparse.Namespace) -> None:
     from patchholmes.evaluate.funnel import calibration_error, funnel, outcomes
 
+    if args.plot:
+        if Path(args.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise InputError(f"Cannot tell the format of {args.plot}: end its name with .png, .svg or .pdf.")
+        check_output(args.plot, "plot", inputs=[args.run_file, args.cases])
     table = outcomes(args.run_file, args.cases)
     gates = {name: getattr(args, f"{name}_gate") for name in ("attempt", "confidence", "validation")}
     stages = funnel(table, {name: value for name, value in gates.items() if value is not None}, k=args.k)
@@ -56,8 +61,6 @@ def save_plots(table: Any, k: int, path: str) -> None:
     from patchholmes.display import theme
     from patchholmes.display.trust_plots import precision_coverage, reliability
 
-    if (kind := Path(path).suffix.lower()[1:]) not in ("png", "svg", "pdf"):
-        raise InputError(f"Cannot tell the format of {path}: end its name with .png, .svg or .pdf.")
     scores = [name for name in ("confidence", "attempt", "validation") if name in table]
     scores = [name for name in scores if table[name].notna().any()]
     if not scores:
@@ -69,8 +72,8 @@ def save_plots(table: Any, k: int, path: str) -> None:
     if chances:
         reliability(table, *chances, ax=axes[0])
     precision_coverage(table, *scores, k=k, ax=axes[-1])
-    figure.savefig(picture, format=kind)
-    write_atomically(path, picture.getvalue())
+    figure.savefig(picture, format=Path(path).suffix.lower()[1:])
+    write_output(path, "plot", picture.getvalue())
 
 # %% ../../nbs/internals/cli/validate.ipynb #84474e0f
 def register(commands: Any) -> None:

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from .replies import ChatModel, Message, ModelError, ReplayError, Reply
+from .._outputs import check_output
 from .._text import decode, read_bytes
 from ..errors import InputError, PatchHolmesWarning
 
@@ -47,6 +48,10 @@ class Recorder(ChatModel):
 
     def __init__(self, model: ChatModel, path: str) -> None:
         self.name, self._model, self._path = model.name, model, Path(path).expanduser()
+        try:
+            check_output(path, "recording")
+        except InputError as error:
+            raise ReplayError(f"Cannot write the recording. {error}") from None
         _append(self._path, "")  # fail before a reply is paid for
 
     def ask(

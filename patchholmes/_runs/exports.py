@@ -21,6 +21,7 @@ import numpy as np
 import pandas as pd
 
 from .._history.clones import repository_key
+from .._outputs import check_output
 from .run_file import checked
 from .scoring import Line, paired, ranking_and_key
 from .._text import printable, write_atomically
@@ -142,5 +143,6 @@ def save_trec(
                 f"{query} Q0 {_word(commit)} {rank} {len(ranking) + 1 - rank} {stem}\n"
                 for rank, commit in enumerate(ranking, 1)
             ]
-    for name, text in texts.items():
-        write_atomically(Path(folder, name), "".join(text))
+    targets = [check_output(Path(folder, name), "TREC file") for name in texts]
+    for target, text in zip(targets, texts.values(), strict=True):
+        write_atomically(target, "".join(text))

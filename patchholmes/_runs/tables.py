@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 from .._history.clones import repository_key
+from .._outputs import check_output
 from .exports import Table, file_names, save_trec
 from .scoring import METRICS, MISSES, Line, case_row, summary
 from .._text import suggestion, write_atomically
@@ -196,11 +197,14 @@ class Experiment(Table):
             "summary.tex": self.to_latex(),
         }
         files["per_case.csv"] = self.per_case.to_csv()
+        texts = {check_output(Path(folder, name), "summary"): text for name, text in files.items()}
         for stem, lines in zip(file_names(runs), runs.values(), strict=True):
-            files[f"{stem}.jsonl"] = "".join(json.dumps(line) + "\n" for line in lines)
-        for name, text in files.items():
-            write_atomically(Path(folder, name), text)
+            saved_before = Path(folder, f"{stem}.trec").expanduser().exists()  # or else it is a batch's run
+            target = check_output(Path(folder, f"{stem}.jsonl"), *["run"] * saved_before)
+            texts[target] = "".join(json.dumps(line) + "\n" for line in lines)
         save_trec(runs, self._cases, folder)
+        for target, text in texts.items():
+            write_atomically(target, text)
 
 # %% ../../nbs/internals/runs/tables.ipynb #66fbe1ae
 def trials_of(result: Experiment) -> list[Trial]:

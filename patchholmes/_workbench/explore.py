@@ -18,8 +18,8 @@ from typing import Any
 
 import ipywidgets as w
 
+from .._outputs import write_output
 from .._setting_rules import with_changes
-from .._text import write_atomically
 from .candidates import copies, detail_html, queue_label, row_label, rows, unlisted_row
 from .osv import osv_fragment
 from .review import QueueItem, from_result, kind_of, load_items
@@ -146,7 +146,7 @@ def _export_buttons(panel: _CandidatePanel) -> list[Any]:
     def write(suffix: str, text: str, preview: str = "") -> None:
         name = re.sub(r"[^\w-]+", "_", panel.item.case.id)[:80]
         path = panel.verdicts.path.with_name(name + suffix)
-        write_atomically(path, text)
+        write_output(path, "report" if suffix == ".html" else "OSV record", text)
         panel.status.value = view(card(f"Saved {code(_shown(path))}{preview}", "green"))
 
     def osv() -> None:

@@ -19,9 +19,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .._advisories.folders import folder_cases, skipped_lines
-
 from .._advisories.documents import MAX_FILE_BYTES
+from .._advisories.folders import folder_cases, skipped_lines
 from .._advisories.formats import with_report
 from .._advisories.http import download, public
 from .._advisories.links import longest
@@ -29,7 +28,8 @@ from .._advisories.rows import FIELDS, read_case, split_row, squashed
 from .._advisories.sheets import Row, read_rows
 from .._advisories.values import any_id, quoted, readings, trimmed, unique
 from .._history.clones import parse_remote
-from .._text import printable, read_bytes, suggestion, write_atomically
+from .._outputs import write_output
+from .._text import printable, read_bytes, suggestion
 from ..corpus.case import Case
 from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
 from ..settings import Settings
@@ -258,7 +258,9 @@ def load_cases(source: Any, *, settings: Settings | None = None, key_only: bool 
 
 def save_cases(cases: Iterable[Case], path: str | os.PathLike[str]) -> None:
     "Write `cases` as JSON Lines."
-    write_atomically(path, "".join(json.dumps(case.to_dict(), default=str) + "\n" for case in cases))
+    write_output(
+        path, "list of cases", "".join(json.dumps(case.to_dict(), default=str) + "\n" for case in cases)
+    )
 
 # %% ../../nbs/7_evaluate/07_cases.ipynb #01f93405
 def _child(folder: Path | None, name: str) -> Path | None:

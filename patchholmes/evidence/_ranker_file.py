@@ -11,7 +11,8 @@ import math
 import os
 from typing import Any
 
-from .._text import decode, write_atomically
+from .._outputs import write_output
+from .._text import decode
 from ..errors import InputError
 from ._calibration import Calibration
 from ._network import Network
@@ -51,7 +52,7 @@ def write_ranker(ranker: Any, path: str | os.PathLike[str]) -> None:
         "network": ranker.network.stored if ranker.network else None,
         "calibration": ranker.calibration.to_dict() if ranker.calibration else None,
     }
-    write_atomically(path, json.dumps(stored, separators=(",", ":")) + "\n")
+    write_output(path, "ranker", json.dumps(stored, separators=(",", ":")) + "\n")
 
 
 def _fields(stored: dict[str, Any]) -> dict[str, Any]:
