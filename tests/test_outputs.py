@@ -19,7 +19,13 @@ SAMPLES = Path(__file__).parent / "samples"
 def work(tmp_path, monkeypatch):
     "A folder with one file of each kind."
     monkeypatch.chdir(tmp_path)
-    for name in ("cases-v1.jsonl", "run-v1.jsonl", "verdicts-v1.jsonl", "ranker-v2.json", "recording-v1.jsonl"):
+    for name in (
+        "cases-v1.jsonl",
+        "run-v1.jsonl",
+        "verdicts-v1.jsonl",
+        "ranker-v2.json",
+        "recording-v1.jsonl",
+    ):
         shutil.copy(SAMPLES / name, name.partition("-")[0] + ".json")
     Path("theirs.json").write_text('{"id": "X-1", "candidates": ["0a1b2c3"]}\n')
     Path("notes.json").write_text('{"mine": 1}')

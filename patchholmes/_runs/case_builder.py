@@ -16,7 +16,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._advisories.folders import linked_fixes, merged, read_records
-
 from .._advisories.formats import with_report
 from .._advisories.http import public
 from .._advisories.links import linked_commits, longest, without_links
