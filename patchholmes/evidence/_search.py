@@ -23,6 +23,8 @@ from ._signals import SIGNALS
 class Search:
     "An advisory, a repository, and what has been learnt about the pair."
 
+    every_diff = False  # whether families are found by patch id, as the first release's rankers expect
+
     def __init__(self, advisory: Advisory, repository: Repository, visible: Array | None = None) -> None:
         self.advisory, self.repository = advisory, repository
         self.index, self.graph = repository.index, graph_of(repository.index)

@@ -13,7 +13,8 @@ import pandas as pd
 
 from .._history.graph import Array, Graph, graph_of
 from ..corpus.repository import Repository
-from ._families import FAMILY_COLUMNS, carriers, events_of, kin
+from ._carriers import carriers, events_of
+from ._families import FAMILY_COLUMNS, kin
 from ._tags import Tag, version_tags
 
 # %% ../../nbs/internals/evidence/families.ipynb #4f76af09

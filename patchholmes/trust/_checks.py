@@ -17,7 +17,7 @@ from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff, parse_diff
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
-from ..evidence._families import carriers, events_of
+from ..evidence._carriers import carriers, events_of
 from ..evidence._releases import earlier_tags
 from ..evidence._search import Search
 from ..evidence._tags import Tag, fixed_releases, version_tags
