@@ -30,11 +30,14 @@ def _same_files(repository: Repository, graph: Graph) -> Iterator[tuple[int, int
         return alike([key[0] and key for key in zip(names, *(c.tolist() for c in columns), strict=True)])
 
     yield from sharing(repository.index.edit_ids)
+    subjects = graph.commits["subject"].tolist()
     for one, other in [
         *sharing(graph.author_time),
         *sharing(graph.commits["author"], graph.commits["subject"]),
     ]:
-        if graph.apart(one, other) and abs(graph.author_time[one] - graph.author_time[other]) < DAY:
+        first, second = ({*subjects[at].lower().split()} for at in (one, other))
+        close = abs(graph.author_time[one] - graph.author_time[other]) < DAY
+        if close and 2 * len(first & second) >= len(first | second) and graph.apart(one, other):
             yield one, other
 
 # %% ../../nbs/3_evidence/09_families.ipynb #29cf88ff
@@ -114,7 +117,7 @@ def kin(repository: Repository, every_diff: bool = False) -> Signals:
             "picked": picked,
         }
 
-    name, reads = ("kin-2", "code") if every_diff else ("outline-kin-1", "outline")
+    name, reads = ("kin-2", "code") if every_diff else ("outline-kin-2", "outline")
     return repository.index.memo(name, build, reads)
 
 # %% ../../nbs/3_evidence/09_families.ipynb #35ad0a9a
