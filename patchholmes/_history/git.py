@@ -135,7 +135,7 @@ class Objects:
         "The content of each object. None where it is missing."
         with self.stream(["cat-file", "--batch", "--buffer"], ids) as output:
             while header := output.readline().split():
-                yield output.read(int(header[2]) + 1)[:-1] if len(header) == 3 else None
+                yield output.read(int(header[-1]) + 1)[:-1] if header[-1].isdigit() else None
 
     def boundary(self) -> frozenset[str]:
         "The commits whose parents a shallow clone left out."
