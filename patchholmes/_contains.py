@@ -13,11 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .evidence._content import Verdict
-from .evidence._edits import changed_files
-from .evidence._presence import Sighting, look_for, verdict_on
-from .evidence._targets import Folder, Revision, Target
-
 from ._history.clones import parse_remote
 from ._setting_rules import with_changes
 from ._text import decode, printable, read_bytes
@@ -25,6 +20,10 @@ from .corpus.advisory import Advisory
 from .corpus.diff import Commit, FileDiff, parse_diff
 from .corpus.repository import Repository
 from .errors import InputError
+from .evidence._content import Verdict
+from .evidence._edits import changed_files
+from .evidence._presence import Sighting, look_for, verdict_on
+from .evidence._targets import Folder, Revision, Target
 from .settings import Settings
 
 # %% ../nbs/internals/pipeline/contains.ipynb #5ead792b

@@ -10,13 +10,12 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from .._text import decode
+from ..corpus.repository import Repository
 from ._code import Code, extension_of
 from ._content import Edit, State, Verdict, share, state_of, verdict_of
 from ._edits import ChangedFile, changed_files
 from ._targets import Revision, Target
-
-from .._text import decode
-from ..corpus.repository import Repository
 
 # %% ../../nbs/internals/evidence/presence.ipynb #8112a40c
 class Sighting(NamedTuple):
