@@ -11,8 +11,10 @@ import codecs
 import difflib
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from .errors import InputError
@@ -68,18 +70,25 @@ def read_text(path: str | os.PathLike[str], limit: int) -> str:
     return decode(read_bytes(path, limit))
 
 
-def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None:
+def write_atomically(path: str | os.PathLike[str], content: bytes | Iterable[str]) -> None:
     "Replace the file at `path` in one step, creating its folder."
     target = Path(path)
     draft = target.parent / f".{target.name}.{uuid.uuid4().hex}"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(content.encode("utf-8", "replace") if isinstance(content, str) else content)
+        with open(draft, "wb") as file:
+            for part in [content] if isinstance(content, str | bytes) else content:
+                file.write(part.encode("utf-8", "replace") if isinstance(part, str) else part)
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(OSError):  # a new file, or a disk without permissions
+            shutil.copymode(target, draft)
         draft.replace(target)
     except OSError as error:
-        if draft.exists():
-            draft.unlink()
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
 
 # %% ../nbs/internals/base/text.ipynb #c0838b9b
 CASE_FORMAT = 1

@@ -17,14 +17,14 @@ import pandas as pd
 import patchholmes
 from .._runs import engine
 from .._runs.pools import Supplied, is_supplied
-from .._runs.scoring import case_key
-from .._runs.systems import origin_of, scrubbed, system_of
+from .._runs.resume import Checkpoint
+from .._runs.systems import origin_of, system_of
 from .._seams import described
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..corpus.repository import Repository
 from ..errors import InputError, PatchHolmesError
-from ..evaluate.runs import _done, append_result
+from ..evaluate.runs import append_result
 from ..result import Result
 from ..select._quoting import one_line
 from ..select._reports import introduce
@@ -66,13 +66,10 @@ class OpenCases:
         self._assistant, self._out, self._repos = _Assistant(), out, repos
         system = system_of(settings.replace(**gates), selector=self._assistant)
         self._plan, self.settings = engine.Plan(system, track), system.settings
-        done = _done(out, self._plan.run, set())
-        keyed = {case_key(case.id, scrubbed(case.repo)): case for case in cases}
+        self._checkpoint = Checkpoint(out, cases, self._plan.run)
         self.failed: list[Case] = []
         self.ids = {case.id.upper() for case in cases}
-        self.left = [
-            dataclasses.replace(case, fix_commits=()) for key, case in keyed.items() if key not in done
-        ]
+        self.left = [dataclasses.replace(case, fix_commits=()) for case in self._checkpoint.left]
 
     def find(self, wanted: str) -> Case | None:
         named = (case for case in self.left if case.id.upper() == wanted)
@@ -91,6 +88,7 @@ class OpenCases:
         line = self._plan.finish(state.first)
         origin = None if is_supplied(state.case) else origin_of(state.first.repository)
         append_result(self._out, engine.stamped(line, state.case, self._plan.run, origin))
+        self._checkpoint.tidy()
         self.left.remove(state.case)
 
     def lacks(self, wanted: str) -> str:

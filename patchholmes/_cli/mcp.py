@@ -17,15 +17,15 @@ from ..errors import InputError
 # %% ../../nbs/internals/cli/mcp.ipynb #af12c700
 def _mcp(args: argparse.Namespace) -> None:
     from patchholmes._cli._mcp_server import OpenCases, Session, serve
+    from patchholmes._runs.resume import sole_writer
     from patchholmes.evaluate.cases import load_cases
-    from patchholmes.evaluate.runs import _check, _sole_writer
+    from patchholmes.evaluate.runs import _check
 
     settings, out = settings_from(args), Path(args.out).expanduser()
     cases = load_cases(args.cases, settings=settings)
     _check(cases, args.repos, args.track, None)
-    with _sole_writer(out, settings):
+    with sole_writer(out):
         try:
-            out.parent.mkdir(parents=True, exist_ok=True)
             out.open("ab").close()
         except OSError as error:
             raise InputError(f"Cannot write {out}: {error.strerror}.") from None

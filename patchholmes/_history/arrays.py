@@ -6,17 +6,20 @@
 __all__ = ['FORMAT', 'Array', 'Arrays', 'Unusable', 'save', 'load']
 
 # %% ../../nbs/internals/history/arrays.ipynb #32c65f67
+import glob
 import json
 import mmap
 import uuid
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .clones import unwritable
 from ..errors import PatchHolmesError
 
 # %% ../../nbs/internals/history/arrays.ipynb #a30a6263
@@ -28,6 +31,21 @@ Arrays = dict[str, Array]
 
 class Unusable(Exception):
     "A file that has to be built again. The message says why: damaged or outdated."
+
+# %% ../../nbs/internals/history/arrays.ipynb #5b63363f
+def _successors(path: Path) -> list[Path]:
+    return sorted(path.parent.glob(f"{glob.escape(path.stem)}-next{'[0-9]' * 6}{path.suffix}"))
+
+
+def _put(draft: Path, path: Path) -> None:
+    successors = _successors(path)
+    try:
+        for successor in successors:
+            successor.unlink()
+        draft.replace(path)
+    except PermissionError:
+        number = int(successors[-1].stem[-6:]) + 1 if successors else 1
+        draft.rename(path.with_stem(f"{path.stem}-next{number:06}"))
 
 # %% ../../nbs/internals/history/arrays.ipynb #2fe0ed0f
 def save(path: Path, arrays: Iterable[tuple[str, Array]]) -> None:
@@ -52,9 +70,12 @@ def save(path: Path, arrays: Iterable[tuple[str, Array]]) -> None:
             listing = json.dumps(table).encode()
             write(listing + len(listing).to_bytes(8, "little"))
             file.write(checksum.to_bytes(4, "little"))
-        draft.replace(path)
+        _put(draft, path)
+    except OSError as error:
+        raise unwritable(path.parent, error.strerror) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 # %% ../../nbs/internals/history/arrays.ipynb #e3e67b7d
 def _verified_content(path: Path) -> bytes | mmap.mmap:
@@ -82,7 +103,7 @@ def _verified_content(path: Path) -> bytes | mmap.mmap:
 
 def load(path: Path) -> Arrays:
     "The arrays of a file, read-only. A large file is mapped, and only the parts in use take memory."
-    data = _verified_content(path)
+    data = _verified_content([path, *_successors(path)][-1])
     try:
         table = json.loads(data[-12 - int.from_bytes(data[-12:-4], "little") : -12])
         return {

@@ -10,12 +10,13 @@ import hashlib
 import heapq
 import os
 import re
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .git import GitError, Objects, run
+from .git import GitError, Objects, environment, run, stream
 from .._text import git_text
 from ..errors import InputError
 
@@ -56,11 +57,18 @@ class Location:
         return found
 
 # %% ../../nbs/internals/history/refs.ipynb #02fb808c
+def _in_any_folder(*args: str) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="patchholmes-", ignore_cleanup_errors=True) as home:
+        (config := Path(home, ".gitconfig")).write_text("[safe]\n    directory = *\n")
+        with stream(args, environment(HOME=home, GIT_CONFIG_GLOBAL=str(config))) as output:
+            return output.read()
+
+
 def locate(path: Path) -> Location:
     "The repository at or around `path`."
     questions = ("--absolute-git-dir", "--git-common-dir", "--show-object-format", "--show-prefix")
     try:
-        answer = run("-c", "safe.directory=*", "-C", str(path), "rev-parse", *questions)
+        answer = _in_any_folder("-C", str(path), "rev-parse", *questions)
     except GitError as error:
         reason = "" if "not a git repository" in str(error) else f" ({error})"
         raise InputError(f"{path} is not a git repository{reason}.") from None

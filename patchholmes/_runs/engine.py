@@ -23,7 +23,7 @@ from .._models.replies import ReplayError, without_keys
 from .overlap import trained_on
 from .pools import Supplied, is_supplied, pool_retriever, supplied_pool
 from .scoring import Line
-from .systems import origin_of, phase_one_key, record, scrubbed
+from .systems import origin_of, phase_one_key, question_of, record, scrubbed
 from .._system import System
 from ..corpus.case import Case
 from ..corpus.repository import Repository
@@ -95,6 +95,7 @@ def blank_line(case: Case, error: BaseException | None = None) -> Line:
 def stamped(line: Line, case: Case, run: Line, origin: Line | None = None) -> Line:
     "`line` with the record of what made it: the system's `run`, and the repository's `origin`."
     searched: Line = {"repo": scrubbed(case.repo), "trained_on": trained_on(run, case)}
+    searched["question"] = question_of(case, run["track"])
     searched |= origin or {"state": None, "heads": {}}
     return line | {"id": case.id, "repo": scrubbed(line["repo"]), "run": run | searched}
 

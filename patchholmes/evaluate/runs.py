@@ -6,24 +6,22 @@
 __all__ = ['load_run', 'append_result', 'batch', 'score']
 
 # %% ../../nbs/7_evaluate/04_runs.ipynb #148f2420
-import contextlib
-import hashlib
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
-
+from .._outputs import check_output
 from .._runs import scoring
 from .._runs.overlap import trained_on, warn_of_overlap
+from .._runs.resume import Checkpoint, sole_writer
 from .._runs.run_file import checked, mend, read_lines
 from .._runs.scoring import Line
-from .._runs.systems import differences, record, scrubbed, system_of
+from .._runs.systems import record, system_of
 from .._system import System
-from .._text import printable, write_atomically
+from .._text import printable
 from ..corpus.case import Case
 from ..errors import InputError
 from .cases import load_cases
@@ -39,8 +37,9 @@ def load_run(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
 def append_result(path: str | os.PathLike[str], line: dict[str, Any]) -> None:
     "Add one line, such as `Result.to_dict()`, to the run at `path`."
     text = json.dumps(line, allow_nan=False) + "\n"
+    path = check_output(path, "run", "result")
     try:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         with open(path, "a+b") as file:
             mend(file)
             file.write(text.encode())
@@ -48,46 +47,6 @@ def append_result(path: str | os.PathLike[str], line: dict[str, Any]) -> None:
             os.fsync(file.fileno())
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-
-# %% ../../nbs/7_evaluate/04_runs.ipynb #4e8d9a91
-def _done(out: Path, current: Line, retry: set[tuple[str, str]]) -> dict[tuple[str, str], Line]:
-    "The bookkeeping of each line that stays in `out`. Failed lines of the cases in `retry` are removed."
-
-    def stays(line: Line) -> bool:
-        return not (line.get("error") and scoring.line_key(line) in retry)
-
-    done, removing = {}, False
-    for line in read_lines(out) if out.exists() else ():
-        if not isinstance((line.get("run") or {}).get("settings"), dict):
-            raise InputError(f"{out} was not written by batch, so it cannot be resumed. Name another file.")
-        if not stays(line):
-            removing = True
-        elif changed := differences(line["run"], current):
-            raise InputError(
-                f"{out} was run with other settings: {'; '.join(changed)}. Use those, or name another file."
-            )
-        else:
-            done[scoring.line_key(line)] = scoring.tally(line)
-    if removing:
-        write_atomically(out, "".join(json.dumps(line) + "\n" for line in read_lines(out) if stays(line)))
-    return done
-
-# %% ../../nbs/7_evaluate/04_runs.ipynb #03933c63
-@contextlib.contextmanager
-def _sole_writer(out: Path, settings: Settings) -> Iterator[None]:
-    folder = next(parent for parent in out.absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(out if out.exists() else folder, os.W_OK):
-        raise InputError(f"Cannot write {out}.")
-    name = hashlib.sha256(os.fsencode(out.resolve())).hexdigest()[:16]
-    lock = filelock.FileLock(settings.cache_dir / "locks" / f"run-{name}.lock")
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"Another batch is writing {out}.") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 # %% ../../nbs/7_evaluate/04_runs.ipynb #c259f17a
 def _check(
@@ -103,28 +62,30 @@ def _check(
         raise InputError(f"The concurrency must be at least 1, not {concurrency}.")
 
 # %% ../../nbs/7_evaluate/04_runs.ipynb #14c93720
-def _fill(
-    out: Path, system: System, cases: list[Case], done: dict[Any, Line], scheduler: str | None, *how: Any
-) -> None:
-    "Answer `cases` into `out`, and note each in `done`."
+def _fill(out: Path, system: System, state: Checkpoint, scheduler: str | None, *how: Any) -> None:
+    "Answer the cases that are left into `out`, and note each as done."
     from patchholmes._runs.engine import Runner, progress
 
-    with progress(len(done) + len(cases), len(done)) as bar:
+    with progress(len(state.done) + len(state.left), len(state.done)) as bar:
 
         def write(line: Line) -> None:
-            append_result(out, line)
-            done[scoring.line_key(line)] = scoring.tally(line)
+            key, outcome = scoring.line_key(line), scoring.tally(line)
+            if outcome["unranked"] and key in state.retried and not state.retried[key]["unranked"]:
+                outcome = state.retried[key]  # the first failure at least had a ranking
+            else:
+                append_result(out, line)
+            state.done[key] = outcome
             if line["error"]:
                 say = bar.write if sys.stderr.isatty() else print
                 say(printable(f"{line['id']}: {line['error']}"), file=sys.stderr)
             bar.update()
 
         if scheduler is None:
-            Runner({"": system}, lambda _, __, line: write(line), *how).run(cases)
-        elif cases:
+            Runner({"": system}, lambda _, __, line: write(line), *how).run(state.left)
+        elif state.left:
             from patchholmes._runs.cluster import run_on_cluster
 
-            run_on_cluster(scheduler, cases, system, write, *how)
+            run_on_cluster(scheduler, state.left, system, write, *how)
 
 # %% ../../nbs/7_evaluate/04_runs.ipynb #3a696b21
 def batch(
@@ -143,21 +104,25 @@ def batch(
     from patchholmes._runs.engine import default_concurrency
 
     system, path = system_of(settings, **changes), Path(out).expanduser()
+    check_output(out, "run", inputs=[cases])
     listed = load_cases(cases, settings=system.settings)
     _check(listed, repos, track, concurrency)
     if system.lacks_model:
         raise InputError("These settings need a model: give --llm-url and --llm-model.")
-    wanted = {scoring.case_key(case.id, scrubbed(case.repo)): case for case in listed}
     run = record(system, track)
     warn_of_overlap([[{"run": run | {"trained_on": trained_on(run, case)}} for case in listed]], listed)
-    with _sole_writer(path, system.settings):
-        done = _done(path, run, set(wanted) if retry_errors else set())
-        done = {key: row for key, row in done.items() if key in wanted}
-        left = [case for key, case in wanted.items() if key not in done]
-        _fill(path, system, left, done, scheduler, repos, track, concurrency or default_concurrency([system]))
-    counts = scoring.usage(list(done.values()))
-    unranked = sum(row["unranked"] for row in done.values())
-    return counts | {"resumed": len(wanted) - len(left), "unranked": unranked}
+    with sole_writer(out):
+        state = Checkpoint(path, listed, run, retry_errors)
+        resumed = len(state.done)
+        try:
+            _fill(path, system, state, scheduler, repos, track, concurrency or default_concurrency([system]))
+        finally:
+            state.tidy()
+    outcomes = list(state.done.values())
+    return scoring.usage(outcomes) | {
+        "resumed": resumed,
+        "unranked": sum(one["unranked"] for one in outcomes),
+    }
 
 # %% ../../nbs/7_evaluate/04_runs.ipynb #330609fc
 def score(run: str | os.PathLike[str] | Iterable[dict[str, Any]], cases: Any) -> dict[str, Any]:
