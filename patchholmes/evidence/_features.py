@@ -17,7 +17,7 @@ from .._history.graph import DAY, Array, Signals
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError, PatchHolmesError
-from . import _change, _ids, _names, _releases, _time, _weakness, _words  # noqa: F401
+from . import _change, _ids, _names, _releases, _retired, _time, _weakness, _words  # noqa: F401
 from ._families import from_family, from_merge, kin, small_merge
 from ._pairs import joined
 from ._search import Search

@@ -30,6 +30,7 @@ class Signal:
     pooling: list[str]
     shortlist_only: bool
     place: tuple[bool, int, int]
+    retired: bool = False
 
 
 SIGNALS: dict[str, Signal] = {}
@@ -37,7 +38,12 @@ _COUNTER = count()
 
 # %% ../../nbs/internals/evidence/signals.ipynb #7a7fc1e2
 def signal(
-    *names: str, direction: int = 0, weight: float = 0, pooling: str = "", shortlist_only: bool = False
+    *names: str,
+    direction: int = 0,
+    weight: float = 0,
+    pooling: str = "",
+    shortlist_only: bool = False,
+    retired: bool = False,
 ) -> Callable[[_Function], _Function]:
     "Declare a function of a `Search` that gives one number for every commit, or one for the whole search."
     if unknown := set(pooling.split()) - _POOLINGS:
@@ -53,7 +59,9 @@ def signal(
             if (kind := name.partition(".")[0].partition("+")[0]) not in KINDS:
                 raise InputError(f"The name {name!r} must begin with a kind: {', '.join(KINDS)}.")
             place = (shortlist_only, KINDS.index(kind), next(_COUNTER))
-            SIGNALS[name] = Signal(function, direction, weight, pooling.split(), shortlist_only, place)
+            SIGNALS[name] = Signal(
+                function, direction, weight, pooling.split(), shortlist_only, place, retired
+            )
         return function
 
     return declare
@@ -65,4 +73,4 @@ shortlist_signal = partial(signal, shortlist_only=True)  # for a function of a `
 def declared(pooling: str | None = None) -> list[str]:
     "The names of the built-in signals, or of those with this pooling."
     names = [name for name, one in SIGNALS.items() if pooling is None or pooling in one.pooling]
-    return sorted(names, key=lambda name: SIGNALS[name].place)
+    return sorted((name for name in names if not SIGNALS[name].retired), key=lambda name: SIGNALS[name].place)
