@@ -18,7 +18,7 @@ from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError, PatchHolmesError
 from . import _change, _ids, _names, _releases, _retired, _time, _weakness, _words  # noqa: F401
-from ._families import from_family, from_merge, kin, small_merge
+from ._families import from_family, from_merge, kin_of, small_merge
 from ._pairs import joined
 from ._search import Search
 from ._shortlist import Shortlist
@@ -28,7 +28,7 @@ from ._signals import SIGNALS, declared
 Weights = Mapping[str, float]
 
 # %% ../../nbs/internals/evidence/features.ipynb #d8d1bbe1
-_SIZE = 250
+_COVERED = 0.97
 
 
 def declared_weights() -> Weights:
@@ -45,8 +45,10 @@ def rough_score(signals: Search | Signals, weights: Weights | None = None) -> Ar
 def shortlist(search: Search, rough: Array) -> Array:
     "The best commits by the rough score, and the families and merges of the very best."
     order = np.argsort(-rough, kind="stable")
-    order = order[search.visible[order]][:_SIZE]
-    family, merges = kin(search.repository)["family"], search.graph.brought_by[order[:30]]
+    order = order[search.visible[order]]
+    shares = np.cumsum(np.exp(rough[order] - rough[order[0]], dtype=float))
+    order = order[: np.clip(np.searchsorted(shares, _COVERED * shares[-1]), *search.shortlist_sizes)]
+    family, merges = kin_of(search)["family"], search.graph.brought_by[order[:30]]
     relatives = np.isin(family, family[order[:30]]) | search.mask(merges[merges >= 0])
     extra = np.flatnonzero(relatives & search.visible & ~search.mask(order))
     return np.concatenate([order, extra[:60]])
@@ -56,7 +58,7 @@ def _twins(short: Shortlist) -> Array:
     "A number for each row, shared by a family and by commits that add much the same lines of source."
     first: dict[Any, int] = {}
     graph, rows = short.search.graph, short.rows
-    family, time = kin(short.search.repository)["family"][rows].tolist(), graph.time[rows]
+    family, time = kin_of(short.search)["family"][rows].tolist(), graph.time[rows]
     pairs = [(first.setdefault(one, row), row) for row, one in enumerate(family)]
     added = [
         {line[1:].strip() for line in diff.added.split("\n", 40)[:40] if len(line) > 20}

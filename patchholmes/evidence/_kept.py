@@ -62,7 +62,7 @@ class KeptSignals:
 
     def __init__(self, index: Index) -> None:
         self.index, self.code, self._swept = index, code_version(), False
-        self._gaps = str(len(index.arrays("code")["missing.data"]))  # missing blobs may arrive later
+        self._gaps = str(len(index.arrays("outline")["missing.data"]))  # missing trees may arrive later
         self._folder = index.cache_dir / "signals"
 
     def get(self, search: str, compute: Callable[[], Table]) -> Table:

@@ -24,6 +24,9 @@ class Search:
     "An advisory, a repository, and what has been learnt about the pair."
 
     every_diff = False  # whether families are found by patch id, as the first release's rankers expect
+    shortlist_sizes = (130, 400)  # the least and the most
+    most_files = 150.0  # a larger commit's diff is not read
+    path_field = "touched_paths"
 
     def __init__(self, advisory: Advisory, repository: Repository, visible: Array | None = None) -> None:
         self.advisory, self.repository = advisory, repository
@@ -34,6 +37,16 @@ class Search:
         self.memo: dict[Any, Any] = {}
         self._place: tuple[int, ...] = ()  # of the signal that is being computed
         self._reasons: list[tuple[tuple[int, ...], Array, str | Callable[[int], str]]] = []
+
+    @property
+    def paths(self) -> list[str]:
+        "Every path that a commit has changed."
+        return self.index.touched_paths
+
+    @property
+    def touches(self) -> tuple[Array, Array]:
+        "For each file of each commit, the commit's position and the path's number."
+        return self.index.touches["position"].to_numpy(), self.index.touches["path"].to_numpy()
 
     def __getitem__(self, name: str) -> Array:
         "A signal's value for every commit."
@@ -93,4 +106,4 @@ def per_repository(
     function: Callable[Concatenate[Search, _Rest], _Value],
 ) -> Callable[Concatenate[Search, _Rest], _Value]:
     "Compute a function of a search only once for all searches of one history."
-    return _kept(lambda search: search.graph.keep("signals", dict), function)
+    return _kept(lambda search: search.graph.keep(type(search).__name__, dict), function)

@@ -7,11 +7,13 @@ __all__ = ['Sides', 'sides_of', 'Shortlist']
 
 # %% ../../nbs/internals/evidence/shortlist.ipynb #c9a40236
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._history.diffs import DiffSearch, Patch
 from .._history.graph import Array
 from ._search import Search
 from ._signals import SIGNALS
@@ -61,14 +63,40 @@ class Shortlist:
         self.search.explain(self.search.mask(self.rows[where]), reason)
 
     @cached_property
-    def diffs(self) -> list[Sides]:
+    def _reading(self) -> tuple[list[int], list[list[int]]]:
+        "The positions of the commits to read, and for each row its places in that list."
         graph = self.search.graph
-        members: dict[int, list[int]] = {
-            row: [] if graph.is_merge[row] else [row] for row in self.rows.tolist()
-        }
-        for one in np.flatnonzero(np.isin(graph.brought_by, self.rows) & ~graph.is_merge).tolist():
+        small = self.rows[self["change.files"] <= self.search.most_files]
+        members: dict[int, list[int]] = {row: [] for row in self.rows.tolist()}
+        for row in small[~graph.is_merge[small]].tolist():
+            members[row].append(row)
+        for one in np.flatnonzero(np.isin(graph.brought_by, small) & ~graph.is_merge).tolist():
             members[graph.brought_by[one]].append(one)
         wanted = sorted({one for some in members.values() for one in some[-3:]})
-        read = dict(zip(wanted, map(sides_of, self.search.index.patches(wanted)), strict=True))
-        last = [[read[one] for one in some[-3:]] or [Sides()] for some in members.values()]
+        place = {one: number for number, one in enumerate(wanted)}
+        return wanted, [[place[one] for one in some[-3:]] for some in members.values()]
+
+    @cached_property
+    def patches(self) -> list[Patch]:
+        "The diffs that were read. `fold` turns a number for each of them into a number for each row."
+        return self.search.index.diffs(self._reading[0])
+
+    def fold(self, values: Array | Sequence[float], how: Any = max, unread: float = 0) -> Array:
+        listed = np.asarray(values, np.float32).tolist()
+        return np.array([how([listed[at] for at in some]) if some else unread for some in self._reading[1]])
+
+    @cached_property
+    def lines(self) -> DiffSearch:
+        "BM25 among the diffs that were read, each cut to its start."
+        return DiffSearch([Patch(patch.text[:10_000]) for patch in self.patches])
+
+    @cached_property
+    def diffs(self) -> list[Sides]:
+        "Each row's changes to source."
+        read = [sides_of(patch.text) for patch in self.patches]
+        last = [[read[at] for at in some] or [Sides()] for some in self._reading[1]]
         return [Sides(*map("\n".join, zip(*parts, strict=True))) for parts in last]
+
+    @cached_property
+    def messages(self) -> list[str]:
+        return [text[:2_000] for text in self.search.graph.commits["message"].iloc[self.rows].tolist()]

@@ -67,17 +67,22 @@ def _closeness(days: Array, before: float, after: float) -> Array:
 @signal("time.near", direction=1, weight=2.5, pooling="family confidence")
 def _near(search: Search) -> Array:
     published, reserved, link = (search[f"time.{date}_days"] for date in ("published", "reserved", "link"))
-    search.explain((published > -1) & (published < 45), lambda at: _in_days(published[at]))
+    search.explain((published > -0.5) & (published < 45), lambda at: _in_days(published[at]))
     return np.asarray(
         np.max([_closeness(published, 30, 3), _closeness(reserved, 20, 20), _closeness(link, 20, 5)], axis=0)
     )
 
-# %% ../../nbs/3_evidence/06_time.ipynb #71edc8ec
+# %% ../../nbs/3_evidence/06_time.ipynb #944cacce
 def _in_days(days: float) -> str:
-    return (
-        "committed on the day of publication"
-        if days < 1.5
-        else f"committed {round(days)} days before publication"
+    whole = int(np.ceil(days - 0.5))  # the distance is from noon
+    when = f"{whole} day{'s' * (whole > 1)} before" if whole else "on the day of"
+    return f"committed {when} publication"
+
+# %% ../../nbs/3_evidence/06_time.ipynb #bb0eb0e2
+@signal("time.before", direction=1, weight=1.0)
+def _before(search: Search) -> Array:
+    return np.maximum(
+        *(_closeness(search[f"time.{date}_days"], 300, 15) for date in ("published", "reserved"))
     )
 
 # %% ../../nbs/3_evidence/06_time.ipynb #3c99266f

@@ -19,10 +19,11 @@ from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError
 from ._context import columns_behind
-from ._families import kin
+from ._families import kin_of
 from ._features import UserSignal, declared_columns, gather, user_columns, user_name
 from ._linked import linked_positions
 from ._ranker import Ranker, load, order
+from ._retired import search_for
 from ._search import Search
 from ..settings import Settings
 
@@ -58,7 +59,7 @@ def _own_signals(ranker: Ranker, file: str | None) -> list[UserSignal]:
 
 # %% ../../nbs/3_evidence/12_retriever.ipynb #64478732
 def _table(search: Search, positions: Array, scores: Array, linked: list[int]) -> pd.DataFrame:
-    ids, family = search.graph.commits["commit"].to_numpy(), kin(search.repository)["family"]
+    ids, family = search.graph.commits["commit"].to_numpy(), kin_of(search)["family"]
     relatives: dict[int, list[int]] = {}
     for one in np.flatnonzero(np.isin(family, family[positions])).tolist():
         relatives.setdefault(family[one], []).append(one)
@@ -72,7 +73,7 @@ def _table(search: Search, positions: Array, scores: Array, linked: list[int]) -
             "reasons": [some or ["weak evidence only"] for some in reasons],
             "family": [[ids[one] for one in relatives[family[at]] if one != at] for at in rows],
             "linked": np.isin(positions, linked),
-            "reverted": np.isin(positions, kin(search.repository)["undoes"]),
+            "reverted": np.isin(positions, kin_of(search)["undoes"]),
         }
     )
 
@@ -91,7 +92,8 @@ def _filled(rows: Array, scores: Array, rough: Array, settings: Settings) -> tup
 def evidence(advisory: Advisory, repository: Repository, settings: Settings | None = None) -> pd.DataFrame:
     "The shortlist, best first, with reasons. `attrs` holds the `confidence` and `notes`."
     settings = settings or Settings()
-    ranker, search = load(settings.ranker), Search(advisory, repository)
+    ranker = load(settings.ranker)
+    search = search_for(ranker.weights, advisory, repository)
     own = _own_signals(ranker, settings.signals)
 
     linked, link_notes = ([], []) if settings.ignore_links else linked_positions(search)
