@@ -101,3 +101,63 @@ def test_any_text_is_read_and_what_is_found_is_a_version(text):
     parse_tag(text)
     for found in versions_in(text).values():
         assert all(version in text and parse_tag(version) for version in found)
+
+
+@pytest.mark.parametrize(
+    ("text", "fixed", "last"),
+    [
+        ("Shelf 2.0 through 2.3.x before 2.3.20 leaks.", ["2.3.20"], []),
+        ("Shelf 2.0 through 2.3 before 2.3.20 leaks.", ["2.3.20"], []),
+        ("Shelf 3.2 before 3.2.14 and 4.0 before 4.0.6 leak.", ["3.2.14", "4.0.6"], []),
+        ("Prior to 4.10.15, or 5.0.0 and above prior to 5.2.6, it leaks.", ["4.10.15", "5.2.6"], []),
+        ("Versions between 1.0 and 1.4 leak, as do 2.0-2.2.", [], ["1.4", "2.2"]),
+        (
+            "The fix is in Shelf 2.5.0. We will cherrypick this on Shelf 2.4.2, Shelf 2.3.3.",
+            ["2.5.0", "2.4.2", "2.3.3"],
+            [],
+        ),
+        ("Prior to 9.5.48 ELTS, 11.5.37 LTS, and 13.1.1, it leaks.", ["9.5.48", "11.5.37", "13.1.1"], []),
+        ("The patch is available starting from 6.3.0-alpha.6.", ["6.3.0-alpha.6"], []),
+        ("Versions starting from 0.9.1 are patched.", ["0.9.1"], []),
+        ("Upgrade from 1.0 to 1.1.", ["1.1"], []),
+        ("Versions before 1.0 are not affected. It was not fixed in 1.2.", [], []),
+        ("It is patched in 15.0 RC1, 15.1-rc-1 and 1.1.1za.", ["15.0 RC1", "15.1-rc-1", "1.1.1za"], []),
+        ("Shelf prior to v.6.2.3 leaks.", ["v.6.2.3"], []),
+        ("Shelf before v252 leaks.", ["v252"], []),
+        ("Shelf prior to build92, and less through 653.", ["build92"], ["653"]),
+        ("Prior to b3427, it writes up to 64 bytes through 3 layers of the v2 API.", ["b3427"], []),
+        ("Shelf before 2018-11-05 and Other up to 20140130.", ["2018-11-05"], ["20140130"]),
+        ("Prior to RELEASE.2023-03-20T20-16-18Z, it leaks.", ["2023-03-20T20-16-18Z"], []),
+        ("Reported on 2020-01-02. Before v0.0.0-20210101120000-0a1b2c3d4e5f it leaks.", [], []),
+        ("Shelf 2.0.1之前版本存在漏洞。", ["2.0.1"], []),
+        ("Shelf 2.0.1版本之前和1.9及之前版本存在漏洞。", ["2.0.1"], ["1.9"]),
+        ("Shelf 2.0.1以前的版本存在漏洞，请升级到2.0.2。", ["2.0.1", "2.0.2"], []),
+        ("Shelf 1.0至1.4版本存在漏洞。", [], ["1.4"]),
+        ("Shelf 2.0.1 より前のバージョンには脆弱性があります。", ["2.0.1"], []),
+        ("Shelf 2.0.0以前のバージョンには脆弱性があります。", [], ["2.0.0"]),
+        ("Shelf 1.0 から 1.4 未満のバージョン", ["1.4"], []),
+        ("Shelf 2.0.1 이전 버전에서 취약점이 있습니다.", ["2.0.1"], []),
+        ("Уязвимость в Shelf до версии 2.0.1 позволяет читать файлы.", ["2.0.1"], []),
+        ("Уязвимость в Shelf до 2.0.0 включительно.", [], ["2.0.0"]),
+        ("Shelf vor Version 2.0.1 und Other bis einschließlich 1.9", ["2.0.1"], ["1.9"]),
+        ("Shelf versions antérieures à 2.0.1", ["2.0.1"], []),
+        ("Shelf en versiones anteriores a la 2.0.1", ["2.0.1"], []),
+    ],
+)
+def test_ranges_numbers_dates_and_other_languages(text, fixed, last):
+    found = versions_in(text)
+    assert (found["fixed"], found["last"]) == (fixed, last)
+    assert all(map(parse_tag, fixed + last))
+
+
+def test_prose_and_tags_spell_one_version():
+    for prose, tag in [
+        ("15.0 RC1", "15.0-rc-1"),
+        ("build 92", "Build92"),
+        ("v.6.2.3", "v6.2.3"),
+        ("252", "v252"),
+    ]:
+        assert parse_tag(prose) == parse_tag(tag)
+    assert parse_tag("v252-rc1") < parse_tag("v252") and parse_tag("1.0.2z") < parse_tag(
+        "1.0.2za"
+    ) < parse_tag("1.0.2zb")

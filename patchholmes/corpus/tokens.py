@@ -11,6 +11,8 @@ import threading
 
 import Stemmer
 
+from .._text import UNSPACED, spaced
+
 # %% ../../nbs/1_corpus/03_tokens.ipynb #df09a9d2
 _WORD = re.compile(r"\w+")
 _LONGEST = 64
@@ -44,12 +46,21 @@ def _stem(tokens: list[str]) -> list[str]:
     stems: list[str] = _local.stemmer.stemWords(tokens)
     return stems
 
+# %% ../../nbs/1_corpus/03_tokens.ipynb #9d4cf6f1
+_RUN = re.compile(f"[{UNSPACED}]{{3,}}")
+
+
+def _pairs(text: str) -> list[str]:
+    return [run[at : at + 2] for run in _RUN.findall(text) for at in range(len(run) - 1)]
+
 # %% ../../nbs/1_corpus/03_tokens.ipynb #59676a4d
 def code_words(text: str) -> list[str]:
     "Each identifier of `text`, whole and then in parts, stemmed, without stop words or single characters."
     found: list[str] = []
-    for word in _WORD.findall(text):
+    for word in _WORD.findall(spaced(text)):
         if len(word) <= _LONGEST:
             parts = _parts(word)
             found += [word.strip("_"), *parts] if len(parts) > 1 else parts
+        if not word.isascii():
+            found += _pairs(word)
     return _stem([token for token in map(str.lower, found) if len(token) > 1 and token not in _STOP_WORDS])

@@ -7,35 +7,66 @@ __all__ = ['linked_positions']
 
 # %% ../../nbs/3_evidence/11_links.ipynb #d0db85b6
 import re
+from collections.abc import Sequence
 
 from .._advisories.links import linked_commits
+from .._history.path_kinds import SOURCE
+from ..corpus.advisory import Advisory
+from ..corpus.diff import FileDiff
 from ..errors import InputError
 from ._search import Search
+from ._version_words import PSEUDO_VERSION
 from ._word_lists import kind_of
+from .versions import versions_in
 
 # %% ../../nbs/3_evidence/11_links.ipynb #38caa7f4
 _RELEASE = re.compile(r"\d+\.\d+|\b(?:release|version|changelog)\b", re.I)
 _DEPENDENCY = re.compile(r"\b(?:bump|update|upgrade) (?!version|to )\S+ (?:from|to) ", re.I)
-_VERSION_LINE = re.compile(r"version|release|\d+\.\d+|major|minor|patch|^.\s*$", re.I)
+_VERSION_LINE = re.compile(r"version|release|\d+\.\d+|major|minor|(?<![a-z])patch|^\W*$", re.I)
 
-# %% ../../nbs/3_evidence/11_links.ipynb #dcc556e3
+# %% ../../nbs/3_evidence/11_links.ipynb #9add72e1
+def _announces(files: Sequence[FileDiff], says_so: bool) -> bool:
+    "Whether a diff only announces a release. If its subject `says_so`, other files than code may change too."
+    kinds = [kind_of(file.path) for file in files]
+    own = [
+        file
+        for file, kind in zip(files, kinds, strict=True)
+        if kind in ("source", "other", "manifest", "build")
+    ]
+    lines = [(file, line) for file in own for line in file.text.partition("\n@@")[2].split("\n")]
+    about = [(file, bool(_VERSION_LINE.search(line))) for file, line in lines if line.startswith(("+", "-"))]
+    strict = [
+        fits
+        for file, fits in about
+        if not says_so or SOURCE.search(file.path) or kind_of(file.path) == "other"
+    ]
+    return all(strict) and (not files or "changelog" in kinds or any(fits for _, fits in about))
+
+# %% ../../nbs/3_evidence/11_links.ipynb #5c7854c4
 def _only_a_release(search: Search, position: int) -> bool:
     graph = search.graph
     commit, subject = graph.commits.loc[position, ["commit", "subject"]]
-    tagged = position in graph.tips[: len(graph.tags)]
-    if not tagged and (_DEPENDENCY.search(subject) or not _RELEASE.search(subject)):
+    tags = [name for name, tip in zip(graph.tags, graph.tips, strict=False) if tip == position]
+    says_so = bool(_RELEASE.search(subject))
+    if _DEPENDENCY.search(subject) and not any(tag.lstrip("v") in subject for tag in tags):
         return False
-    files = [
-        file for file in search.repository.commit(commit).files if kind_of(file.path) in ("source", "other")
+    return bool(tags or says_so) and _announces(search.repository.commit(commit).files, says_so)
+
+# %% ../../nbs/3_evidence/11_links.ipynb #adfeb8ea
+def _in_pseudo_versions(advisory: Advisory) -> list[str]:
+    text = advisory.description[:20_000]
+    prose = [
+        found[0]
+        for found in PSEUDO_VERSION.finditer(text)
+        if "0.0.0" in versions_in(f"{text[: found.start()][-200:]}0.0.0{text[found.end() :][:60]}")["fixed"]
     ]
-    lines = [line for file in files for line in file.text.partition("\n@@")[2].split("\n")]
-    return all(_VERSION_LINE.search(line) for line in lines if line.startswith(("+", "-")))
+    return PSEUDO_VERSION.findall(" ".join([*advisory.fixed_versions, *prose]))
 
 # %% ../../nbs/3_evidence/11_links.ipynb #d83bcd98
 def linked_positions(search: Search) -> tuple[list[int], list[str]]:
     "The positions of the commits that the advisory links, and a note for each link that is of no use."
     found, notes = [], []
-    for link in linked_commits(search.advisory)[:50]:
+    for link in [*linked_commits(search.advisory), *_in_pseudo_versions(search.advisory)][:50]:
         try:
             position = search.repository.index.position.get(search.repository.resolve(link))
         except InputError:

@@ -14,7 +14,7 @@ import numpy as np
 from .._history.graph import DAY, Array, Graph
 from ._search import Search, once
 from ._signals import signal
-from ._tags import Tag, fixed_releases, version_tags, visible_tags
+from ._tags import StatedDay, Tag, fixed_releases, stated_days, version_tags, visible_tags
 from .versions import Version
 
 # %% ../../nbs/3_evidence/02_releases.ipynb #b91dcc1f
@@ -43,22 +43,32 @@ def releases_before(tag: Tag, earlier: list[Tag], graph: Graph) -> Array:
         np.nan,
     )
 
-# %% ../../nbs/3_evidence/02_releases.ipynb #5c6566a5
+# %% ../../nbs/3_evidence/02_releases.ipynb #8521a841
 class _Window(NamedTuple):
-    tag: Tag
+    end: float  # when the release was made
     earlier: list[Tag]
     before: Array
     reason: str
 
+# %% ../../nbs/3_evidence/02_releases.ipynb #fcad7cb4
+def _by_date(day: StatedDay, time: Array) -> _Window:
+    if day.role == "fixed":
+        start, end, reason = day.start - DAY, day.start + 2 * DAY, f"made within a day of {day.text}"
+    else:
+        start, end = day.start, np.sort(time[time >= day.start])[:20].max(initial=int(day.start))
+        reason = f"one of the first commits since {day.text}"
+    before = np.where(time > end, np.nan, time < start)
+    return _Window(end, [], before, f"{reason}, a date that the advisory gives")
 
+# %% ../../nbs/3_evidence/02_releases.ipynb #5c6566a5
 @once
 def _windows(search: Search) -> list[_Window]:
-    found = []
+    graph = search.graph
+    found = [_by_date(day, graph.time) for day in stated_days(search)]
     for tag, _, words in fixed_releases(search)[0]:
-        earlier = earlier_tags(tag, visible_tags(search), search.graph)
-        found.append(
-            _Window(tag, earlier, releases_before(tag, earlier, search.graph), f"new in {tag.name}, {words}")
-        )
+        earlier = earlier_tags(tag, visible_tags(search), graph)
+        before = releases_before(tag, earlier, graph)
+        found.append(_Window(graph.time[tag.position], earlier, before, f"new in {tag.name}, {words}"))
     return found
 
 # %% ../../nbs/3_evidence/02_releases.ipynb #56944926
@@ -106,7 +116,7 @@ def _held(search: Search) -> tuple[Array, ...]:
 # %% ../../nbs/3_evidence/02_releases.ipynb #77f8d285
 @signal("release.days", pooling="confidence")
 def _days(search: Search) -> Array:
-    days = _each(search, lambda window: (search.graph.time[window.tag.position] - search.graph.time) / DAY)
+    days = _each(search, lambda window: (window.end - search.graph.time) / DAY)
     return np.asarray(days[np.abs(days).argmin(axis=0), np.arange(search.graph.size)])
 
 # %% ../../nbs/3_evidence/02_releases.ipynb #95e8d7fa
@@ -115,7 +125,7 @@ def _during(search: Search) -> Array:
     time = search.graph.time
 
     def during(window: _Window) -> Array:
-        new, end = window.before == 0, time[window.tag.position]
+        new, end = window.before == 0, window.end
         return np.asarray(
             (time >= (np.percentile(time[new], 10) if new.any() else end)) & (time <= end + DAY)
         )
@@ -128,6 +138,23 @@ def _in_other_releases(search: Search) -> tuple[Array, ...]:
     graph, affected = search.graph, fixed_releases(search)[1]
     share = graph.held_by(tag.ref for tag in affected) / len(affected) if affected else search.unknown
     return share, graph.held_by(tag.ref for tag in visible_tags(search)) > 0
+
+# %% ../../nbs/3_evidence/02_releases.ipynb #27baea82
+@signal("release.ruled_out", direction=-1, weight=-0.5, pooling="confidence")
+@signal("release.after_affected", direction=1, weight=0.5)
+def _after_affected(search: Search) -> tuple[Array, ...]:
+    graph, (releases, affected, claims) = search.graph, fixed_releases(search)
+    stated = any(release.trust == 4 for release in releases)
+    last = [tag for tag in affected if tag.version in claims["last"] or not stated]
+    if not last:
+        return np.zeros(graph.size), np.zeros(graph.size)
+    newest = max(last)
+    held = graph.held_by(tag.ref for tag in last) == len(last)
+    since = np.sort(
+        [graph.time[tag.position] for tag in visible_tags(search) if tag.version > newest.version]
+    )
+    later = ~held & (graph.time >= graph.time[newest.position] - 30 * DAY) & (not stated)
+    return held, later / np.log2(2 + np.searchsorted(since, graph.time))
 
 # %% ../../nbs/3_evidence/02_releases.ipynb #d15521ba
 @signal("release.shipped_after", "release.shipped_with", "release.shipped_in_patch")
@@ -156,4 +183,10 @@ def _belief(search: Search) -> tuple[float, ...]:
     last = max((tag.version for tag in tags), default=Version(()))
     beyond = float(np.mean([float(version > last) for version in claims["fixed"]] or [np.nan]))
     trust = max((release.trust for release in releases), default=0)
-    return trust, len(claims["fixed"]) or len(claims["last"]), beyond, len(releases), len(tags)
+    return (
+        trust or 2 * bool(stated_days(search)),
+        len(claims["fixed"]) or len(claims["last"]),
+        beyond,
+        len(releases),
+        len(tags),
+    )

@@ -8,12 +8,14 @@ __all__ = ['Search', 'once', 'per_repository']
 # %% ../../nbs/internals/evidence/search.ipynb #fef52315
 from bisect import insort
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
 from .._history.graph import Array, graph_of
+from .._text import spaced
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError
@@ -29,7 +31,10 @@ class Search:
     path_field = "touched_paths"
 
     def __init__(self, advisory: Advisory, repository: Repository, visible: Array | None = None) -> None:
-        self.advisory, self.repository = advisory, repository
+        self.advisory, self.repository = (
+            replace(advisory, description=spaced(advisory.description)),
+            repository,
+        )
         self.index, self.graph = repository.index, graph_of(repository.index)
         self.visible = np.ones(self.graph.size, bool) if visible is None else visible
         self.unknown = np.full(self.graph.size, np.nan, np.float32)

@@ -8,6 +8,7 @@ __all__ = ['BOILERPLATE', 'CLOSINGS', 'FLAWS', 'PATH_KINDS', 'TOPICS', 'GUARDS',
 # %% ../../nbs/internals/evidence/word_lists.ipynb #363aa82c
 import re
 
+from .._history.path_kinds import SOURCE
 from ..corpus.tokens import code_words
 
 # %% ../../nbs/internals/evidence/word_lists.ipynb #99aed584
@@ -84,27 +85,46 @@ PATH_KINDS = {
     "vendored": r"""(^|/)(vendor|vendored|third[-_]?party|node_modules|dist|generated|godeps)/
         | [.-]min\.(js|css)$ | \.(map|pb\.go|snap)$ | _pb2\.py$ | [._]generated\.""",
     "changelog": r"""(^|/)(change(log|s)|news|history|release[-_\ ]?notes?|releases|\.changeset|whatsnew)
-        ([-_.][^/]*)? (/.*\.(md|rst|txt|\w*fix|yml))? $ (?<!\.py|\.js|\.go|\.ts)(?<!\.php)(?<!\.java)(?<!\.c)
-        | release-?notes/""",
+        ([-_.][^/]*)? (/.*\.(md|rst|txt|\w*fix|yml))? $ (?<!\.css|\.svg|\.png|\.gif)
+        (?<!\.scss|\.less) | release-?notes/""",
     "manifest": r"""(^|/)(package(-lock)?\.json | pom\.xml | go\.(mod|sum) | setup\.(py|cfg) | gemfile
         | (composer|cargo|pyproject)\.\w+ | requirements[^/]* | _*version_*(\.\w+)?)$
         | \.(lock|gradle|gemspec|csproj)$ | lock\.yaml$""",
     "test": r"""(^|[/_.-])(tests?|specs?|testdata|testing|fixtures?|e2e|fuzz)([/_.-]|$)
         | (?-i:[a-z](Tests?|IT|Spec))\.\w+$""",
     "doc": r"""(^|/)(docs?|documentation|examples?|man|locales?|i18n|translations?|lang)/
-        | \.(md|rst|txt|adoc|po|pot|mo)$ | (^|/)(readme|license|authors|credits)[^/]*$""",
+        | \.(md|rst|txt|adoc|po|pot|mo)$ (?<!cmakelists\.txt)
+        | (^|/)(readme|license|authors|credits)[^/]*$""",
     "build": r"^\. | (^|/)(makefile|dockerfile|cmakelists|configure)[^/]*$ | \.(cmake|mk|am|ac|m4)$",
-    "source": r"""\.([ch](pp|xx)?|cc|cs|go|py[xi]?|[cm]?[jt]sx?|vue|svelte|java|kts?|scala|groovy|rb|erb|haml
-        |rs|php|inc|phtml|p[lm]|lua|swift|mm?|sh|exs?|erl|hs|clj|dart|sol|vy|zig|y|l|s|sql|html?|jsp|twig|tpl
-        |j2|jinja2?|hbs|ejs|vm|ftl|pt|jelly|cshtml|cgi|tcl)$""",
+    "source": r"\.pt$",
 }
 
-
-_PATTERNS = {kind: re.compile(pattern, re.I | re.X) for kind, pattern in PATH_KINDS.items()}
+# %% ../../nbs/internals/evidence/word_lists.ipynb #7164a91e
+_CODE_KINDS = {
+    "source": r"(^|/)src/main/.*\.(java|kt|scala|groovy)$",
+    "vendored": PATH_KINDS["vendored"],
+    "changelog": r"(^|/)(change(log|s)|release[-_]?notes?|whatsnew)(-[^/]*)?\.html?$",
+    "manifest": r"(^|/)(setup\.py | _*version_*\.\w+ | [^/]*\.gradle\.kts)$",
+    "test": r"""(^|[/_.-])(tests?|testdata|testing|e2e|fuzz)([/_.-]|$) | (^|/)_*fixtures?_*/ | conftest\.py$
+        | (^|/)specs?/.*(?<!\.go|\.py|\.rs)$ | [_.-]spec\.(rb|lua|exs?|coffee|[cm]?[jt]sx?)$
+        | (?-i:[a-z](Tests?|IT|Spec))\.\w+$""",
+    "doc": r"""^(?!(src|lib|app|pkg|internal|com|org|net|io)/) ([^/]+/){0,2}?
+        (?<!/src/|/lib/|/app/|/com/|/org/) (docs?|documentation|examples?|man)/
+        | (^|/)(locales?|i18n|translations?|lang(uages?)?)/
+        (?!(js|ts|py|rb|go|sh|io|ui|db)[/.])[a-z]{2}([-_][a-z]{2,4})? (/|(\.\w+)+$)""",
+    "build": r"^\. | (^|/)configure(\.sh|\.bat)$",
+}
+_PATTERNS = [
+    [(kind, re.compile(pattern, re.I | re.X)) for kind, pattern in kinds.items()]
+    for kinds in (PATH_KINDS, _CODE_KINDS)
+]
 
 
 def kind_of(path: str) -> str:
-    return next((kind for kind, pattern in _PATTERNS.items() if pattern.search(path)), "other")
+    is_code = bool(SOURCE.search(path, max(0, path.rfind(".", 0, len(path) - 3))))
+    return next(
+        (kind for kind, fits in _PATTERNS[is_code] if fits.search(path)), "source" if is_code else "other"
+    )
 
 # %% ../../nbs/internals/evidence/word_lists.ipynb #9b7be3b0
 TOPICS = {

@@ -7,7 +7,11 @@ __all__ = ['Version', 'parse_tag', 'versions_in']
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #c8f54819
 import re
+from itertools import islice
 from typing import NamedTuple
+
+from .._text import spaced
+from . import _version_words as wording
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #f689e66e
 class Version(NamedTuple):
@@ -31,7 +35,7 @@ _STAGES = {
     **dict.fromkeys(["rc", "cr", "c"], -1),
     **dict.fromkeys(["", "final", "release", "released", "ga", "stable", "lts", "incompatible"], 0),
 }
-_SUFFIX = re.compile(r"[-._+~]?([a-z]*)[-._]?(\d{0,12})")
+_SUFFIX = re.compile(r"[-._+~ ]?([a-z]*)[-._ ]?(\d{0,12})")
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #49276ee5
 def _version(numbers: str, suffix: str) -> Version:
@@ -39,8 +43,10 @@ def _version(numbers: str, suffix: str) -> Version:
     while len(parts) > 1 and parts[-1] == 0:
         parts.pop()
     word, step = _SUFFIX.findall(suffix.lower())[0]
-    if len(word) == 1 and not step and suffix[0].isalpha():  # 1.1.1k follows 1.1.1j
-        return Version(tuple(parts), 1, ord(word))
+    if (
+        re.fullmatch("z?.", word) and not step and suffix[0].isalpha()
+    ):  # 1.1.1k follows 1.1.1j, and za follows z
+        return Version(tuple(parts), 1, sum(map(ord, word)))
     stage = _STAGES.get(word, 1) if word or not step else 1
     return Version(tuple(parts), stage, int(step or 0) if stage else 0)
 
@@ -50,9 +56,9 @@ _SHAPES = [
     r"(.*?)(?<![a-z\d])[vnr]?(\d{1,12}(?:_\d{1,12})+)(?!\d)(.*)",  # STRUTS_2_3_15
     r"(.*?)(?<!\d)(\d{1,12}(?:\.\d{1,12})+)(?!\d)(.*)",  # php5.6.1
     r"(.*?)(?<![a-z\d])[vnr]?(\d{1,12}(?:-\d{1,12})+)(?!\d)(.*)",  # release-1-2-3
-    r"(.*?)(?<![a-z\d])[vrb]?(\d{1,12})()$",  # v12
+    r"(.*?)(?<![a-z\d])(?:[vrb]|build)?(\d{1,12})((?:-?(?:rc|alpha|beta|pre)\.?\d*)?)$",  # v12
 ]
-_NOT_A_PACKAGE = ("v", "rel", "release", "version", "tags")
+_NOT_A_PACKAGE = ("v", "rel", "release", "version", "tags", "build")
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #dcd2f01b
 def parse_tag(name: str) -> tuple[str, Version] | None:
@@ -64,53 +70,69 @@ def parse_tag(name: str) -> tuple[str, Version] | None:
             return "-".join(words), _version(numbers, suffix)
     return None
 
-# %% ../../nbs/3_evidence/01_versions.ipynb #164f1f09
-_ONE = (
-    r"(?<![\w.])[vV]?\d{1,12}(?:\.\d{1,12}){1,5}(?!\d|\.\d|\.[xX*])"
-    r"(?:[-._]?(?i:alpha|beta|rc|cr|preview|pre|dev|final|release|post|patch|[abmp](?=\d))(?:[-.]?\d{1,12})?"
-    r"|-\d{1,6}(?![.\d])|[a-z]\b)?"
-)
-_LIST = re.compile(rf"{_ONE}(?:[`'\"]?(?:\s?[,/&]\s?|,? (?:and|or) )(?:versions? )?[`'\"]?{_ONE}){{0,30}}")
-_GAP = r"(?:[\s:`'\"(=]|\b(?:the|versions?|releases?|v)\b|\(s\))*(?:[\w@/.-]+ ){0,2}?(?:versions? )?[`'\"]?$"
+# %% ../../nbs/3_evidence/01_versions.ipynb #c895a5b9
+def _leading(before: str) -> str | None:
+    "The role that the words before a version give it."
+    clues = [
+        (clue.end(), role)
+        for role, rule in wording.LEADING
+        for clue in re.finditer(rf"(?<![a-zà-я])(?:{rule})(?:(?![a-zà-я])|(?<![a-zà-я]))", before)
+        if wording.FILLER.match(before, clue.end())
+    ]
+    return max(clues, key=lambda clue: clue[0])[1] if clues else None
 
-# %% ../../nbs/3_evidence/01_versions.ipynb #737d3d7a
-_MENDED = "fix|patch|resolve|address|remediate|correct|mitigate"
-_BEFORE = [  # the words that come before a version; the first rule that fits wins
-    ("fixed", r"not including,?|excluding"),
-    ("last", r"through|thru|including,?|up to|<=|≤|\d\w* (?:to|-)"),
-    ("fixed", r"before|prior(?: to)?|(?:earlier|older|lower|less) than|below|until|<(?!=)"),
-    ("fixed", rf"(?:{_MENDED}|released)\w*\b[^.]{{0,40}}?\b(?:in|with|as of)"),
-    ("fixed", r"(?:upgrad|updat)\w+ (?:\w+ ){0,3}?to"),
-    ("start", r"from|since|starting (?:in|with|at)|introduced in|after|>=?"),
-]
-_AFTER = [  # the words that follow it
-    ("fixed", r" \(exclu"),
-    ("last", r",? \(?(?:and|or) (?:all )?(?:earlier|prior|below|before|older|lower|previous)\b(?! to| v?\d)"),
-    ("fixed", rf"[`'\"]?,? (?:\w+ ){{0,4}}?(?:{_MENDED})(?:e?s)?\b"),
-    ("start", r" (?:to|through|-) v?\d"),
-]
-
-# %% ../../nbs/3_evidence/01_versions.ipynb #c3fe3cb2
+# %% ../../nbs/3_evidence/01_versions.ipynb #b70ae636
 def _role(before: str, after: str) -> str:
-    leading = [role for role, words in _BEFORE if re.search(rf"(?<![a-z])(?:{words}){_GAP}", before)]
-    trailing = [role for role, words in _AFTER if re.match(words, after)]
-    if after.startswith(" (exclu") or (trailing[:1] == ["last"] and leading[:1] != ["fixed"]):
-        return trailing[0]
-    return (leading or trailing or ["affected"])[0]
+    leading = _leading(before)
+    trailing = next((role for role, rule in wording.TRAILING if re.match(rule, after)), None)
+    if trailing in ("excluded", "included"):
+        return "fixed" if trailing == "excluded" else "last"
+    if leading == "fixed" and wording.UNAFFECTED.match(after):  # "versions before 1.0 are not affected"
+        return "start"
+    if trailing == "last" and leading != "fixed":
+        return trailing
+    if trailing == "fixed" and (leading == "start" or not after[:4].isascii()):  # Chinese puts "before" last
+        return trailing
+    return leading or trailing or "affected"
+
+# %% ../../nbs/3_evidence/01_versions.ipynb #a5fd0f53
+def _around(text: str, start: int, end: int) -> tuple[str, str]:
+    "The words on either side. We look back no further than the sentence or the clause."
+    before = re.split(r"[.;] |。|\d, ", text[max(0, start - 80) : start].lower())[-1]
+    return before, text[end : end + 60].lower()
+
+
+def _is_version(found: re.Match[str]) -> bool:
+    before, after = _around(found.string, *found.span())
+    if found["date"]:
+        return _role(before, after) in ("fixed", "last")
+    if found["single"] and found[0].isdigit():
+        return bool(wording.BEFORE_A_NUMBER.search(before)) and not wording.UNIT.match(after)
+    return not found["single"] or bool(re.search(r"\d\d", found[0])) or _role(before, after) != "affected"
+
+# %% ../../nbs/3_evidence/01_versions.ipynb #070a1019
+def _lists(text: str) -> list[list[re.Match[str]]]:
+    lists: list[list[re.Match[str]]] = []
+    for found in islice(filter(_is_version, wording.SPELLING.finditer(text)), 300):
+        joint = lists and wording.JOINT.fullmatch(text, lists[-1][-1].end(), found.start())
+        if joint and (not joint["name"] or text.endswith(joint["name"], 0, lists[-1][0].start())):
+            lists[-1].append(found)
+        else:
+            lists.append([found])
+    return lists
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #c360456d
 def versions_in(text: str) -> dict[str, list[str]]:
     "The versions in a description, under `fixed`, `last` (affected), `start` and `affected`."
     found: dict[str, list[str]] = {"fixed": [], "last": [], "start": [], "affected": []}
-    text = " ".join(text[:20_000].split())
-    for match in list(_LIST.finditer(text))[:100]:
-        before = re.split(
-            r"[.;] |\d, |\d (?:and|or) ", text[max(0, match.start() - 70) : match.start()].lower()
-        )[-1]
-        after, listed = text[match.end() : match.end() + 60].lower(), re.findall(_ONE, match[0])
+    text = wording.PSEUDO_VERSION.sub("a commit", " ".join(spaced(text[:20_000]).split()))
+    for listed in _lists(text):
+        before, after = _around(text, listed[0].start(), listed[-1].end())
         roles = [_role(before, after)] * len(listed)
-        if len(listed) > 1 and _role("", after) == "start":  # "1.0 to 1.2 and 2.0 to 2.1"
+        if before.endswith("between ") and len(listed) == 2:
+            roles[-1] = "last"
+        elif _role("", after) == "start":
             roles[-1] = "start"
         for role, version in zip(roles, listed, strict=True):
-            found[role] += [version] * (version not in found[role])
+            found[role] += [version[0]] * (version[0] not in found[role])
     return found
