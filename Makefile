@@ -12,8 +12,10 @@ demo: install
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
+# The student's own copy, with blank labs. It is never overwritten, and git ignores it.
 lab: install
-	$(BIN)/jupyter lab nbs/index.ipynb
+	$(BIN)/patchholmes course course
+	$(BIN)/jupyter lab course/00_start_here.ipynb
 
 docs: install
 	$(BIN)/python tools/build_docs.py
@@ -31,7 +33,8 @@ check: install
 install: .venv/installed
 
 # PyTorch's usual Linux build brings gigabytes of CUDA. Take a wheel that pip finds locally, else the CPU
-# build; where there is none, the last step installs the usual one.
+# build; where there is none, the usual one comes with the package.
+# Colab's ipywidgets goes in a folder of its own, so that the tests can try the widgets on it too.
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("PatchHolmes needs Python 3.11 or later; try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
@@ -39,4 +42,5 @@ install: .venv/installed
 	$(BIN)/pip install -q --no-index --no-deps --no-compile $(TORCH) 2>/dev/null \
 		|| $(BIN)/uv pip install -q --no-deps --torch-backend cpu $(TORCH) || true
 	$(BIN)/uv pip install -q --compile-bytecode -c constraints.txt -e '.[dev]'
+	$(BIN)/uv pip install -q --no-deps --target .venv/ipywidgets7 ipywidgets==7.7.1 ipython-genutils==0.2.0
 	touch $@

@@ -6,7 +6,6 @@
 __all__ = ['NotYet', 'check', 'task', 'write_labs']
 
 # %% ../nbs/8_display/20_labs.ipynb #a94945c7
-import json
 import math
 import os
 import re
@@ -16,8 +15,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from ._text import data_path
-from .errors import InputError
+from ._course.folder import lab_files, write_files
 
 # %% ../nbs/8_display/20_labs.ipynb #320fe868
 class NotYet(AssertionError):
@@ -78,50 +76,7 @@ def task(number: int, hint: str) -> Iterator[None]:
         raise
     print(f"Task {number} passes.")
 
-# %% ../nbs/8_display/20_labs.ipynb #d9caf34d
-_CODE = re.compile(r"^( *)### BEGIN SOLUTION\n.*?### END SOLUTION", re.M | re.S)
-_PROSE = re.compile(r"<!-- BEGIN SOLUTION -->.*?<!-- END SOLUTION -->", re.S)
-
-
-def _blank(notebook: dict[str, Any]) -> dict[str, Any]:
-    cells = []
-    for cell in notebook["cells"]:
-        source = "".join(cell["source"])
-        if cell["cell_type"] == "code":
-            source = _CODE.sub(r"\1# YOUR CODE HERE\n\1raise NotImplementedError", source)
-            cell = cell | {"outputs": [], "execution_count": None}
-        cells.append(cell | {"source": _PROSE.sub("*Your answer here.*", source)})
-    return notebook | {"cells": cells}
-
-# %% ../nbs/8_display/20_labs.ipynb #d6fc56d1
-def _sources() -> list[Path]:
-    packaged = data_path("labs")
-    folder = packaged if packaged.is_dir() else packaged.parents[1] / "nbs" / "labs"
-    return sorted(folder.glob("*.ipynb"))
-
-
-def _student_copy(source: Path) -> str:
-    notebook = _blank(json.loads(source.read_text("utf-8")))
-    for cell in notebook["cells"]:
-        cell["source"] = re.sub(r"\[([^]]+)\]\(\.\./([^)#]+)[^)]*\)", r"\1 (`nbs/\2`)", cell["source"])
-    return json.dumps(notebook, indent=1) + "\n"
-
-# %% ../nbs/8_display/20_labs.ipynb #c00b86f7
+# %% ../nbs/8_display/20_labs.ipynb #fca09342
 def write_labs(folder: str | os.PathLike[str]) -> dict[Path, bool]:
     "Write the student copies into `folder`. Maps each path to True if written, or False if it was there."
-    target, written = Path(folder).expanduser(), {}
-    if target.exists() and not target.is_dir():
-        raise InputError(f"{target} is a file. Name a folder for the labs.")
-    try:
-        target.mkdir(parents=True, exist_ok=True)
-        for source in _sources():
-            path, text = target / source.name, _student_copy(source)
-            try:
-                with path.open("x", encoding="utf-8") as file:
-                    file.write(text)
-                written[path] = True
-            except FileExistsError:
-                written[path] = False
-    except OSError as error:
-        raise InputError(f"Cannot write the labs to {target}: {error.strerror}.") from None
-    return written
+    return write_files(folder, lab_files())

@@ -20,11 +20,23 @@ from urllib.parse import unquote, urlsplit
 
 import yaml
 
-from patchholmes.labs import _blank
+from patchholmes._course.marks import blank
 
 ROOT = Path(__file__).resolve().parents[1]
 STAGE, SITE = ROOT / "_proc", ROOT / "_docs"
 PAGES = (".ipynb", ".qmd", ".md")
+
+
+def with_pictures(cells: list[dict[str, Any]], up: str) -> Iterator[dict[str, Any]]:
+    "A widget needs a running notebook, so on the site its picture follows the cell that shows it."
+    for cell in cells:
+        yield cell
+        shown = re.search(r"^(?:widgets\.)?(\w+)(?:\(.*\))?\Z", cell["source"], re.M)
+        if cell["cell_type"] == "code" and shown and not cell["outputs"]:
+            name = "workbench" if shown[1] == "workbench" else f"widget-{shown[1]}"
+            if (ROOT / "nbs" / "images" / f"{name}.png").exists():
+                picture = f"![A picture of the widget. Run the notebook to use it.]({up}images/{name}.png)"
+                yield {"cell_type": "markdown", "metadata": {}, "source": picture}
 
 
 def for_site(notebook: dict[str, Any]) -> dict[str, Any]:
@@ -124,8 +136,10 @@ def stage(folder: Path) -> None:
     shutil.copytree(ROOT / "nbs", folder, ignore=shutil.ignore_patterns(".*", "__pycache__"))
     for path in folder.rglob("*.ipynb"):
         notebook = json.loads(path.read_text("utf-8"))
-        notebook = for_site(_blank(notebook) if path.parent.name == "labs" else notebook)
-        path.write_text(json.dumps(notebook), "utf-8")
+        cells = [cell | {"source": "".join(cell["source"])} for cell in notebook["cells"]]
+        cells = list(map(blank, cells)) if path.parent.name == "labs" else cells
+        cells = list(with_pictures(cells, "../" * (len(path.relative_to(folder).parts) - 1)))
+        path.write_text(json.dumps(for_site(notebook | {"cells": cells})), "utf-8")
     (folder / "reference").mkdir(exist_ok=True)
     (folder / "reference" / "api.qmd").write_text(api_page(), "utf-8")
     config = yaml.safe_load((ROOT / "_quarto.yml").read_text("utf-8"))
