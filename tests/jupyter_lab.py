@@ -60,7 +60,7 @@ class Lab:
 
 
 @contextlib.contextmanager
-def _server(folder):
+def _server(folder, paths):
     home, token = folder / ".jupyter", secrets.token_hex()
     for plugin, values in LAB_SETTINGS.items():
         file = home / "settings" / (plugin.replace(":", "/") + ".jupyterlab-settings")
@@ -75,7 +75,7 @@ def _server(folder):
         server = subprocess.Popen(
             [sys.executable, "-m", "jupyterlab", *options],
             cwd=folder,
-            env=os.environ | environment | {"PYTHONPATH": str(ROOT)},
+            env=os.environ | environment | paths,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -95,12 +95,14 @@ def _server(folder):
 
 
 @contextlib.contextmanager
-def open_lab(folder, *, width=1100, height=1500):
-    """JupyterLab with `folder` as its root."""
+def open_lab(folder, *, width=1100, height=1500, packages=None):
+    """JupyterLab with `folder` as its root. `packages` is a folder that `pip install --target` filled."""
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=90_000)
-    with _server(folder) as url, sync_playwright() as playwright:
+    paths = {"PYTHONPATH": os.pathsep.join(map(str, filter(None, [ROOT, packages])))}
+    paths |= {"JUPYTER_PATH": str(packages / "share" / "jupyter")} if packages else {}
+    with _server(folder, paths) as url, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
         page = browser.new_page(viewport={"width": width, "height": height})
         page.set_default_timeout(90_000)

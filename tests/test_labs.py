@@ -12,8 +12,14 @@ import pytest
 
 from patchholmes._cli.main import main
 from patchholmes.labs import NotYet, check, task
+from patchholmes.retrieve.time_rank import time_rank
 
 LABS = sorted((Path(__file__).parents[1] / "nbs" / "labs").glob("*.ipynb"))
+
+LAST_FIX = "[score for score, fix in zip(scores, is_fix) if fix][-1]"
+NEAREST = "min(moments, key=lambda time: abs(time - date))"
+KEY = "{fix for case in project.cases for fix in case.fix_commits}"
+COPIED_KEY = f"def my_signal(advisory, commit, repository, key={KEY}):\n    return commit.id in key"
 
 # The lab, its task, a piece of the solution, the slip that replaces it, and words of the hint that it earns.
 SLIPS = [
@@ -24,12 +30,29 @@ SLIPS = [
     (1, 2, "k1 * (1 - b + b * len(document) / mean_length)", "k1", "short document"),
     (1, 2, " * (k1 + 1)", "", "(k1 + 1) is missing"),
     (1, 2, "damping) for word in query", "damping) for word in set(query)", "counts again"),
+    (1, 2, "idf(word, documents) for", "idf(query[0], documents) for", "an idf of its own"),
+    (1, 2, "idf(word, documents) for", "idf(query[-1], documents) for", "an idf of its own"),
+    (1, 2, "idf(word, documents) for", "0.47 for", "an idf of its own"),
+    (1, 2, "scores.append(sum(", "scores.append(max(", "one term for each query word"),
+    (1, 2, "sum(map(len, documents)) / len(documents)", "4", "from `documents`"),
     (1, 3, "return 1 + sum", "return sum", "start at 1"),
     (1, 3, "score >= best", "score > best", "loses its ties"),
     (1, 3, "best = max", "best = min", "the best one"),
-    (1, 4, "abs(place[i] - c)", "abs(times[i] - date)", "not in seconds"),
-    (1, 4, "sorted(range(len(times)), key=lambda i: times[i])", "range(len(times))", "order in time"),
-    (1, 4, "c)) for i in range(len(times))", "c)) for i in order", "order that the times"),
+    (1, 3, "max(score for score, fix in zip(scores, is_fix, strict=True) if fix)", LAST_FIX, "the last fix"),
+    (1, 3, "best = max(score for", "best = max(max(0, score) for", "below 0"),
+    (1, 4, "abs(place[time] - c)", "abs(time - date)", "not in seconds"),
+    (1, 4, "sorted(set(times))", "list(dict.fromkeys(times))", "order in time"),
+    (1, 4, "for time in times]", "for time in sorted(times)]", "order that the times"),
+    (1, 4, NEAREST, "max(time for time in moments if time <= date)", "can lie after the date"),
+    (1, 4, NEAREST, "min([time for time in moments if time >= date] or moments)", "can lie before the date"),
+    (1, 4, "min(moments,", "min(times,", "take the earlier"),
+    (
+        1,
+        4,
+        "{time: r for r, time in enumerate(moments)}",
+        "{t: sorted(times).index(t) for t in times}",
+        "no gap",
+    ),
     (1, 4, "date is None", "not date", "0 is a date"),
     (1, 5, "(score - low) / (high - low)", "score / high", "lowest must become 0"),
     (1, 5, "else 1.0", "else 0.0", "all become 1"),
@@ -38,21 +61,55 @@ SLIPS = [
     (2, 1, "return kept", "return diff[:budget]", "in half"),
     (2, 1, "break", "continue", "Stop at the first"),
     (2, 1, "> budget", ">= budget", "exactly"),
-    (2, 2, "not in_hunk and ", "", "SQL comment"),
-    (2, 2, "            in_hunk = False", "            pass", "no longer in a hunk"),
-    (2, 3, "in sorted(kept)", "in kept", "their own order"),
+    (2, 2, "not text or ", "", "only the blank lines"),
+    (2, 2, "line[1:].strip()", "line[1:].rstrip()", "Strip the spaces"),
+    (2, 2, "line[1:].strip()", "line.lstrip('+-').strip()", "one character only"),
+    (2, 2, 'file += line.startswith("diff --git")', "pass", "another file"),
+    (2, 2, 'line.startswith("diff --git")', 'line.startswith("@@")', "another hunk"),
+    (2, 2, 'bucket == "change"', 'bucket in ("change", "context")', "Context is never idle"),
+    (2, 2, 'in seen and (file, "-"', 'in seen or (file, "-"', "only the blank lines"),
+    (2, 3, "in sorted(kept)", "in sorted(kept, key=lambda i: turns[i])", "their own order"),
     (2, 3, "lambda i: turns[i]", "lambda i: (turns[i], lines[i])", "not by their text"),
-    (2, 4, 'name == "path"', "False", "each file"),
-    (2, 4, 'name == "path"', 'name == "hunk"', "across the hunks"),
+    (2, 3, "{i, *needs[i]}", "{i}", "brings its header"),
+    (2, 3, "{i, *needs[i]} - kept", "{i, *needs[i]}", "a header once"),
+    (2, 3, "{i, *needs[i]}", "{i, *needs[i][-1:]}", "all its headers"),
+    (2, 3, "sum(len(lines[j]) for j in new)", "len(lines[i])", "costs characters"),
+    (2, 4, 'line.startswith("diff --git")', "False", "each file"),
+    (2, 4, 'line.startswith("diff --git")', 'bucket == "hunk"', "across the hunks"),
+    (2, 4, " and not is_idle", "", "An idle line comes last"),
+    (2, 4, "seen += real", 'seen += bucket == "change"', "do not add to it"),
+    (2, 4, 'bucket == "change"', 'line[0] in "+-"', "may be a path"),
+    (
+        2,
+        5,
+        "(Counter(wanted) & Counter(split(text))).total()",
+        "len(set(wanted) & set(split(text)))",
+        "A set",
+    ),
+    (
+        2,
+        5,
+        "(Counter(wanted) & Counter(split(text))).total()",
+        "sum(w in split(text) for w in wanted)",
+        "two",
+    ),
     (2, 5, "(Counter(wanted) & Counter(split(text))).total()", "sum(w in text for w in wanted)", "whole"),
     (3, 1, "rank <= top", "rank < top", "Rank 3"),
+    (3, 1, "rank <= top", "rank <= 3", "the argument `top`"),
+    (3, 2, "(score - low) / (high - low)", "score / high", "lowest score must become 0"),
+    (3, 2, "total.get(commit, 0) + ", "", "Add up"),
     (3, 2, "(score - low) / (high - low) if high > low else 1", "score", "Stretch each leg"),
     (3, 2, "commit: -total[commit]", "commit: (-total[commit], commit)", "first seen"),
     (3, 3, "start=1", "start=0", "not 0"),
     (3, 3, "+ weight /", "+ 1 /", "its weight"),
+    (3, 3, "(k + rank)", "(1 + rank)", "whatever k is"),
     (3, 4, "k + 1", "k + 2", "A tie is no win"),
     (3, 4, "k + 1", "k", "beats the star too"),
     (3, 5, "row[:case] + row[case + 1 :]", "row", "Leave it out"),
+    (3, 5, "sum(row[:case]", "max(row[:case]", "by the total"),
+    (4, 1, '"test" in folders or ', "", "whole table"),
+    (4, 1, '"fixtures" in folders', '"fixtures" in path.split("/")', "no folder"),
+    (4, 2, "BASE[tag(file.path)]", "100", "up in `BASE`"),
     (4, 1, '"test" in folders', '"test" in path', "`contest`"),
     (4, 1, 'name.startswith("test_")', 'path.startswith("test_")', "start of the name"),
     (4, 2, "file.added + file.deleted", "file.added", "Deleted lines"),
@@ -64,6 +121,11 @@ SLIPS = [
     (4, 4, "compress(file.text), ", "", "without its context"),
     (4, 5, "part != pointer(file)", "part == file.text", "compressed file is seen"),
     (4, 5, "-sum(terms", "sum(terms", "Highest first"),
+    (4, 5, "ordered = sorted(files,", "ordered = files[:] = sorted(files,", "Sort a copy"),
+    (5, 1, "len(lines) - shown} more", "len(lines)} more", "how many lines"),
+    (5, 2, "within(lines, BUDGET)", "within(lines[:1], BUDGET)", "not only the first"),
+    (5, 2, "within(lines, BUDGET)", "'\\n'.join(lines)[:BUDGET]", "how much is missing"),
+    (5, 2, "within(lines, BUDGET)", "within(lines[:10], BUDGET)", "how much is missing"),
     (5, 1, "len(text) <= budget", "len('\\n'.join(lines[:shown])) <= budget", "note needs room"),
     (5, 2, "commit.diff.lower()", "commit.diff", "both sides"),
     (5, 2, "text.strip()", "text", "short text"),
@@ -72,9 +134,24 @@ SLIPS = [
     (5, 3, "history[-1][:2] == (name, arguments)", "history[-1][0] == name", "other arguments"),
     (5, 3, ' and not reply.startswith("Error:")', "", "refused submission"),
     (5, 3, "< max_steps", "<= max_steps", "exactly"),
+    (5, 3, """f"Error: choose one of {', '.join(tools)}.\"""", '""', "no such tool"),
+    (5, 3, "player(history)\n", "player([])\n", "the history so far"),
+    (5, 4, "    if not re.search", "    return len(text)\n    if not re.search", "Length is no sign"),
+    (
+        5,
+        4,
+        "    if not re.search",
+        "    return text.count('\\n+')\n    if not re.search",
+        "Length is no sign",
+    ),
+    (5, 4, "min(shared, 6)", "6", "Use `description`"),
     (5, 4, "return 0", "return 99", "changes no source"),
     (5, 5, "[:reads]", "[: reads + 1]", "no reads"),
     (5, 5, "best = max", "best = min", "most suspicious"),
+    (5, 5, '{"commit_id": best}', '{"commit_id": [best, *texts][-1]}', "not the first or the last"),
+    (5, 5, '{"commit_id": best}', '{"commit_id": shortlist(history)[0]}', "not the first or the last"),
+    (5, 5, "max(texts,", "max(reversed(texts),", "the earliest"),
+    (5, 5, '{"text": keyword}', '{"text": description}', "Search for `keyword`"),
     (6, 1, "in key.items()", "in key.items() if name in run", "is a miss"),
     (6, 1, "int(any(", "int(sum(", "exactly 1"),
     (6, 2, "min(k, len(fixes))", "max(1, len(fixes & set(ranking)))", "not retrieved"),
@@ -82,15 +159,23 @@ SLIPS = [
     (6, 3, "np.array(system) - np.array(baseline)", "rng.permutation(system) - baseline", "same cases"),
     (6, 3, "replace=True", "replace=False", "with replacement"),
     (6, 3, "0.025, 0.975", "0.05, 0.95", "cut 2.5%"),
+    (6, 3, "size=len(gaps)", "size=100", "as many as you have"),
+    (6, 3, "rng.choice", "np.random.choice", "same seed"),
     (6, 4, "2 * tail", "tail", "one side"),
     (6, 4, "min(1.0, 2 * tail)", "2 * tail", "at most 1"),
     (6, 5, "wins > losses and ", "", "clearly worse"),
+    (6, 5, "< 0.05", "< 0.1", "not under 0.05"),
     (7, 1, "sorted({group(case) for case in cases})", "list(dict.fromkeys(map(group, cases)))", "Sort the"),
     (7, 2, ' - line.startswith("-")', "", "moved between"),
     (7, 2, '.partition("\\n@@")[2]', "", "`+++`"),
+    (7, 2, '.partition("\\n@@")[2]', '.split("\\n@@")[1]', "every hunk"),
     (7, 3, "return table.assign(rank=range(1, len(table) + 1))", "return table", "Number the rows"),
     (7, 3, " / scale", "", "Divide by"),
     (7, 4, "    edits_source =", "    return 1\n    edits_source =", "same value"),
+    (7, 4, "    edits_source =", f"    return commit.id in {KEY}\n    edits_source =", "reads `fix_commits`"),
+    (7, 4, "def my_signal(advisory, commit, repository):", COPIED_KEY, "copy of the key"),
+    (7, 5, ">= 0.05", ">= 0.1", "The bar is 0.05"),
+    (7, 5, ">= 0.05", "> 0.05", "under 0.05"),
     (7, 5, 'if row["errors"]', "if False", "count as misses"),
 ]
 
@@ -180,6 +265,22 @@ def test_a_slip_earns_its_hint(lab, number, right, wrong, hint):
     space = prepare(cells, number)
     with pytest.raises(NotYet, match=re.escape(hint)):
         exec(cells[at], space)
+
+
+def test_the_lessons_time_rank_is_no_answer():
+    cells = code_cells(LABS[0])
+    space = prepare(cells, 4) | {"closeness": time_rank}
+    with pytest.raises(NotYet, match="share one place"):
+        exec(cells[check_cell(cells, 4)], space)
+
+
+def test_every_check_is_tried_with_slips():
+    checks = {
+        (lab, number)
+        for lab, path in enumerate(LABS, 1)
+        for number in range(1, 1 + sum(source.startswith("with task(") for source in code_cells(path)))
+    }
+    assert checks == {slip[:2] for slip in SLIPS}
 
 
 def test_work_is_never_overwritten(tmp_path, capsys):

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from patchholmes._course.folder import course_files
+
 ROOT = Path(__file__).parents[1]
 
 # What the script that pip writes does, after making sure that the checkout is not what was imported.
@@ -68,3 +70,10 @@ def test_the_labs_come_without_solutions(patchholmes, tmp_path):
     for lab in labs:
         sources = "".join("".join(cell["source"]) for cell in json.loads(lab.read_text("utf-8"))["cells"])
         assert "YOUR CODE HERE" in sources and "SOLUTION" not in sources
+
+
+def test_the_course_is_the_checkouts(patchholmes, tmp_path):
+    patchholmes("course", "mine", "--teacher")
+    folder = tmp_path / "mine"
+    files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.*")}
+    assert files == course_files(teacher=True)

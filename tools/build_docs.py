@@ -1,4 +1,4 @@
-"""Render the site into _docs/ from the stored outputs, and fail on a broken link or anchor.
+"""Render the site into _docs/ from the stored outputs, and fail on a broken link or a file from a CDN.
 
 Nothing is executed. Quarto is found on the PATH, or the variable QUARTO holds the command that runs it.
 """
@@ -39,6 +39,14 @@ def with_pictures(cells: list[dict[str, Any]], up: str) -> Iterator[dict[str, An
                 yield {"cell_type": "markdown", "metadata": {}, "source": picture}
 
 
+def without_scripts(output: dict[str, Any]) -> dict[str, Any]:
+    "For a notebook with an HTML output, Quarto loads jQuery from a CDN. It does not for HTML within Markdown."
+    if "text/html" not in output.get("data", {}):
+        return output
+    block = f"``````{{=html}}\n{''.join(output['data']['text/html'])}\n``````\n"
+    return output | {"data": {"text/markdown": block.splitlines(keepends=True)}}
+
+
 def for_site(notebook: dict[str, Any]) -> dict[str, Any]:
     "The first cell's heading and summary become the title; `export` cells are folded, `exports` stay open."
     first, *rest = notebook["cells"]
@@ -54,6 +62,7 @@ def for_site(notebook: dict[str, Any]) -> dict[str, Any]:
             source = re.sub(r"^#\|.*\n?", "", source, flags=re.M)
             if "hide" in directives or not source.strip():
                 continue
+            cell = cell | {"outputs": [without_scripts(output) for output in cell["outputs"]]}
             if "export" in directives:
                 names = re.findall(r"^(?:(?:async )?def |class |(?=\w+(?::.*)? = ))(\w+)", source, re.M)
                 summary = "Source of " + ", ".join(f"`{name}`" for name in names[:4]) if names else "Imports"
@@ -151,26 +160,31 @@ def stage(folder: Path) -> None:
 
 
 class Page(HTMLParser):
-    "The links and the anchors of one HTML file."
+    "The links and the anchors of one HTML file, and the files that it loads."
 
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.links: set[str] = set()
         self.anchors = {""}
+        self.loads: set[str] = set()
         self.feed(path.read_text("utf-8"))
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         self.links |= {value for name, value in attrs if value and name in ("href", "src")}
         self.anchors |= {value for name, value in attrs if value and name in ("id", "name")}
+        loading = "href" if tag == "link" else "src"
+        self.loads |= {value for name, value in attrs if value and name == loading}
 
 
 def broken_links(site: Path) -> Iterator[str]:
-    "Each link within the site that leads nowhere. Links to other sites are not followed."
+    "Each link within the site that leads nowhere, and each file that a page loads from another site."
     site = site.resolve()
     pages = {path: Page(path) for path in sorted(site.rglob("*.html"))}
     for path, page in pages.items():
         for link in sorted(page.links):
             url = urlsplit(link)
+            if url.netloc and link in page.loads:
+                yield f"{path.relative_to(site).as_posix()}: loads {link}"
             if url.scheme or url.netloc:
                 continue
             base = site if url.path.startswith("/") else path.parent

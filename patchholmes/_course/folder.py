@@ -15,7 +15,6 @@ from urllib.parse import quote
 
 from .marks import NBGRADER_CONFIG, Cell, blank, for_teacher, with_points
 from .pages import jupyter_anchor, notebook_bytes, read_page, setup_cell
-
 from .._text import data_path
 from ..errors import InputError
 

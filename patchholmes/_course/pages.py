@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from .marks import Cell
 
+from .marks import Cell
 from ..errors import InputError
 
 # %% ../../nbs/internals/course/pages.ipynb #9bd4ab46
