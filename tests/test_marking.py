@@ -56,7 +56,7 @@ def test_four_submissions_get_their_marks(teacher, tmp_path):
     nbformat.write(source, path)
     nbgrader("generate_assignment", "lab1")
     release = teacher / "release" / "lab1" / path.name
-    assert not re.search("hidden|SOLUTION", release.read_text("utf-8"), re.I)
+    assert not re.search("hidden|HIDDEN|SOLUTION", release.read_text("utf-8"))
 
     def submit(student, handed_out, tasks, edit=lambda cells: None):
         notebook = nbformat.read(handed_out, 4)

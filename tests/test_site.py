@@ -62,3 +62,36 @@ def test_the_api_page_has_inherited_methods_and_no_private_names(staged):
     page = (staged / "reference" / "api.qmd").read_text("utf-8")
     assert "`Repository.commit(revision)`" in page and "`Result.commit`" in page
     assert "\n`_" not in page
+
+
+def test_a_file_from_another_site_is_found(builder, tmp_path):
+    tags = (
+        '<a href="//x.invalid/a">a</a><script src="https://x.invalid/b"></script><link href="//x.invalid/c">'
+    )
+    (tmp_path / "a.html").write_text(tags)
+    assert sorted(line[-1] for line in builder["broken_links"](tmp_path)) == ["b", "c"]
+
+
+def test_no_output_makes_quarto_load_a_script(staged):
+    cells = [
+        cell for path in staged.rglob("*.ipynb") for cell in json.loads(path.read_text("utf-8"))["cells"]
+    ]
+    kinds = {kind for cell in cells for output in cell.get("outputs", []) for kind in output.get("data", {})}
+    assert "text/markdown" in kinds and not kinds & {"text/html", "application/javascript"}
+
+
+def test_only_the_site_shows_pictures_of_widgets(staged):
+    pictures = [f"images/{path.name}" for path in (ROOT / "nbs" / "images").glob("widget-*.png")]
+    pictures.append("images/workbench.png")
+    notebooks, site = (
+        "".join(path.read_text("utf-8") for path in folder.rglob("[!.]*/[!.]*.ipynb"))
+        for folder in (ROOT / "nbs", staged)
+    )
+    assert [picture for picture in pictures if picture in notebooks] == []
+    assert [picture for picture in pictures if picture not in site] == []
+
+
+def test_a_lesson_is_found_by_its_short_name(builder):
+    pages = ["2_retrieve/05_fusion.html", "2_retrieve/05_fusion.html#try-it", "labs/3_fusion.html"]
+    entries = builder["lessons_first"]([{"href": page, "section": ""} for page in pages])
+    assert [entry["section"] for entry in entries] == ["Fusion", "", ""]

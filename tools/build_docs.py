@@ -159,6 +159,14 @@ def stage(folder: Path) -> None:
     (folder / "_quarto.yml").write_text(yaml.safe_dump(config, sort_keys=False), "utf-8")
 
 
+def lessons_first(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    "The search favours a section whose name is the whole query, so a lesson's opening gets its file's name."
+    for entry in entries:
+        if lesson := re.fullmatch(r"(?:[1-7]_\w+|tutorials)/\d+_(\w+)\.html", entry["href"]):
+            entry["section"] = lesson[1].replace("_", " ").capitalize()
+    return entries
+
+
 class Page(HTMLParser):
     "The links and the anchors of one HTML file, and the files that it loads."
 
@@ -210,6 +218,8 @@ def main() -> None:
     if not pages:
         shutil.rmtree(SITE, ignore_errors=True)
     shutil.copytree(STAGE / "_site", SITE, dirs_exist_ok=True)
+    index = SITE / "search.json"
+    index.write_text(json.dumps(lessons_first(json.loads(index.read_text("utf-8")))), "utf-8")
     if not pages and (broken := list(broken_links(SITE))):
         sys.exit("\n".join([*broken, f"{len(broken)} broken links."]))
     print(f"The site is in {SITE}.")
