@@ -26,7 +26,7 @@ LAYERS = [
     "evaluate.cases evaluate.metrics evaluate.significance",
     "_runs",
     "evaluate",
-    "display labs",
+    "display _course labs",
     "_workbench",
     "_cli",
 ]
