@@ -40,7 +40,7 @@ def with_pictures(cells: list[dict[str, Any]], up: str) -> Iterator[dict[str, An
 
 
 def without_scripts(output: dict[str, Any]) -> dict[str, Any]:
-    "For a notebook with an HTML output, Quarto loads jQuery from a CDN. It does not for HTML within Markdown."
+    "An HTML output makes Quarto load jQuery from a CDN. The same HTML within Markdown does not."
     if "text/html" not in output.get("data", {}):
         return output
     block = f"``````{{=html}}\n{''.join(output['data']['text/html'])}\n``````\n"
