@@ -55,6 +55,9 @@ def _reordered(result: Result, selection: Selection) -> Result:
         selection=selection,
         confidence=result.confidence if order[0] == result.commit else None,
         error=selection.error or result.error,
+        reason="the agent found no commit that is the fix"
+        if selection.stop_reason == "none_of_these"
+        else None,
     )
 
 # %% ../nbs/6_pipeline/01_pipeline.ipynb #1b44a2ad

@@ -45,7 +45,11 @@ class Settings:
     max_steps: int = setting(15, "phase 2")
     commit_budget: int = setting(8_000, "phase 2")
     file_budget: int = setting(16_000, "phase 2")
+    toolset: str = setting(
+        "auto", "phase 2"
+    )  # extended, unless a run or a recording in hand used the paper's
     agent_tools: str = setting("all", "phase 2")
+    blind: bool = setting(False, "phase 2")  # a model sees aliases for the ids of commits and advisories
     full_report: bool = setting(False, "phase 2")
     show_reasons: bool = setting(True, "phase 2")
     system_prompt: str | None = setting(None, "phase 2")
@@ -104,7 +108,9 @@ class Settings:
     def paper(cls) -> Self:
         "Table 16 of the paper. Its model needs an `llm_url`; without one the answer is Phase 1's."
         embedder, backbone = "Qwen/Qwen3-Embedding-8B", "Qwen/Qwen3-235B-A22B-Instruct-2507"
-        return cls(retriever="hybrid", embedder=embedder, llm_model=backbone, show_reasons=False)
+        return cls(
+            retriever="hybrid", embedder=embedder, llm_model=backbone, toolset="paper", show_reasons=False
+        )
 
     def replace(self, **values: Any) -> Self:
         "A copy with some values changed."

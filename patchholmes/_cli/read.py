@@ -13,6 +13,9 @@ from .options import add_command, settings_from
 
 # %% ../../nbs/internals/cli/read.ipynb #cf4e6d29
 def _read(args: argparse.Namespace) -> None:
+    from patchholmes.select._extended import is_extended
+    from patchholmes.select._hunks import render_hunks
+
     from patchholmes._advisories.records import load_advisory
     from patchholmes.corpus.repository import Repository
     from patchholmes.select._files import find_file
@@ -22,7 +25,8 @@ def _read(args: argparse.Namespace) -> None:
     advisory = load_advisory(args.advisory, settings)
     commit = Repository(args.repo, settings).commit(args.commit)
     if args.file is None:
-        render = render_commit if settings.agent_tools == "all" else render_overview
+        papers = render_commit if settings.agent_tools == "all" else render_overview
+        render = render_hunks if is_extended(settings) else papers
         text = render(commit, advisory, budget=settings.commit_budget)
     else:
         text = render_file(find_file(commit, args.file), budget=settings.file_budget)

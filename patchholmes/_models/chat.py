@@ -8,7 +8,7 @@ __all__ = ['configured', 'load_model', 'chat', 'Meter']
 # %% ../../nbs/internals/models/chat.ipynb #6c7edb89
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -70,10 +70,20 @@ def _cost(read: int | None, written: int | None, settings: Settings) -> float | 
 
 # %% ../../nbs/internals/models/chat.ipynb #7e49dd96
 class Meter:
-    "Asks a model about one list of candidates, and keeps count."
+    "Asks a model about one list of candidates, and keeps count. `wrap` can change what it sees."
 
-    def __init__(self, settings: Settings, model: Any, ids: Sequence[str]) -> None:
-        self._settings, self._model, self._start = settings, load_model(settings, model), time.monotonic()
+    def __init__(
+        self,
+        settings: Settings,
+        model: Any,
+        ids: Sequence[str],
+        wrap: Callable[[ChatModel], ChatModel] = lambda model: model,
+    ) -> None:
+        self._settings, self._model, self._start = (
+            settings,
+            wrap(load_model(settings, model)),
+            time.monotonic(),
+        )
         budgets = (settings.commit_budget, settings.file_budget, settings.max_steps, settings.show_reasons)
         self._scope = digest(ids, budgets, settings.temperature, settings.llm_max_tokens, settings.seed)
         self._replies: list[Reply] = []

@@ -161,7 +161,10 @@ def differences(stored: dict[str, Any], current: dict[str, Any]) -> list[str]:
         own = {f"your own {part}": name for part, name in parts.items()}
         return {"track": one.get("track"), **one["settings"], **own, "use of Phase 2": one.get("phase_two")}
 
-    then, now = method(stored), method(current)
+    first_release = {"blind": False, "toolset": "paper"}  # it had neither setting
+    then, now = first_release | method(stored), first_release | method(current)
+    if now["toolset"] == "auto" or (then["toolset"], now["toolset"]) == ("auto", "extended"):
+        now["toolset"] = then["toolset"]
     was, is_now = stored.get("files") or {}, current["files"]
     hashed = was.keys() & is_now.keys()
     changed = [name for name in now if name not in _OPERATIONAL and then.get(name, now[name]) != now[name]]

@@ -16,7 +16,7 @@ from typing import Any
 from .._outputs import check_output
 from .._runs import scoring
 from .._runs.overlap import trained_on, warn_of_overlap
-from .._runs.resume import Checkpoint, sole_writer
+from .._runs.resume import Checkpoint, sole_writer, with_its_tools
 from .._runs.run_file import checked, mend, read_lines
 from .._runs.scoring import Line
 from .._runs.systems import record, system_of
@@ -109,6 +109,7 @@ def batch(
     _check(listed, repos, track, concurrency)
     if system.lacks_model:
         raise InputError("These settings need a model: give --llm-url and --llm-model.")
+    system = with_its_tools(path, system)
     run = record(system, track)
     warn_of_overlap([[{"run": run | {"trained_on": trained_on(run, case)}} for case in listed]], listed)
     with sole_writer(out):

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
-from ._conversation import LanguageModel
+from ._conversation import LanguageModel, toolbox_for
 from ._steps import ToolRunner
 from .selection import Selection
 from .tools import Toolbox
@@ -47,5 +47,7 @@ def agent(
     tools: Iterable[Callable[..., str]] = (),
 ) -> Selection:
     "The paper's Phase 2: one conversation that compares the candidates and submits one."
-    toolbox = Toolbox(advisory, candidates, repository, settings, priority=priority, tools=tools)
+    toolbox = toolbox_for(
+        advisory, candidates, repository, settings=settings, model=model, priority=priority, tools=tools
+    )
     return run_agent(toolbox, model=model)

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
+from ._blind import blindfold
 
 from .._models.chat import Meter, ModelError
 from ..corpus.advisory import Advisory
@@ -80,8 +81,8 @@ def ircot(
     "IRCoT: rounds of search and thought, then one pick, which need not be among `candidates`."
     toolbox = Toolbox(advisory, candidates, repository, settings, priority=priority)
     settings, pick, reasoning, stop_reason, failure = toolbox.settings, None, "", "max_steps", None
-    meter, trace = Meter(settings, model, toolbox.ids), list[dict[str, Any]]()
-    found, thoughts = dict[str, str](), list[str]()
+    meter = Meter(settings, model, toolbox.ids, blindfold(advisory, repository, settings))
+    found, thoughts, trace = dict[str, str](), list[str](), list[dict[str, Any]]()
     while not pick and len(thoughts) < settings.ircot_rounds:
         query = (thoughts and thoughts[-1]) or advisory.description
         hits = _search(query, advisory, repository, settings, priority) if settings.ircot_embedder else {}

@@ -13,6 +13,7 @@ from typing import Any
 from smolagents import ChatMessage, MessageRole, Model
 
 from ..corpus.tokens import code_words
+from .priority import file_tag
 
 # %% ../../nbs/4_select/06_rule_model.ipynb #53bacb69
 _CHECK = re.compile(r"\b(if|unless|raise|throw|assert)\b|escape|saniti[sz]e|valid|compare_digest|limit|quote")
@@ -31,14 +32,20 @@ def _score(reply: str, description: str) -> int:
     )
 
 # %% ../../nbs/4_select/06_rule_model.ipynb #06c686e9
+def _changes_source(row: str) -> bool:
+    "The paper's list has a tally of a commit's files, and the extended one has its main paths."
+    firsts = re.findall(r" \[([^ ,\]]+)", row)
+    return any(re.match(r"\d+src", first) or file_tag(first) == "source" for first in firsts)
+
+
 def _shortlist(listing: str, description: str) -> list[str]:
     rows = re.findall(r"^\d+\. ([0-9a-f]{12}) (.*)", listing, re.MULTILINE)[:20]
-    code = [row for row in rows if re.search(r"\[\d+src", row[1])] or rows
+    code = [row for row in rows if _changes_source(row[1])] or rows
     return [id for id, _ in sorted(code, key=lambda row: -len(_shared(row[1], description)))[:5]]
 
 # %% ../../nbs/4_select/06_rule_model.ipynb #bcf6f5ed
 _Move = tuple[str, dict[str, Any]]
-_LEFT_OUT = re.compile(r"^ *-?\d\S* source \S+ \S+ (.*) \(not shown", re.MULTILINE)
+_LEFT_OUT = re.compile(r"^(?: *-?\d\S* )?source \S+ \S+ (.*) \((?:not shown|in part)", re.MULTILINE)
 
 
 def _move(description: str, seen: list[tuple[_Move, str]], tools: set[str]) -> _Move:

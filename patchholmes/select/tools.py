@@ -18,7 +18,8 @@ from ..corpus.diff import FileDiff
 from ..corpus.repository import Repository
 from ..errors import InputError, PatchHolmesError
 from ._files import Priority, checked_priority, find_file
-from ._quoting import DATA_RULE, as_data, one_line
+from ._quoting import DATA_RULE, as_data, one_line, reasons_text
+from ._reports import introduce
 from ._steps import Tool, ToolRunner, with_tools
 from .priority import BASE, file_tag
 from .render import render_commit, render_file, render_overview
@@ -39,9 +40,7 @@ def _candidate_list(ids: Sequence[str], reasons: Sequence[object], repository: R
     lines = []
     for rank, (id, why) in enumerate(zip(ids, reasons, strict=True), 1):
         subject, files = known.get(id, ("", "unreadable"))
-        words = (
-            "; ".join(map(str, why)) if isinstance(why, list | tuple) else why if isinstance(why, str) else ""
-        )
+        words = reasons_text(why)
         lines.append(
             f"{rank}. {id[:12]} {subject} [{files}]" + (f" -- {one_line(words, 200)}" if words else "")
         )
@@ -91,6 +90,10 @@ class Toolbox(ToolRunner):
         super().__init__([self.list_candidates, *offered, self.submit_answer], self.settings.max_steps)
         self.tools = with_tools(self, tools)
 
+    def opening(self) -> tuple[str, str]:
+        "What a model is told first: the instructions, and the advisory."
+        return self.settings.system_prompt or SYSTEM_PROMPT, introduce(self.advisory, self.settings)
+
     def list_candidates(self) -> str:
         "List every candidate commit: rank, id, subject and a tally of the files it changes."
         return self._listing
@@ -98,7 +101,7 @@ class Toolbox(ToolRunner):
     def read_commit(self, commit_id: _CommitId) -> str:
         "Read one candidate: its message and its changed files, the most relevant first."
         try:
-            commit = self.repository.commit(_resolve(commit_id, self.ids))
+            commit = self.repository.commit(self._commit_named(commit_id))
         except PatchHolmesError as error:
             return f"Error: {error}"
         self._mark_read(commit.id)
@@ -108,7 +111,7 @@ class Toolbox(ToolRunner):
     def read_file_diff(self, commit_id: _CommitId, file_path: _FilePath) -> str:
         "Read the diff of one file of a candidate, when read_commit left it out."
         try:
-            commit = self.repository.commit(_resolve(commit_id, self.ids))
+            commit = self.repository.commit(self._commit_named(commit_id))
             file = find_file(commit, file_path)
         except PatchHolmesError as error:
             return f"Error: {error}"
@@ -120,7 +123,7 @@ class Toolbox(ToolRunner):
         if self.stop_reason:
             return f"Error: this run is over ({self.stop_reason})."
         try:
-            self.submitted = _resolve(commit_id, self.ids)
+            self.submitted = self._commit_named(commit_id)
         except InputError as error:
             return f"Error: {error}"
         self.reasoning, self.stop_reason = reasoning, "submitted"
@@ -137,6 +140,12 @@ class Toolbox(ToolRunner):
         explain = self.settings.show_reasons and "reasons" in self.candidates
         reasons = list(self.candidates["reasons"]) if explain else [None] * len(self.ids)
         return _candidate_list(self.ids, reasons, self.repository)
+
+    def _commit_named(self, prefix: str) -> str:
+        return _resolve(prefix, self._allowed())
+
+    def _allowed(self) -> Sequence[str]:
+        return self.ids
 
     def _mark_read(self, commit_id: str) -> None:
         if commit_id not in self.read:
