@@ -81,8 +81,8 @@ def test_a_tool_is_offered_without_its_toolbox_and_its_reply_is_sent_back(parts,
             parts[0], parts[2], retriever=lambda *_: parts[1], llm_url=server.url, tools=[count_files]
         )
     offered = [tool["function"] for tool in server.requests[0]["tools"]]
-    assert len(offered) == 5 and offered[4]["description"] == count_files.__doc__
-    assert offered[4]["parameters"]["properties"] == {"rank": {"type": "integer", "description": "rank"}}
+    assert len(offered) == 6 and offered[5]["description"] == count_files.__doc__
+    assert offered[5]["parameters"]["properties"] == {"rank": {"type": "integer", "description": "rank"}}
     assert server.requests[1]["messages"][-1]["content"] == f"{len(fix.files)} files"
     assert result.selection.stop_reason == "submitted"
 
@@ -117,7 +117,7 @@ def test_each_system_of_an_experiment_has_its_own_parts():
     settings = ph.Settings(retriever="bm25", selector="agent", top_k=2)
     systems = {"plain": settings, "priority": {"priority": noting}, "tool": {"tools": [count_files]}}
     ph.experiment(systems, ph.practice().cases[:1], settings=settings, model=Watching())
-    assert sorted(offered) == [4, 4, 5] and asked
+    assert sorted(offered) == [5, 5, 6] and asked
 
 
 def test_a_recording_tells_two_priorities_apart(parts, fix, tmp_path):

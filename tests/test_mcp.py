@@ -42,7 +42,8 @@ def test_an_assistant_plays_over_stdio_and_its_run_is_scored(tmp_path, capsys):
                 return result.content[0].text
 
             names = [tool.name for tool in (await client.list_tools()).tools]
-            assert names == ["open_case", "list_candidates", "read_commit", "read_file_diff", "submit_answer"]
+            assert names[:4] == ["open_case", "list_candidates", "read_commit", "read_file_diff"]
+            assert names[4:] == ["search_history", "submit_answer"]
             assert "no case is open" in await use("list_candidates")
             assert cases[0].advisory.description in await use("open_case")
             assert fix in listed(await use("list_candidates"))
@@ -81,7 +82,8 @@ def test_no_reply_depends_on_the_key_or_on_a_link(tmp_path):
 
 
 def test_budgets_cannot_be_reset_and_a_run_resumes(tmp_path):
-    cases, out, settings = practice().cases[:4], tmp_path / "run.jsonl", LEXICAL.replace(max_steps=3)
+    cases, out = practice().cases[:4], tmp_path / "run.jsonl"
+    settings = LEXICAL.replace(max_steps=3, toolset="paper")
     one = session(cases, out, settings)
     one.call("open_case", {"case_id": cases[1].id.lower()})
     ids = listed(one.call("list_candidates", {}))

@@ -103,7 +103,7 @@ def test_a_whole_run(job, monkeypatch):
     assert (selection.input_tokens, selection.output_tokens, selection.cost) == (500, 50, 0.0015)
     assert Selection.from_dict(json.loads(json.dumps(selection.to_dict()))) == selection
     last = server.requests[-1]
-    assert not {"stream", "stop", "tool_choice"} & last.keys() and len(last["tools"]) == 4
+    assert not {"stream", "stop", "tool_choice"} & last.keys() and len(last["tools"]) == 5
     assert [m["role"] for m in last["messages"]] == ["system", "user", *["assistant", "tool"] * 4]
     assert job.case.advisory.description in last["messages"][1]["content"]
     assert server.headers[0]["authorization"] == f"Bearer {KEY}"
@@ -253,7 +253,7 @@ def test_the_switches_of_the_ablations(job):
     assert "attachments.py" in selection.trace[0]["reply"] and "@@" not in json.dumps(selection.trace)
     selection, server = run(job, read, agent_tools="list")
     assert offered(server) == ["list_candidates", "submit_answer"] and selection.read == ()
-    short, full = (str(run(job, LIST, full_report=on)[1].requests[0]) for on in (False, True))
+    short, full = (str(run(job, LIST, toolset="paper", full_report=on)[1].requests[0]) for on in (False, True))
     assert "Restricted Directory" in full and "Restricted Directory" not in short
 
 

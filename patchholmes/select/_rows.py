@@ -21,6 +21,7 @@ from ._files import Priority, by_priority
 from ._quoting import one_line
 
 # %% ../../nbs/internals/select/rows.ipynb #f4e1228a
+_UNRELEASED = "unreleased"
 _SMALL_MERGE = 12  # a larger one merges a branch, and not one piece of work
 
 
@@ -69,7 +70,7 @@ class History(NoHistory):
         if (at := self._index.position.get(commit)) is None or not self._tags:
             return ""
         holds = self._graph.holders(at)
-        return next((tag.name for tag in self._tags if holds[tag.ref]), "unreleased")
+        return next((tag.name for tag in self._tags if holds[tag.ref]), _UNRELEASED)
 
     def branches(self, commit: str) -> list[str]:
         at = self._index.position.get(commit)
@@ -105,11 +106,11 @@ def _some(words: Sequence[str], room: int) -> str:
 
 
 def _named(history: NoHistory, commit: str) -> list[str]:
-    return [
-        f"{role} {id[:12]}"
-        + (f" in {one_line(tag, 20)}" if role == "copy" and (tag := history.release(id)) else "")
-        for id, role in history.relatives(commit).items()
-    ]
+    names = []
+    for id, role in history.relatives(commit).items():
+        tag = history.release(id) if role == "copy" else ""
+        names.append(f"{role} {id[:12]}" + f" in {one_line(tag, 20)}" * (tag not in ("", _UNRELEASED)))
+    return names
 
 
 def row(commit: Commit, history: NoHistory, advisory: Advisory, priority: Priority | None) -> str:
