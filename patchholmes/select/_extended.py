@@ -32,7 +32,7 @@ few, and repeating a call straight away ends the run.
 - Read the likeliest, and stop once a diff removes the cause. A message can mislead, many fixes never
   mention security, and two commits to one module may be for different flaws.
 - A row is one change. Submit the id that begins it, even if it is a merge or a copy was released sooner.
-  If a merge and its commits have rows of their own, take the one commit that makes the fix, or else the merge.
+  If a merge and its commits have separate rows, take the one commit that makes the fix, or else the merge.
 - If no candidate fits, use search_history. If the fix is nowhere, submit "none".
 
 {DATA_RULE}"""
