@@ -18,7 +18,9 @@ BLIND = ph.Settings(retriever="bm25-time", blind=True, ircot_embedder=None, poin
 
 
 def disguise(seed=0):
-    return Disguise(seed, ["CVE-2021-21330", "GHSA-v6wp-4m6f-gcjg", "ACME-SA-77"], [COMMIT, "1234567" + "a" * 33])
+    return Disguise(
+        seed, ["CVE-2021-21330", "GHSA-v6wp-4m6f-gcjg", "ACME-SA-77"], [COMMIT, "1234567" + "a" * 33]
+    )
 
 
 def real_ids(text):
@@ -67,7 +69,9 @@ def test_short_and_long_aliases_agree_and_a_remembered_id_names_nothing():
 
 
 def last_id(request):
-    return say("So the answer is: " + re.findall(r"\n2\. ([0-9a-f]{12})", request["messages"][1]["content"])[0])
+    return say(
+        "So the answer is: " + re.findall(r"\n2\. ([0-9a-f]{12})", request["messages"][1]["content"])[0]
+    )
 
 
 @pytest.mark.parametrize(
@@ -106,7 +110,10 @@ def test_an_assistant_over_mcp_is_blind(tmp_path):
     refused = session.call("open_case", {"case_id": cited.id})
     assert "is no case" in refused
     alias = refused.split()[-1].rstrip(".")
-    replies += [session.call("open_case", {"case_id": alias}), session.call("search_history", {"query": alias})]
+    replies += [
+        session.call("open_case", {"case_id": alias}),
+        session.call("search_history", {"query": alias}),
+    ]
     found = re.search(r"^[0-9a-f]{12}", replies[-1], re.MULTILINE)[0]
     replies += [session.call("list_candidates", {}), session.call("read_commit", {"commit_id": found})]
     assert alias in replies[-1]

@@ -253,7 +253,9 @@ def test_the_switches_of_the_ablations(job):
     assert "attachments.py" in selection.trace[0]["reply"] and "@@" not in json.dumps(selection.trace)
     selection, server = run(job, read, agent_tools="list")
     assert offered(server) == ["list_candidates", "submit_answer"] and selection.read == ()
-    short, full = (str(run(job, LIST, toolset="paper", full_report=on)[1].requests[0]) for on in (False, True))
+    short, full = (
+        str(run(job, LIST, toolset="paper", full_report=on)[1].requests[0]) for on in (False, True)
+    )
     assert "Restricted Directory" in full and "Restricted Directory" not in short
 
 

@@ -6,6 +6,7 @@
 __all__ = ['Key', 'sole_writer', 'Checkpoint', 'with_its_tools']
 
 # %% ../../nbs/internals/runs/resume.ipynb #de0c0415
+import dataclasses
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
