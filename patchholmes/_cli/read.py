@@ -13,12 +13,11 @@ from .options import add_command, settings_from
 
 # %% ../../nbs/internals/cli/read.ipynb #cf4e6d29
 def _read(args: argparse.Namespace) -> None:
-    from patchholmes.select._extended import is_extended
-    from patchholmes.select._hunks import render_hunks
-
     from patchholmes._advisories.records import load_advisory
     from patchholmes.corpus.repository import Repository
+    from patchholmes.select._extended import is_extended
     from patchholmes.select._files import find_file
+    from patchholmes.select._hunks import render_hunks
     from patchholmes.select.render import render_commit, render_file, render_overview
 
     settings = settings_from(args)

@@ -12,8 +12,6 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ._blind import blindfold
-from ._extended import new_toolbox
 from smolagents import (
     EMPTY_PROMPT_TEMPLATES,
     ActionStep,
@@ -29,6 +27,8 @@ from smolagents.models import parse_json_if_needed
 from .._models.chat import Meter
 from .._models.local import smolagents_tools
 from .._models.replies import Message, ModelError, ReplayError
+from ._blind import blindfold
+from ._extended import new_toolbox
 from ._steps import ToolRunner, schema
 from .selection import Selection
 from .tools import Toolbox

@@ -12,11 +12,11 @@ from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
-from ._blind import blindfold
 
 from .._models.chat import Meter, ModelError
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
+from ._blind import blindfold
 from ._files import Priority
 from ._quoting import DATA_RULE
 from ._reports import introduce
