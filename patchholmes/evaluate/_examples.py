@@ -89,7 +89,8 @@ class _Searcher:
         commits, family = [repository.index.ids[row] for row in rows], kin(repository)["family"]
         columns |= _features.user_columns(self.signals, advisory, repository, commits, columns)
         labels = np.isin(rows, fixes), np.isin(family[rows], family[fixes])
-        return Example(case.id, self.repo, self.project, track, setting, commits, columns, *labels)
+        root = repository.cache_dir.name
+        return Example(case.id, self.repo, self.project, track, setting, commits, columns, *labels, root=root)
 
 # %% ../../nbs/internals/evaluate/examples.ipynb #813be72d
 Folder = str | os.PathLike[str] | None

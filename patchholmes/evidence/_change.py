@@ -7,6 +7,7 @@ __all__ = ['of_kind', 'total', 'working_lines']
 
 # %% ../../nbs/3_evidence/07_change.ipynb #6efc6088
 import re
+from functools import lru_cache
 
 import numpy as np
 
@@ -42,7 +43,7 @@ def _files_by_kind(search: Search) -> list[Array]:
 
 # %% ../../nbs/3_evidence/07_change.ipynb #2cefca16
 @signal("change.files", pooling="lack confidence")
-@signal("change.sprawl", weight=-0.4)
+@signal("change.sprawl", weight=-0.6)
 @per_repository
 def _files(search: Search) -> tuple[Array, ...]:
     files = np.sum(_files_by_kind(search), axis=0)
@@ -103,11 +104,12 @@ def _author(search: Search) -> tuple[Array, ...]:
     return np.bincount(authors)[authors] / len(commits), commits["message"].str.len().to_numpy()
 
 # %% ../../nbs/3_evidence/07_change.ipynb #e64c7788
-@signal("change.says_security", direction=1, weight=0.4, pooling="family merge confidence")
-@signal("change.says_guard", direction=1, weight=0.2)
-@signal(
-    "change.says_fix", "change.says_credit", "change.says_feature", "change.says_tidy", "change.says_bump"
-)
+@signal("change.says_security", direction=1, weight=0.6, pooling="family merge confidence")
+@signal("change.says_guard", direction=1, weight=0.4)
+@signal("change.says_fix", weight=0.25)
+@signal("change.says_credit")
+@signal("change.says_feature", weight=-0.6)
+@signal("change.says_tidy", "change.says_bump", weight=-0.3)
 @per_repository
 def _topics(search: Search) -> list[Array]:
     counts = np.zeros((len(TOPICS), search.graph.size), np.float32)
@@ -122,15 +124,15 @@ def _opens_with(search: Search, *openings: str) -> Array:
     return np.asarray(search.graph.commits["subject"].str.startswith(openings), bool)
 
 # %% ../../nbs/3_evidence/07_change.ipynb #2ad0fd6e
-@signal("change.private_fork", direction=1, weight=1.0, pooling="family merge copies confidence")
-@signal("change.merges_branch")
+@signal("change.private_fork", direction=1, weight=1.8, pooling="family merge copies confidence")
+@signal("change.merges_branch", weight=-1.2)
 def _merges(search: Search) -> tuple[Array, ...]:
     private = _opens_with(search, "Merge pull request from GHSA", "Merge commit from fork")
     search.explain(private, "merged from a private security fork")
     return private, _opens_with(search, "Merge branch", "Merge remote", "Merge tag")
 
 # %% ../../nbs/3_evidence/07_change.ipynb #1de5f676
-@signal("change.has_source", direction=1, weight=0.7)
+@signal("change.has_source", direction=1, weight=1.8)
 def _has_source(search: Search) -> Array:
     source = search["change.source"] > 0
     search.explain(
@@ -147,6 +149,7 @@ _INERT = re.compile(
 )
 
 
+@lru_cache(maxsize=1024)
 def working_lines(diff: Sides) -> int:
     "How many of a diff's changed lines of source could alter what the program does."
     return sum(side.count("\n") + 1 - len(_INERT.findall(side)) for side in diff[:2] if side)
@@ -170,6 +173,7 @@ def _tagged(search: Search) -> Array:
     return search.mask(search.graph.tips[: len(search.graph.tags)])
 
 # %% ../../nbs/3_evidence/07_change.ipynb #6e3b525c
+@lru_cache(maxsize=1024)
 def _guards(diff: Sides) -> list[int]:
     return [
         sum(diff.added.count(mark) - diff.removed.count(mark) for mark in marks) for marks in GUARDS.values()

@@ -148,7 +148,7 @@ def _original(search: Search) -> tuple[Array, ...]:
     return copy == np.arange(len(copy)), later, kin_of(search)["picked"]
 
 # %% ../../nbs/3_evidence/09_families.ipynb #1a5e4e44
-@signal("family.on_trunk", pooling="copies lack")
+@signal("family.on_trunk", weight=0.8, pooling="copies lack")
 @signal("family.copy_on_trunk", "family.branch_share")
 def _branches(search: Search) -> tuple[Array, ...]:
     graph = search.graph
@@ -156,7 +156,7 @@ def _branches(search: Search) -> tuple[Array, ...]:
     return graph.on_trunk, best_of_family(graph.on_trunk, kin_of(search)["family"]), share
 
 # %% ../../nbs/3_evidence/09_families.ipynb #316cfc52
-@signal("family.merge", pooling="copies confidence")
+@signal("family.merge", weight=-0.8, pooling="copies confidence")
 @signal("family.brought", "family.siblings", pooling="confidence")
 @signal("family.last_sibling")
 @per_repository
@@ -185,7 +185,7 @@ def from_family(search: Search, name: str) -> Array:
     return best_of_family(search[name] * search.visible, kin_of(search)["family"])
 
 # %% ../../nbs/3_evidence/09_families.ipynb #ed9c1303
-@signal("family+release.new", direction=1, weight=0.7, pooling="confidence")
+@signal("family+release.new", direction=1, weight=2.2, pooling="confidence")
 @signal("family+release.narrow", direction=1, weight=4.0, pooling="confidence")
 def _in_the_release(search: Search) -> tuple[Array, ...]:
     new = from_family(search, "release.new")

@@ -28,7 +28,7 @@ from ._signals import SIGNALS, declared
 Weights = Mapping[str, float]
 
 # %% ../../nbs/internals/evidence/features.ipynb #d8d1bbe1
-_COVERED = 0.97
+_COVERED = 0.96
 
 
 def declared_weights() -> Weights:

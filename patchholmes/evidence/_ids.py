@@ -61,7 +61,7 @@ def mentions(search: Search, name: str) -> Array:
     return np.extract([bool(pattern.search(message)) for message in messages], positions)
 
 # %% ../../nbs/3_evidence/05_ids.ipynb #c947af44
-@signal("ids.in_message", direction=1, weight=3.0, pooling="family merge copies lack confidence")
+@signal("ids.in_message", direction=1, weight=2.7, pooling="family merge copies lack confidence")
 @signal("ids.in_subject", direction=1)
 @signal("ids.mentions", pooling="confidence")
 def _in_message(search: Search) -> tuple[Array, ...]:
@@ -155,7 +155,7 @@ def _entries(search: Search) -> dict[int, str]:
     return {at: entry for at, patch in patches for name in names[::-1] if (entry := entry_added(patch, name))}
 
 # %% ../../nbs/3_evidence/05_ids.ipynb #de797ab0
-@signal("ids.announces", direction=1, weight=2.0, pooling="family copies confidence")
+@signal("ids.announces", direction=1, weight=1.4, pooling="family copies confidence")
 @signal("ids.announcements")
 def _announces(search: Search) -> tuple[Array, int]:
     return search.graph.lift(search.mask(_entries(search))), len(_entries(search))
@@ -189,8 +189,8 @@ def like_the_lead(search: Search, lead: str) -> Array:
     return search.graph.lift(relative(scores)) if lead else search.unknown
 
 # %% ../../nbs/3_evidence/05_ids.ipynb #c9a73c4e
-@signal("ids.led_to", direction=1, weight=3.0, pooling="family")
-@signal("ids.like_lead", direction=1, weight=1.0, pooling="copies")
+@signal("ids.led_to", direction=1, weight=2.2, pooling="family")
+@signal("ids.like_lead", direction=1, weight=2.5, pooling="copies")
 def _follow(search: Search) -> tuple[Array, ...]:
     return led_to(search, _lead(search)), like_the_lead(search, _lead(search))
 
@@ -281,7 +281,7 @@ def affected_ids(advisory: Advisory) -> list[str]:
     return [one for one in found if not any(fix.startswith(one) or one.startswith(fix) for fix in fixes)][:10]
 
 # %% ../../nbs/3_evidence/05_ids.ipynb #f9ad58aa
-@signal("ids.affected", direction=-1, weight=-6.0)
+@signal("ids.affected", direction=-1, weight=-8.0)
 def _affected(search: Search) -> Array:
     affected = search.mask(_commits(search, affected_ids(search.advisory)))
     for position in range(np.flatnonzero(affected).max(initial=-1), -1, -1):

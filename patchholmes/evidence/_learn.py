@@ -38,6 +38,7 @@ class Example:
     is_fix: Array
     is_kin: Array
     weight: float = 1.0
+    root: str = ""  # its first commit, which a fork or a renamed repository shares
 
 # %% ../../nbs/internals/evidence/learn.ipynb #1c53a8d6
 _COMMON = {"verbose": -1, "deterministic": True, "force_col_wise": True, "max_bin": 63, "num_threads": 1}
@@ -199,6 +200,6 @@ def outcome(one: Example, scores: Array, ranker: Ranker | None = None) -> dict[s
         "rank": int(ranks[0]) if len(ranks) else None,
         "hit": bool(one.is_fix[best[0]]),
         "family_hit": bool(one.is_kin[best[0]]),
-        "leaders": {one.commits[row]: round(float(final[row]), 3) for row in best[:20]},
+        "leaders": {one.commits[row]: round(float(final[row]), 3) for row in best[:100]},
         "confidence": ranker.confidence(one.columns, scores) if ranker else None,
     }

@@ -69,7 +69,7 @@ def _touches(search: Search) -> tuple[Array, Array, Array]:
     return position[exactness > 0], path[exactness > 0], exactness[exactness > 0]
 
 # %% ../../nbs/3_evidence/04_names.ipynb #05bc22a6
-@signal("names.file", direction=1, weight=1.0, pooling="confidence")
+@signal("names.file", direction=1, weight=1.7, pooling="confidence")
 @signal("names.file_telling", direction=1)
 def _file(search: Search) -> tuple[Array, ...]:
     position, path, exactness = _touches(search)
@@ -113,7 +113,7 @@ def holding(search: Search, having: Callable[[str], Array], size: int) -> tuple[
     return relative(total), rarest
 
 # %% ../../nbs/3_evidence/04_names.ipynb #9253e968
-@signal("names.in_message", direction=1, weight=0.5)
+@signal("names.in_message", direction=1, weight=1.0)
 @signal("names.rarest_in_message", direction=1)
 def _in_message(search: Search) -> tuple[Array, ...]:
     found = holding(search, partial(search.index.having, "code_message"), search.graph.size)

@@ -26,8 +26,8 @@ class Search:
     "An advisory, a repository, and what has been learnt about the pair."
 
     every_diff = False  # whether families are found by patch id, as the first release's rankers expect
-    shortlist_sizes = (130, 400)  # the least and the most
-    most_files = 150.0  # a larger commit's diff is not read
+    shortlist_sizes = (110, 320)  # the least and the most
+    most_files = 100.0  # a larger commit's diff is not read
     path_field = "touched_paths"
 
     def __init__(self, advisory: Advisory, repository: Repository, visible: Array | None = None) -> None:

@@ -8,7 +8,7 @@ __all__ = ['Sides', 'sides_of', 'Shortlist']
 # %% ../../nbs/internals/evidence/shortlist.ipynb #c9a40236
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +31,7 @@ class Sides(NamedTuple):
     around: str = ""
 
 
+@lru_cache(maxsize=1024)
 def sides_of(patch: str) -> Sides:
     parts = _FILE.split(patch)
     texts = [
@@ -88,7 +89,7 @@ class Shortlist:
     @cached_property
     def lines(self) -> DiffSearch:
         "BM25 among the diffs that were read, each cut to its start."
-        return DiffSearch([Patch(patch.text[:10_000]) for patch in self.patches])
+        return DiffSearch([Patch(patch.text[:8_000]) for patch in self.patches])
 
     @cached_property
     def diffs(self) -> list[Sides]:

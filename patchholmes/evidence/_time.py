@@ -64,7 +64,7 @@ def _closeness(days: Array, before: float, after: float) -> Array:
     return closeness
 
 # %% ../../nbs/3_evidence/06_time.ipynb #8140fd0e
-@signal("time.near", direction=1, weight=2.5, pooling="family confidence")
+@signal("time.near", direction=1, weight=3.7, pooling="family confidence")
 def _near(search: Search) -> Array:
     published, reserved, link = (search[f"time.{date}_days"] for date in ("published", "reserved", "link"))
     search.explain((published > -0.5) & (published < 45), lambda at: _in_days(published[at]))
@@ -79,7 +79,7 @@ def _in_days(days: float) -> str:
     return f"committed {when} publication"
 
 # %% ../../nbs/3_evidence/06_time.ipynb #bb0eb0e2
-@signal("time.before", direction=1, weight=1.0)
+@signal("time.before", direction=1, weight=1.6)
 def _before(search: Search) -> Array:
     return np.maximum(
         *(_closeness(search[f"time.{date}_days"], 300, 15) for date in ("published", "reserved"))
@@ -87,14 +87,14 @@ def _before(search: Search) -> Array:
 
 # %% ../../nbs/3_evidence/06_time.ipynb #3c99266f
 @signal("time.since_year")
-@signal("time.in_year", direction=1, weight=1.5, pooling="confidence")
+@signal("time.in_year", direction=1, weight=3.7, pooling="confidence")
 def _in_year(search: Search) -> tuple[Array, ...]:
     year, times = _year(search.advisory), search.graph.time
     since = search.unknown if year is None else (times - datetime(year, 1, 1, tzinfo=UTC).timestamp()) / DAY
     return since, _closeness(np.maximum(np.abs(since - 170) - 200, 0), 120, 120)
 
 # %% ../../nbs/3_evidence/06_time.ipynb #9acce366
-@signal("time.between")
+@signal("time.between", weight=1.4)
 def _between(search: Search) -> Array:
     reserved, published = search["time.reserved_days"], search["time.published_days"]
     return np.where(np.isnan(reserved + published), np.nan, (reserved < 1) & (published > -1))

@@ -8,6 +8,7 @@ __all__ = ['cure_scores', 'flaws_in']
 # %% ../../nbs/3_evidence/08_weakness.ipynb #ecef5a95
 import csv
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ def _in_lines(shortlist: Shortlist) -> Array:
     return shortlist.fold(np.max(rows or [np.zeros(len(shortlist.patches))], axis=0))
 
 # %% ../../nbs/3_evidence/08_weakness.ipynb #65b1ac2e
-@signal("weakness.message", direction=1, weight=1.0, pooling="rivals confidence")
+@signal("weakness.message", direction=1, weight=1.8, pooling="rivals confidence")
 def _in_message(search: Search) -> Array:
     scores, kinds = cure_scores(search, "code_message"), _kinds(search)
     best = scores.max(axis=0)
@@ -76,7 +77,7 @@ def _says(search: Search, tokens: set[str]) -> Array:
 
 # %% ../../nbs/3_evidence/08_weakness.ipynb #7e72793b
 @signal("weakness.same", direction=1, pooling="confidence")
-@signal("weakness.another", direction=-1)
+@signal("weakness.another", direction=-1, weight=-0.6)
 @signal("weakness.kinds")
 def _telltales(search: Search) -> tuple[Array, Array, int]:
     telltales, ours = set(code_words(_TELLTALES)), _cures(search)
@@ -90,6 +91,7 @@ def _cures(search: Search) -> set[str]:
 _FLAWS = {name: re.compile(pattern) for name, pattern in FLAWS.items()}
 
 
+@lru_cache(maxsize=4096)
 def flaws_in(text: str) -> frozenset[str]:
     lower = text.lower()
     return frozenset(name for name, pattern in _FLAWS.items() if pattern.search(lower))
@@ -100,7 +102,7 @@ def flaws_in(text: str) -> frozenset[str]:
 @shortlist_signal("weakness.other_flaw", direction=-1)
 def _same_flaw(shortlist: Shortlist) -> tuple[Array, ...]:
     ours = sorted(flaws_in(shortlist.search.advisory.description[:5_000]))
-    said = [flaws_in(message[:400]) for message in shortlist.messages]
+    said = [flaws_in(message[:300]) for message in shortlist.messages]
     same = np.array([[flaw in some for flaw in ours] for some in said], bool)
     for flaw, rows in zip(ours, same.T, strict=True):
         shortlist.explain(rows, f"its message, like the advisory, points to {flaw}")

@@ -9,7 +9,7 @@ __all__ = ['essence', 'query', 'without_the_project', 'wording', 'distinct', 're
 # %% ../../nbs/3_evidence/03_words.ipynb #8671eb58
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 
 import numpy as np
@@ -87,12 +87,12 @@ def relative(scores: Array) -> Array:
     return relative
 
 # %% ../../nbs/3_evidence/03_words.ipynb #b59c7129
-@signal("words.message", direction=1, weight=2.0, pooling="family rivals")
+@signal("words.message", direction=1, weight=3.3, pooling="family rivals")
 def _message(search: Search) -> Array:
     return search.graph.lift(relative(bm25(search, "code_message")))
 
 # %% ../../nbs/3_evidence/03_words.ipynb #8e25b810
-@signal("words.paths", direction=1, weight=0.7)
+@signal("words.paths", direction=1, weight=1.8)
 def _paths(search: Search) -> Array:
     return search.graph.lift(relative(bm25(search, search.path_field)))
 
@@ -148,7 +148,7 @@ def spread(search: Search, scores: Array) -> Array:
     return search.graph.lift(relative(result))
 
 # %% ../../nbs/3_evidence/03_words.ipynb #e8e79676
-@signal("words.by_files", direction=1, weight=0.7, pooling="rivals")
+@signal("words.by_files", direction=1, weight=1.0, pooling="rivals")
 def _by_files(search: Search) -> Array:
     return spread(search, search["words.message"] + search["words.paths"])
 
@@ -170,6 +170,11 @@ def _subject(message: str) -> str:
     return (body.strip().partition("\n")[0] or subject) if subject.startswith("Merge ") else subject
 
 # %% ../../nbs/3_evidence/03_words.ipynb #094599a8
+@lru_cache(maxsize=4096)
+def _tokens(text: str) -> list[str]:
+    return code_words(text)
+
+
 @per_repository
 def _rarity(search: Search, token: str) -> float:
     return float(np.log((search.graph.size + 1) / (len(search.index.having("code_message", token)) + 1)))
@@ -184,7 +189,7 @@ def _in_subject(shortlist: Shortlist) -> Array:
     wanted, pairs, values = set(tokens), set(pairwise(tokens)), []
     subjects = dict(zip(shortlist.rows.tolist(), map(_subject, shortlist.messages), strict=True))
     for subject in subjects.values():
-        own = [token for token in code_words(subject) if not token.isdigit()]
+        own = [token for token in _tokens(subject) if not token.isdigit()]
         matched = sum(_rarity(search, token) for token in set(own) & wanted)
         share = matched / (sum(_rarity(search, token) for token in set(own)) + 1)
         values.append((matched, share, len(pairs.intersection(pairwise(own))), len(own)))
@@ -221,7 +226,7 @@ def _phrases(shortlist: Shortlist) -> Array:
     said, tokens = words(essence(wording(search)))[:400], query(wording(search))
     wanted, pairs = set(tokens), set(pairwise(tokens))
     for message in shortlist.messages:
-        own = [token for token in code_words(message[:500]) if token not in BOILERPLATE]
+        own = [token for token in _tokens(message[:400]) if token not in BOILERPLATE]
         shared = sum(min(_rarity(search, one) for one in pair) for pair in sorted(pairs & set(pairwise(own))))
         run = longest_run(said, words(_subject(message)))
         values.append((len(run), shared, len(wanted.intersection(own)) / (len(set(own)) + 3)))
