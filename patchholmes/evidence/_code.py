@@ -20,7 +20,7 @@ _HASH = r"(?<!\S)#(?![{\[]).*"
 _SYNTAXES = {
     _SLASHES: """c h cc cpp cxx hh hpp hxx inc m mm go rs java kt kts scala groovy cs swift dart js jsx mjs
         cjs ts tsx sol zig proto""",
-    _HASH: "py pyx pyi vy rb rake pl pm sh bash r ex exs tcl yml yaml toml cmake",
+    _HASH: "rb rake pl pm sh bash r ex exs tcl yml yaml toml cmake",
     f"{_SLASHES}|{_HASH}": "php",
     r"--.*": "lua sql hs",
 }
@@ -29,6 +29,11 @@ _COMMENTS = {
     for comment, extensions in _SYNTAXES.items()
     for extension in extensions.split()
 }
+_LONG_STRING = "|".join(rf"{quotes}(?s:.*?){quotes}" for quotes in ('"""', "'''"))
+_DOCSTRING = rf"(?:\A|(?<=:\n)|(?<=:\r\n))\s*r?(?:{_LONG_STRING})(?=\s*\n)"
+_COMMENTS |= dict.fromkeys(
+    ["py", "pyx", "pyi", "vy"], re.compile(f"{_DOCSTRING}|({_LONG_STRING}|{_STRING})|{_HASH}")
+)
 
 
 def extension_of(path: str) -> str:
@@ -45,6 +50,7 @@ _READINGS = {
     "words": re.compile(r"""\w+|->|::|[<>=!]=+|&&|\|\||[^\s(){};,'"`\\]"""),
     "punctuation": re.compile(r"\w+|\S"),
     "layout": re.compile(r"^[ \t]+(?=\S)|\w+|\S"),
+    "comments": re.compile(r"\w+|\S"),
 }
 READINGS = tuple(_READINGS)
 
@@ -53,7 +59,7 @@ class Code:
     "The tokens of a file."
 
     def __init__(self, text: str, path: str, reading: str = "words") -> None:
-        text = text if reading == "layout" else _without_comments(text, path)
+        text = text if reading == "comments" else _without_comments(text, path)
         lines = list(map(_READINGS[reading].findall, text.split("\n")))
         self.tokens: Sequence[str] = list(chain.from_iterable(lines))
         self.starts = [0, *accumulate(map(len, lines))]  # the number of tokens before each line

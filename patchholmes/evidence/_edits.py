@@ -88,10 +88,14 @@ def _old_lines(files: Sequence[FileDiff], objects: Objects | None) -> list[list[
     return [[line.rstrip("\r") for line in git_text(blob).split("\n")] if blob else None for blob in blobs]
 
 
-def changed_files(files: Sequence[FileDiff], objects: Objects | None) -> list[ChangedFile]:
+def changed_files(
+    files: Sequence[FileDiff], objects: Objects | None, most: int | None = None
+) -> list[ChangedFile]:
     "The files that decide whether a tree has this change."
     for tier in range(4):
-        some = [file for file in files if _TIERS.get(kind_of(file.path), 3) == tier and "\n@@ " in file.text]
+        some = [file for file in files if _TIERS.get(kind_of(file.path), 3) == tier and "\n@@ " in file.text][
+            :most
+        ]
         versions = list(map(_versions, some, _old_lines(some, objects))) if some else []
         for reading in READINGS:
             changed = [_changed_file(*pair, reading) for pair in zip(some, versions, strict=True)]

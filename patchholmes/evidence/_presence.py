@@ -28,7 +28,7 @@ class Sighting(NamedTuple):
     line: int | None = None
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=32)
 def _code(content: bytes, path: str, reading: str) -> Code:
     return Code(decode(content), path, reading)
 
@@ -120,8 +120,13 @@ class Change:
 
     def __init__(self, repository: Repository, commit: str) -> None:
         self.objects = repository.index.objects
-        self.files = changed_files(repository.commit(commit).files, self.objects)
+        [read] = repository.read([commit])
+        self.files = changed_files(read.files, self.objects, most=12)
+        self._verdicts: dict[str, Verdict] = {}
 
     def verdict(self, revision: str) -> Verdict:
         "Whether the commit with this full id has the change."
-        return verdict_on(look_for(self.files, Revision(self.objects, revision), thorough=False))
+        if revision not in self._verdicts:
+            tree = Revision(self.objects, revision, [file.diff.path for file in self.files])
+            self._verdicts[revision] = verdict_on(look_for(self.files, tree, thorough=False))
+        return self._verdicts[revision]

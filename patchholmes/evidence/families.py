@@ -10,8 +10,11 @@ from collections import defaultdict
 
 import numpy as np
 import pandas as pd
+from ._named import own_ids
+from ._packages import package_of
 
-from .._history.graph import Array, Graph, graph_of
+from .._history.graph import Array, graph_of
+from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ._carriers import carriers, events_of
 from ._families import FAMILY_COLUMNS, kin
@@ -23,29 +26,39 @@ def _first(tags: list[Tag]) -> Tag | None:
     return next((tag for tag in tags if tag.version.stage >= 0), next(iter(tags), None))
 
 
-def _main_tags(graph: Graph, carries: Array) -> list[Tag]:
-    "The tags of the main package: the one with the most, and any that it took over from."
-    packages: dict[str, list[int]] = defaultdict(list)
-    for tag in version_tags(graph):
+def _main_tags(repository: Repository, position: int, carries: Array, advisory: Advisory | None) -> list[Tag]:
+    "The tags of the change's package, and of any that came before or after it under another name."
+    tags, packages = version_tags(graph_of(repository.index)), defaultdict(list)
+    for tag in tags:
         packages[tag.package].append(tag.position)
-    carrying = sorted({tag.package for tag in version_tags(graph) if carries[tag.ref]})
-    main = max(carrying, key=lambda name: len(packages[name]), default="")
-    kept = {main, *(name for name in carrying if np.median(packages[name]) < min(packages[main]))}
-    return [tag for tag in version_tags(graph) if tag.package in kept]
+    carrying = sorted({tag.package for tag in tags if carries[tag.ref]})
+    if len(carrying) > 1:
+        main = package_of(repository, position, carrying, advisory)
+        carrying = [
+            name
+            for name in carrying
+            if name == main
+            or np.median(packages[name]) < min(packages[main])
+            or (not name and min(packages[name]) > max(packages[main]))
+        ]
+    return [tag for tag in tags if tag.package in carrying]
 
 
-def first_releases(repository: Repository, commit: str) -> list[str]:
-    "The tag of the first release of each line that carries this commit's change, lowest first."
+def first_releases(repository: Repository, commit: str, *, advisory: Advisory | None = None) -> list[str]:
+    """The tag of the first release of each line that carries this commit's change, lowest first.
+
+    An `advisory` helps to find rewritten backports, and to choose among the packages of one repository.
+    """
     graph, position = graph_of(repository.index), _locate(repository, commit)
     if position is None:
         return []
-    carries = carriers(repository, position)
-    tags = _main_tags(graph, carries)
+    carries = carriers(repository, position, own_ids(advisory))
+    tags = _main_tags(repository, position, carries, advisory)
     carrying = [tag for tag in tags if carries[tag.ref]]
     lines = {tag.version.line for tag in tags if tag.version.stage >= 0 and not carries[tag.ref]}
-    for event, applies in events_of(repository, position).items():
-        holds = graph.holders(event)
-        if applies and (first := _first([tag for tag in carrying if holds[tag.ref]])):
+    events = [graph.holders(event) for event, applies in events_of(repository, position).items() if applies]
+    for holds in [*events, ~np.any(events, axis=0)]:
+        if first := _first([tag for tag in carrying if holds[tag.ref]]):
             lines.add(first.version.line)
     firsts = (
         _first([tag for tag in carrying if tag.version.line == line])
@@ -83,7 +96,7 @@ def family(repository: Repository, commit: str) -> pd.DataFrame:
             np.flatnonzero((graph.brought_by == position) & ~graph.is_merge).tolist(), "fix"
         )
     carries, rows = carriers(repository, position), []
-    tags = _main_tags(graph, carries)
+    tags = _main_tags(repository, position, carries, None)
     for one, role in sorted(
         roles.items(), key=lambda item: (["fix", "merge", "backport", "revert"].index(item[1]), item[0])
     ):

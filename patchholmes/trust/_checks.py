@@ -9,19 +9,25 @@ __all__ = ['Status', 'Finding', 'Check', 'changes_source', 'not_reverted', 'Rele
 # %% ../../nbs/5_trust/03_checks.ipynb #1e299320
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from ..evidence._named import own_ids
+from ..evidence._packages import package_of
+
+from .._history.git import Objects
 from .._history.graph import DAY, graph_of
 from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff, parse_diff
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
 from ..evidence._carriers import carriers, events_of
+from ..evidence._edits import changed_files
 from ..evidence._releases import earlier_tags
 from ..evidence._search import Search
 from ..evidence._tags import Tag, fixed_releases, version_tags
 from ..evidence._word_lists import kind_of
+from ..evidence.versions import Version
 from ..select.priority import file_tag
 from ._patches import changed_lines
 
@@ -58,10 +64,19 @@ def _role(file: FileDiff) -> Literal["source", "unclear", "inert"]:
     disputed = kind != "manifest" and file_tag(file.path) == "source"
     return "unclear" if disputed or kind in ("other", "vendored", "build") else "inert"
 
+
+def _only_comments(files: Sequence[FileDiff], objects: Objects | None) -> bool:
+    if len(files) > 12 or any(file.truncated or _role(file) == "unclear" for file in files):
+        return False
+    changed = changed_files([file for file in files if _role(file) == "source"], objects)
+    return bool(changed) and changed[0].reading == "comments"
+
 # %% ../../nbs/5_trust/03_checks.ipynb #bac18458
-def changes_source(files: Sequence[FileDiff]) -> Finding:
+def changes_source(files: Sequence[FileDiff], objects: Objects | None = None) -> Finding:
     "Whether the change touches code that ships."
     if source := [file.path for file in files if _role(file) == "source"]:
+        if _only_comments(files, objects):
+            return "fail", f"it changes only comments, in {_first_few(source)}"
         return "pass", f"it changes {_first_few(source)}"
     if unclear := [file.path for file in files if _role(file) == "unclear"]:
         return "unknown", f"it changes {_first_few(unclear)}, which may or may not ship"
@@ -74,6 +89,11 @@ def not_reverted(repository: Repository, position: int) -> Finding:
     "Whether the change of the commit at `position` is still in force."
     graph, carries = graph_of(repository.index), carriers(repository, position)
     reverts = [event for event, applies in events_of(repository, position).items() if not applies]
+    if not reverts and not (carries & graph.holders(position))[: len(graph.tags)].any():
+        if lacking := [
+            name for name, holds in zip(graph.tags, graph.holders(position), strict=False) if holds
+        ]:
+            return "fail", f"it was undone: {lacking[0]} holds the commit, but has the code as it was before"
     if not reverts:
         return "pass", "no commit reverts it"
     by = _first_few([graph.commits["commit"].iloc[revert][:12] for revert in reverts])
@@ -91,7 +111,9 @@ class Releases:
 
     fixed: list[Tag]
     affected: list[Tag]
+    stated: list[Tag]  # those of `fixed` that are no guess
     exact: bool  # whether every fixed version was stated, and has its tag
+    names: frozenset[str] = frozenset()  # the advisory's ids, by which a backport may be known
 
 
 def _just_before(tag: Tag, fixed: list[Tag], search: Search) -> list[Tag]:
@@ -110,15 +132,30 @@ def _just_before(tag: Tag, fixed: list[Tag], search: Search) -> list[Tag]:
     ]
 
 
-def releases_of(advisory: Advisory, repository: Repository) -> Releases:
-    "Match the advisory's versions to tags."
+def _newest_if_behind(fixed: Sequence[Version], search: Search) -> list[Tag]:
+    "The clone's last release, if every fixed version is still to come. That release is then an affected one."
+    tags = [tag for tag in version_tags(search.graph) if tag.version.stage >= 0]
+    if not tags or not fixed or min(fixed) <= tags[-1].version:
+        return []
+    return tags[-1:] if min(fixed).numbers[0] <= tags[-1].version.numbers[0] + 1 else []
+
+
+def releases_of(advisory: Advisory, repository: Repository, position: int | None = None) -> Releases:
+    "Match the advisory's versions to tags. Among several packages, the commit at `position` helps to choose."
+    packages = {tag.package for tag in version_tags(graph_of(repository.index))}
+    if position is not None and len(packages) > 1:
+        advisory = replace(
+            advisory, packages=(*advisory.packages, package_of(repository, position, packages, advisory))
+        )
     search = Search(advisory, repository)
     matches, affected, claims = fixed_releases(search)
     fixed = [match.tag for match in matches]
     stated = [match.tag for match in matches if match.trust == 4]
     last = [tag for tag in affected if tag.version in claims["last"] or not stated]
     before = [one for tag in stated for one in _just_before(tag, stated, search)]
-    return Releases(fixed, sorted({*last, *before}), bool(stated) and len(stated) == len(claims["fixed"]))
+    before += _newest_if_behind(list(claims["fixed"]), search)
+    exact = bool(stated) and len(stated) == len(claims["fixed"])
+    return Releases(fixed, sorted({*last, *before}), stated, exact, frozenset(own_ids(advisory)))
 
 # %% ../../nbs/5_trust/03_checks.ipynb #4ce5334e
 def _words(files: Sequence[FileDiff]) -> set[tuple[str, str]]:
@@ -143,7 +180,7 @@ def _possible_backport(releases: Releases, repository: Repository, position: int
 # %% ../../nbs/5_trust/03_checks.ipynb #efd4f778
 def in_fixed_release(releases: Releases, repository: Repository, position: int) -> Finding:
     "Whether a release that is said to be fixed carries the change."
-    carries = carriers(repository, position)
+    carries = carriers(repository, position, releases.names)
     if not releases.fixed:
         return "unknown", "no tag matches a fixed version"
     if having := [tag.name for tag in releases.fixed if carries[tag.ref]]:
@@ -158,7 +195,7 @@ def in_fixed_release(releases: Releases, repository: Repository, position: int) 
 
 def not_in_affected_release(releases: Releases, repository: Repository, position: int) -> Finding:
     "Whether the releases that are said to be vulnerable lack the change."
-    carries = carriers(repository, position)
+    carries = carriers(repository, position, releases.names)
     if not releases.affected:
         return "unknown", "no tag matches an affected version"
     having = [tag.name for tag in releases.affected if carries[tag.ref]]
@@ -174,11 +211,11 @@ def run_checks(
 ) -> list[Check]:
     "The four checks of one change."
     position = repository.index.position.get(commit) if commit else None
-    findings = [changes_source(files)]
+    findings = [changes_source(files, repository.index.objects)]
     if position is None:
         findings += [("unknown", "it is not in the history of any branch or tag")] * 3
     else:
-        releases = releases_of(advisory, repository)
+        releases = releases_of(advisory, repository, position)
         findings += [
             not_reverted(repository, position),
             in_fixed_release(releases, repository, position),

@@ -6,6 +6,8 @@
 __all__ = ['screen']
 
 # %% ../../nbs/internals/trust/screening.ipynb #d6b8dce0
+from ._links import check_link
+
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..settings import Settings
@@ -39,10 +41,22 @@ def _tests(command: str, tree: Tree, timeout: float) -> Finding:
     return "fail", f"the test command failed with status {status}{ending}"
 
 # %% ../../nbs/internals/trust/screening.ipynb #ab015e2d
+def _in_the_history(
+    proposal: Proposal, advisory: Advisory, repository: Repository, settings: Settings
+) -> tuple[list[Check], list[str]]:
+    "The checks, and notes. Where links are hidden a method is being measured, and no second search is made."
+    if proposal.commit is None:
+        return run_checks(proposal.change.files, None, advisory, repository), []
+    report = check_link(
+        advisory, repository, proposal.commit, [] if settings.ignore_links else None, settings
+    )
+    return report.checks, report.remarks
+
+
 def _all_checks(
     proposal: Proposal, advisory: Advisory, repository: Repository, settings: Settings
-) -> list[Check]:
-    checks = run_checks(proposal.change.files, proposal.commit, advisory, repository)
+) -> tuple[list[Check], list[str]]:
+    checks, notes = _in_the_history(proposal, advisory, repository, settings)
     command, failed = settings.test_command, any(check.status == "fail" for check in checks)
     tests: Finding = "unknown", "the tests were not run, since a check failed"
     if proposal.patch or (command and not failed):
@@ -51,19 +65,19 @@ def _all_checks(
                 checks.insert(0, Check("applies", *_applies(proposal, tree)))
             if command and not failed:
                 tests = _tests(command, tree, settings.test_timeout)
-    return [*checks, Check("tests", *tests)] if command else checks
+    return [*checks, Check("tests", *tests)] if command else checks, notes
 
 # %% ../../nbs/internals/trust/screening.ipynb #38c650e0
 def screen(
     proposal: Proposal, advisory: Advisory, repository: Repository, settings: Settings
 ) -> tuple[Proposal, list[Check], tuple[str, ...]]:
     "What was checked in the end, its checks, and notes for the user."
-    checks = _all_checks(proposal, advisory, repository, settings)
+    checks, notes = _all_checks(proposal, advisory, repository, settings)
     if not proposal.patch or proposal.base_given or checks[0].status == "pass":
-        return proposal, checks, tuple(repository.notes)
+        return proposal, checks, (*repository.notes, *notes)
     note = "The patch was tried on HEAD. If it was made for another revision, name that as the base."
     if same := twin(proposal, repository):
         proposal = Proposal(same)
-        checks = _all_checks(proposal, advisory, repository, settings)
+        checks, notes = _all_checks(proposal, advisory, repository, settings)
         note = f"The patch does not apply to HEAD. It is the change of {same.id[:12]}, so that was checked."
-    return proposal, checks, (*repository.notes, note)
+    return proposal, checks, (*repository.notes, note, *notes)

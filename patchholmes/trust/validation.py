@@ -13,6 +13,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from ._links import OBJECTION
+
 from .._models.chat import ModelError, chat, configured, load_model
 from .._setting_rules import with_changes
 from .._text import printable
@@ -123,7 +125,7 @@ class Validation:
 def _by_checks(checks: list[Check]) -> tuple[Status, str]:
     if failed := [check.detail for check in checks if check.status == "fail"]:
         return "fail", "; ".join(failed)
-    needed = [check for check in checks if check.name in ("applies", "changes source", "tests")]
+    needed = [check for check in checks if check.name in ("applies", "changes source", OBJECTION, "tests")]
     if undecided := [check.detail for check in needed if check.status == "unknown"]:
         return "unknown", "; ".join(undecided)
     return "pass", "no check rules it out, but no model has judged the change"
