@@ -21,7 +21,7 @@ def _dashed(text: str) -> str:
 
 
 def _fit(package: str, path: str) -> int:
-    "How well a package's name fits the folders of a path. Its scope, as in `@acme/parser`, may be missing there."
+    "How well a package's name fits the folders of a path, which may lack the scope of `@acme/parser`."
     folder = path.rpartition("/")[0]
     if f"-{package}-" in _dashed(folder):
         return 2 * len(package)

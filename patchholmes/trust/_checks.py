@@ -12,9 +12,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ..evidence._named import own_ids
-from ..evidence._packages import package_of
-
 from .._history.git import Objects
 from .._history.graph import DAY, graph_of
 from ..corpus.advisory import Advisory
@@ -23,6 +20,8 @@ from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
 from ..evidence._carriers import carriers, events_of
 from ..evidence._edits import changed_files
+from ..evidence._named import own_ids
+from ..evidence._packages import package_of
 from ..evidence._releases import earlier_tags
 from ..evidence._search import Search
 from ..evidence._tags import Tag, fixed_releases, version_tags
@@ -89,11 +88,10 @@ def not_reverted(repository: Repository, position: int) -> Finding:
     "Whether the change of the commit at `position` is still in force."
     graph, carries = graph_of(repository.index), carriers(repository, position)
     reverts = [event for event, applies in events_of(repository, position).items() if not applies]
-    if not reverts and not (carries & graph.holders(position))[: len(graph.tags)].any():
-        if lacking := [
-            name for name, holds in zip(graph.tags, graph.holders(position), strict=False) if holds
-        ]:
-            return "fail", f"it was undone: {lacking[0]} holds the commit, but has the code as it was before"
+    holds = graph.holders(position)
+    holding = [tag for tag in version_tags(graph) if holds[tag.ref]]
+    if not reverts and holding and not any(carries[tag.ref] for tag in holding):
+        return "fail", f"it was undone: {holding[0].name} holds the commit, but has the code as it was before"
     if not reverts:
         return "pass", "no commit reverts it"
     by = _first_few([graph.commits["commit"].iloc[revert][:12] for revert in reverts])

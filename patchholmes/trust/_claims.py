@@ -8,8 +8,6 @@ __all__ = ['names_another', 'only_words', 'brought_the_flaw']
 # %% ../../nbs/internals/trust/claims.ipynb #0261c183
 import re
 
-from ..evidence._named import advisory_ids, naming, own_ids
-
 from .._history.graph import graph_of
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
@@ -17,6 +15,7 @@ from ..corpus.repository import Repository
 from ..evidence._carriers import events_of
 from ..evidence._content import Edit
 from ..evidence._edits import changed_files
+from ..evidence._named import advisory_ids, naming, own_ids
 from ._checks import Finding
 
 # %% ../../nbs/internals/trust/claims.ipynb #1232bdea
@@ -100,14 +99,11 @@ def brought_the_flaw(
     if best is None or at[best] < at.get(commit.id, len(at)):
         return None
     [later] = repository.read([best])
+    said = f"it may have introduced the flaw, or fixed only a part: {best[:12]}"
     if _blames(later.message, commit.id):
-        return (
-            "unknown",
-            f"it may have introduced the flaw, or fixed only a part: {best[:12]} says that it repairs it",
-        )
-    if _repairs(later, commit, repository):
-        return (
-            "unknown",
-            f"it may have introduced the flaw, or fixed only a part: {best[:12]} repairs the lines that it added",
-        )
-    return None
+        return "unknown", f"{said} says that it repairs it"
+    return (
+        ("unknown", f"{said} repairs the lines that it added")
+        if _repairs(later, commit, repository)
+        else None
+    )

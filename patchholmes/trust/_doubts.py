@@ -10,9 +10,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from ._links import check_link, unlinked_ranking
 
 from .._history.graph import DAY, graph_of
 from .._text import git_text
@@ -22,6 +20,7 @@ from ..evidence._carriers import touching
 from ..evidence._targets import Revision
 from ..settings import Settings
 from ._checks import Releases, releases_of
+from ._links import check_link, unlinked_ranking
 
 # %% ../../nbs/internals/trust/doubts.ipynb #a404cdce
 def _submodules(repository: Repository, commit: str) -> set[str]:
@@ -53,11 +52,12 @@ def _in_a_submodule(
     for path in sorted(_submodules(repository, commit)):
         moves = touching(repository, {path})
         named = re.search(rf"(?i)\b{re.escape(path.rpartition('/')[2])}\b", advisory.description)
-        if position in moves:
-            yield f"The fix may be in the submodule {path}, whose pointer {commit[:12]} moves. Search that repository too."
-        elif timely[moves].any() and (named or weak or _names_a_missing_file(advisory, repository)):
-            move = repository.index.ids[np.max(moves[timely[moves]])]
-            yield f"The fix may be in the submodule {path}, whose pointer {move[:12]} moves. Search that repository too."
+        hinted = named or weak or _names_a_missing_file(advisory, repository)
+        if suspects := [position] if position in moves else moves[timely[moves]].tolist() if hinted else []:
+            yield (
+                f"The fix may be in the submodule {path}, whose pointer "
+                f"{repository.index.ids[suspects[-1]][:12]} moves. Search that repository too."
+            )
 
 # %% ../../nbs/internals/trust/doubts.ipynb #6ddf7caf
 _WHEN_NOT_HERE = 0.1
@@ -83,8 +83,8 @@ def doubt(
     if report.checks[3].status == "fail" and not releases.fixed and not linked:
         newest = releases.affected[-1].name
         said = [
-            f"The fix does not seem to be here: {commit[:12]} is already in the affected release {newest}, "
-            "and this clone has no fixed release. Fetch newer commits and tags, or search the upstream repository."
+            f"The fix does not seem to be here: {commit[:12]} is already in the affected release "
+            f"{newest}, and this clone has no fixed release. Fetch newer commits and tags, or search upstream."
         ]
         confidence = None if confidence is None else min(confidence, _WHEN_NOT_HERE)
     weak = bool(report.doubts) or (not linked and confidence is not None and confidence < 0.3)
