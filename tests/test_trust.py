@@ -219,7 +219,7 @@ def test_a_rewritten_backport_leaves_the_release_open(tmp_path):
         made.commit("Add a helper", {"helper.py": "x\n"}),
     )
     made.git("checkout", "-q", "-b", "stable", "v1.0.0")
-    backport = made.commit("Refuse dots", {"app.py": NEW.replace("folder", "box")}, "v1.1.0")
+    backport = made.commit("Refuse dots", {"app.py": " ".join(NEW.split()[::-1])}, "v1.1.0")
     result = validate(fix, REPORT, tmp_path)
     assert result.checks[2].status == "unknown" and backport[:12] in result.checks[2].detail
     assert validate(other, REPORT, tmp_path).verdict == "fail"

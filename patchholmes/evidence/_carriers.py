@@ -9,14 +9,15 @@ __all__ = ['with_copies', 'touching', 'events_of', 'carriers']
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from itertools import takewhile
 
 import numpy as np
-from ._named import advisory_ids, naming
 
 from .._history.graph import DAY, Array, Graph, graph_of
 from ..corpus.repository import Repository
 from ._content import Verdict
 from ._families import kin
+from ._named import advisory_ids, naming
 from ._pairs import HABIT, name_ids
 from ._presence import Change
 from ._tags import version_tags
@@ -144,6 +145,15 @@ def _lost(graph: Graph, holds: Array, verdict: Callable[[int], Verdict]) -> list
     since = graph.holders(graph.tips[tags[0]])
     return [*tags, *np.flatnonzero(holds & since).tolist()]
 
+# %% ../../nbs/internals/evidence/carriers.ipynb #a284a1fe
+def _lost_before(graph: Graph, carries: Array, position: int, verdict: Callable[[int], Verdict]) -> list[int]:
+    holds = graph.holders(position)
+    earlier = [tag for tag in reversed(version_tags(graph)) if carries[tag.ref] and not holds[tag.ref]]
+    refs = [
+        tag.ref for tag in earlier if tag.position < position and graph.holders(tag.position)[holds].all()
+    ]
+    return list(takewhile(lambda ref: verdict(ref) == "absent", refs[:12]))
+
 # %% ../../nbs/internals/evidence/carriers.ipynb #41ec9688
 def _gained(graph: Graph, carries: Array, time: int, verdict: Callable[[int], Verdict]) -> list[int]:
     "The refs that have the change though the history does not show it."
@@ -183,6 +193,7 @@ def _carriers(repository: Repository, position: int, names: Collection[str]) -> 
     for event, applies in events.items():
         carries[graph.holders(event)] = applies
     carries[_lost(graph, carries & graph.holders(position), verdict)] = False
+    carries[_lost_before(graph, carries, position, verdict)] = False
     carries[_gained(graph, carries, graph.author_time[position], verdict)] = True
     for port in _ports(repository, position, events, names):
         for event, applies in events_of(repository, port).items():

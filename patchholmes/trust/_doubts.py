@@ -84,7 +84,7 @@ def doubt(
         newest = releases.affected[-1].name
         said = [
             f"The fix does not seem to be here: {commit[:12]} is already in the affected release "
-            f"{newest}, and this clone has no fixed release. Fetch newer commits and tags, or search upstream."
+            f"{newest}, and this clone has no fixed release. Update the clone, or search upstream."
         ]
         confidence = None if confidence is None else min(confidence, _WHEN_NOT_HERE)
     weak = bool(report.doubts) or (not linked and confidence is not None and confidence < 0.3)
