@@ -10,14 +10,14 @@ from collections import defaultdict
 
 import numpy as np
 import pandas as pd
-from ._named import own_ids
-from ._packages import package_of
 
 from .._history.graph import Array, graph_of
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ._carriers import carriers, events_of
 from ._families import FAMILY_COLUMNS, kin
+from ._named import own_ids
+from ._packages import package_of
 from ._tags import Tag, version_tags
 
 # %% ../../nbs/internals/evidence/families.ipynb #4f76af09

@@ -9,18 +9,17 @@ __all__ = ['OBJECTION', 'LinkReport', 'check_link', 'unlinked_ranking']
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..evidence._named import advisory_ids, own_ids
-from ._claims import brought_the_flaw, names_another, only_words
-
 from .._history.graph import graph_of
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository
 from ..evidence._carriers import carriers, events_of
+from ..evidence._named import advisory_ids, own_ids
 from ..evidence.families import first_releases
 from ..evidence.retriever import evidence
 from ..settings import Settings
 from ._checks import Check, Status, releases_of, run_checks
+from ._claims import brought_the_flaw, names_another, only_words
 
 OBJECTION = "looks like the fix"
 

@@ -6,13 +6,12 @@
 __all__ = ['screen']
 
 # %% ../../nbs/internals/trust/screening.ipynb #d6b8dce0
-from ._links import check_link
-
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..settings import Settings
 from ._checks import Check, Finding, run_checks
 from ._command import run_command
+from ._links import check_link
 from ._patches import Proposal, Tree, exported, twin
 
 # %% ../../nbs/internals/trust/screening.ipynb #25f01c47

@@ -13,8 +13,6 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from ._links import OBJECTION
-
 from .._models.chat import ModelError, chat, configured, load_model
 from .._setting_rules import with_changes
 from .._text import printable
@@ -29,6 +27,7 @@ from ..select.render import render_commit
 from ..settings import Settings
 from ._answers import Answer, read_answer, without_thoughts
 from ._checks import Check, Status
+from ._links import OBJECTION
 from ._patches import Proposal, propose, sources
 from ._screening import screen
 
