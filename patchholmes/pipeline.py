@@ -124,7 +124,8 @@ def find(
     **changes: Any,
 ) -> Result:
     "The commit of `repo` that fixed `advisory`. Any other keyword changes the setting of that name."
-    from patchholmes._advisories.records import infer_repository, load_advisory
+    from patchholmes._advisories.records import load_advisory
+    from patchholmes._advisories.repositories import given_or_chosen
 
     system = System.of(
         settings,
@@ -136,5 +137,6 @@ def find(
         **changes,
     )
     advisory = load_advisory(advisory, system.settings)
-    repository = Repository.open(infer_repository(advisory) if repo is None else repo, system.settings)
-    return _finish(_phase_one(advisory, repository, system), system)
+    repo, why = given_or_chosen(repo, advisory, system.settings)
+    first = _phase_one(advisory, Repository.open(repo, system.settings), system)
+    return _finish(dataclasses.replace(first, notes=(*why, *first.notes)), system)

@@ -83,6 +83,7 @@ class Settings:
     cve_url: str = setting("https://cveawg.mitre.org/api", operational=True)
     osv_url: str = setting("https://api.osv.dev/v1", operational=True)
     nvd_url: str = setting("https://services.nvd.nist.gov/rest/json", operational=True)
+    packages_url: str = setting("https://api.deps.dev/v3", operational=True)
     records: str | None = setting(
         None, operational=True
     )  # a folder of advisory records, asked before any service

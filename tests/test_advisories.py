@@ -11,7 +11,8 @@ from invented_records import CVE, FIX, GHSA, REPO, TEXT, cve_record, nvd_reply, 
 
 from patchholmes._advisories.cwe import describe, family
 from patchholmes._advisories.links import commit_in, linked_commits, repository_url, without_links
-from patchholmes._advisories.records import infer_repository, load_advisory
+from patchholmes._advisories.records import load_advisory
+from patchholmes._advisories.repositories import choose_repository
 from patchholmes._advisories.values import instant
 from patchholmes.corpus.advisory import Advisory
 from patchholmes.errors import InputError
@@ -48,7 +49,7 @@ def test_real_records(shared, file, fixed, last, commits, repo):
     assert advisory.id == file.partition(".")[0] and advisory.published.tzinfo == UTC
     assert (" ".join(advisory.fixed_versions), " ".join(advisory.last_affected)) == (fixed, last)
     assert [commit[:7] for commit in linked_commits(advisory)] == commits.split()
-    assert infer_repository(advisory) == f"https://github.com/{repo}"
+    assert choose_repository(advisory).url == f"https://github.com/{repo}"
     assert len(set(advisory.references)) == len(advisory.references) and "n/a" not in advisory.packages
 
 
@@ -58,7 +59,7 @@ def test_real_records_without_an_answer(shared):
         with pytest.raises(InputError, match=f"is {state}"):
             load_advisory(folder / file)
     with pytest.raises(InputError, match="names no repository"):
-        infer_repository(load_advisory(folder / "PYSEC-2021-35.yaml"))
+        choose_repository(load_advisory(folder / "PYSEC-2021-35.yaml"))
     assert "CVE-2022-36049" not in load_advisory(folder / "GO-2022-0962.json").aliases  # only related
 
 
@@ -147,7 +148,7 @@ def test_nvd_in_each_wrapping():
 def test_a_case_object_hides_its_key():
     case = {"id": CVE, "repo": "acme/shelf", "description": TEXT, "cwes": ["CWE-22"]}
     advisory = load_advisory(case | {"fix_commits": [FIX], "source": "secret"})
-    assert advisory == load_advisory(case) and infer_repository(advisory) == REPO
+    assert advisory == load_advisory(case) and choose_repository(advisory).url == REPO
 
 
 @pytest.mark.parametrize(
@@ -215,7 +216,7 @@ def test_standard_input_and_a_leading_id(monkeypatch):
 
 
 def test_a_practice_id_brings_its_repository():
-    assert infer_repository(load_advisory("demo-2024-0001")).endswith("quillbin")
+    assert choose_repository(load_advisory("demo-2024-0001")).url.endswith("quillbin")
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -368,10 +369,10 @@ def test_ids_in_prose(text, expected):
 def test_inferring_the_repository(fields, expected):
     advisory = Advisory(TEXT, **fields)
     if expected:
-        assert infer_repository(advisory) == expected
+        assert choose_repository(advisory).url == expected
     else:
         with pytest.raises(InputError, match=r"--repo with one of:\n  https://github"):
-            infer_repository(advisory)
+            choose_repository(advisory)
 
 
 def test_weaknesses_and_categories():

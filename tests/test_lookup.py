@@ -10,7 +10,8 @@ import yaml
 from invented_records import CVE, FIX, GHSA, REPO, TEXT, cve_record, nvd_reply, osv_record, serving
 
 from patchholmes._advisories import http
-from patchholmes._advisories.records import infer_repository, load_advisory
+from patchholmes._advisories.records import load_advisory
+from patchholmes._advisories.repositories import choose_repository
 from patchholmes._cli.main import main
 from patchholmes.corpus.practice import practice
 from patchholmes.errors import InputError, PatchHolmesError, PatchHolmesWarning
@@ -21,7 +22,7 @@ HINT = (404, {"code": 5, "message": f"Bug not found, but the following aliases w
 
 
 def point_at(monkeypatch, url):
-    for service in ("cve", "osv", "nvd"):
+    for service in ("cve", "osv", "nvd", "packages"):
         monkeypatch.setenv(f"PATCHHOLMES_{service.upper()}_URL", f"{url}/{service}")
 
 
@@ -61,7 +62,7 @@ def test_the_services_are_merged(site, given, name):
     assert advisory.id == name and {name, *advisory.aliases} == {CVE, GHSA}
     assert advisory.reserved == datetime(2021, 3, 4, tzinfo=UTC)
     assert (advisory.fixed_versions, advisory.commits, advisory.cwes) == (("1.10",), (FIX,), ("CWE-22",))
-    assert (advisory.description == TEXT) == (name == CVE) and infer_repository(advisory) == REPO
+    assert (advisory.description == TEXT) == (name == CVE) and choose_repository(advisory).url == REPO
     assert NVD not in site.requests and len(site.requests) == len(set(site.requests))
 
 

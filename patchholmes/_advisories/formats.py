@@ -167,6 +167,15 @@ def _osv_commits(ranges: list[Any], references: Iterable[str], name: str) -> tup
     return unique(commits)
 
 
+_PURL_TYPES = {"crates.io": "cargo", "go": "golang", "rubygems": "gem", "packagist": "composer"}
+
+
+def _purl(package: Any) -> str | None:
+    "A package's name together with its ecosystem."
+    name, ecosystem = first(package, "name"), first(package, "ecosystem").lower()
+    return f"pkg:{_PURL_TYPES.get(ecosystem, ecosystem)}/{name}" if name and ecosystem else None
+
+
 def _extracted(ranges: Any) -> list[Any]:
     return [
         event for key in ("versions", "extracted_events") for event in walk(ranges, "database_specific", key)
@@ -201,6 +210,7 @@ def read_osv(record: Record) -> Advisory:
         repositories=unique(texts(git, "repo")) or unique(map(repository_url, homes)),
         packages=unique(texts(record, "affected", "package", "name")),
         commits=_osv_commits(git, references, name),
+        purls=unique(map(_purl, walk(record, "affected", "package"))),
     )
     return with_report(advisory, first(record, "summary"), texts(record, "severity", "score"))
 
@@ -287,6 +297,7 @@ def merge(advisories: list[Advisory], name: str | None = None) -> Advisory:
         next((advisory.published for advisory in advisories if advisory.published), None),
         aliases=unique(other for a in advisories for other in (a.id, *a.aliases) if other != name),
         commits=tuple(longest(commit for advisory in advisories for commit in advisory.commits)),
+        purls=unique(purl for advisory in advisories for purl in advisory.purls),
         **lists,
     )
     reports = "\n".join(advisory.report for advisory in advisories)

@@ -45,8 +45,18 @@ def repository_url(link: str) -> str | None:
         return f"https://{host}/{parts[0]}/{named[0].removesuffix('.git')}" if named else None
     if host == "git.kernel.org" and re.match(r"stable/c/|linus/|torvalds/c/", path):
         return _KERNEL
+    if host.endswith("-review.googlesource.com") or re.match(r"(review|gerrit|codereview)\.", host):
+        change = re.match(r"c/([\w./-]+?)/\+/\d", path)  # Gerrit's pages are not clone addresses
+        if "googlesource" in host or not re.search(r"\.git\b", query):
+            return (
+                f"https://{host.replace('-review', '')}/{change[1]}"
+                if change and "-review." in host
+                else None
+            )
     if gitweb := re.search(r"(?:^|[;&])p=([\w./-]+)\.git\b", query):
         path = f"{re.sub(r'gitweb(.cgi)?/?$', '', path).rstrip('/')}/{gitweb[1]}"
+    elif re.match(r"(.+/)?c/.+/\+/\d+\b(?![a-f])", path):
+        return None
     elif ".git/" in path + "/":
         path = (path + "/").partition(".git/")[0]
     elif host.startswith(("gitlab.", "salsa.", "invent.")) or (page and re.match(r"/(-|\+|commit)", page[0])):

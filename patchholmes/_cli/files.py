@@ -12,7 +12,7 @@ import json
 import os
 from typing import Any
 
-from .options import add_command, positive, settings_from
+from .options import add_command, positive, say, settings_from
 from .._text import printable, read_text
 from ..corpus.advisory import Advisory
 
@@ -28,13 +28,16 @@ def _issue(source: str) -> Advisory | None:
 
 # %% ../../nbs/internals/cli/files.ipynb #e8cc649d
 def _files(args: argparse.Namespace) -> None:
-    from patchholmes._advisories.records import infer_repository, load_advisory
+    from patchholmes._advisories.records import load_advisory
+    from patchholmes._advisories.repositories import given_or_chosen
     from patchholmes.evaluate.cases import load_cases
     from patchholmes.retrieve.files import likely_files
 
     settings = settings_from(args)
     advisory = _issue(args.advisory) or load_advisory(args.advisory, settings)
-    repo = infer_repository(advisory) if args.repo is None else args.repo
+    repo, why = given_or_chosen(args.repo, advisory, settings)
+    for note in why:
+        say(note)
     history = None if args.history is None else load_cases(args.history, settings=settings)
     table = likely_files(advisory, repo, settings, revision=args.revision, history=history)
     rows, revision = table.head(args.top).to_dict("records"), table.attrs["revision"]

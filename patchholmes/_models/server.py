@@ -16,7 +16,7 @@ from operator import attrgetter
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from .._advisories.http import seconds_to_wait
+from .._advisories.http import connection, seconds_to_wait
 from .replies import without_keys
 from ..errors import InputError, ModelAccessError
 from ..settings import Settings
@@ -112,7 +112,11 @@ class Server:
             path=url.path.rstrip("/").removesuffix(f"/{route}"), query="", fragment=""
         ).geturl()
         self.client = openai.OpenAI(
-            base_url=base, api_key=key or "none", timeout=settings.llm_timeout, max_retries=0
+            base_url=base,
+            api_key=key or "none",
+            timeout=settings.llm_timeout,
+            max_retries=0,
+            http_client=openai.DefaultHttpxClient(**connection(base)),
         )
         self.host, self._settings = url.netloc.rpartition("@")[2], settings
         self._resource = attrgetter(route.replace("/", "."))(self.client)

@@ -19,7 +19,7 @@ from .._advisories.folders import linked_fixes, merged, read_records
 from .._advisories.formats import with_report
 from .._advisories.http import public
 from .._advisories.links import linked_commits, longest, without_links
-from .._advisories.records import infer_repository
+from .._advisories.repositories import choose_repository
 from .._history.refs import read_graph
 from .._text import printable
 from ..corpus.advisory import Advisory
@@ -50,7 +50,7 @@ def _case(name: str, records: list[Advisory], repo: str, source: str) -> Case:
     if not any(map(linked_commits, records)):
         raise InputError("no fix is linked")
     try:
-        repo = repo or infer_repository(advisory)
+        repo = repo or choose_repository(advisory).url
     except InputError:
         raise InputError("the repository is unclear") from None
     if not (fixes := linked_fixes(records, repo)):

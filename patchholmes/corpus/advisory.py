@@ -27,3 +27,4 @@ class Advisory:
     packages: tuple[str, ...] = ()
     commits: tuple[str, ...] = ()  # fixes that the record names in a field of its own
     report: str = field(default="", repr=False)  # the full record, as text
+    purls: tuple[str, ...] = field(default=(), repr=False, compare=False)  # the packages, as pkg:pypi/NAME

@@ -21,6 +21,7 @@ from .._history.arrays import Array
 from .._history.caps import BATCH, SINGLE, Caps
 from .._history.index import Index
 from .._history.log import read_diffs, read_headers
+from .._history.pages import commit_page
 from .._history.refs import resolve
 from .._history.source import Source
 from .._text import git_text, suggestion
@@ -118,8 +119,7 @@ class Repository:
 
     def commit_url(self, commit: str) -> str | None:
         "The web page of a commit, if the repository has a known address."
-        page = "commits" if "://bitbucket.org/" in (self.url or "") else "commit"
-        return f"{self.url}/{page}/{commit}" if self.url else None
+        return commit_page(self.url, commit) if self.url else None
 
     def __len__(self) -> int:
         return self.index.size

@@ -171,18 +171,24 @@ def validate(
 
     A model judges it if one is given or configured, unless `validation="checks"`.
     """
-    from patchholmes._advisories.records import infer_repository, load_advisory
+    from patchholmes._advisories.records import load_advisory
+    from patchholmes._advisories.repositories import given_or_chosen
 
     settings = with_changes(settings, changes)
     wanted = settings.validation == "llm" or model is not None or configured(settings)
     judge = load_model(settings, model) if wanted and settings.validation != "checks" else None
     advisory = load_advisory(advisory, settings)
-    repository = Repository.open(infer_repository(advisory) if repo is None else repo, settings)
+    repo, chosen = given_or_chosen(repo, advisory, settings)
+    repository = Repository.open(repo, settings)
 
     proposal, checks, notes = screen(propose(fix, repository, base), advisory, repository, settings)
     verdict, why = _by_checks(checks)
     result = Validation(
-        verdict=verdict, explanation=why, checks=tuple(checks), commit=proposal.commit, notes=notes
+        verdict=verdict,
+        explanation=why,
+        checks=tuple(checks),
+        commit=proposal.commit,
+        notes=(*chosen, *notes),
     )
     if judge is None or verdict == "fail":
         return result
