@@ -26,7 +26,7 @@ class FirstSearch(Search):
 
     def __init__(self, advisory: Advisory, repository: Repository) -> None:
         super().__init__(advisory, repository)
-        self.memo[(vars(_words.wording)["__wrapped__"],)] = advisory.description
+        self.memo[(vars(_words.wording)["__wrapped__"],)] = self.advisory.description
 
     @property
     def paths(self) -> list[str]:
