@@ -167,6 +167,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                 'patchholmes/_advisories/records.py'),
                                                  'patchholmes._advisories.records._refuse_missing_file': ( 'internals/advisories/records.html#_refuse_missing_file',
                                                                                                            'patchholmes/_advisories/records.py'),
+                                                 'patchholmes._advisories.records.infer_repository': ( 'internals/advisories/records.html#infer_repository',
+                                                                                                       'patchholmes/_advisories/records.py'),
                                                  'patchholmes._advisories.records.load_advisory': ( 'internals/advisories/records.html#load_advisory',
                                                                                                     'patchholmes/_advisories/records.py')},
             'patchholmes._advisories.repositories': { 'patchholmes._advisories.repositories.Choice': ( 'internals/advisories/repositories.html#choice',
