@@ -1715,6 +1715,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                   'patchholmes.labs.write_labs': ('8_display/labs.html#write_labs', 'patchholmes/labs.py')},
             'patchholmes.pipeline': { 'patchholmes.pipeline._after': ('6_pipeline/pipeline.html#_after', 'patchholmes/pipeline.py'),
                                       'patchholmes.pipeline._before': ('6_pipeline/pipeline.html#_before', 'patchholmes/pipeline.py'),
+                                      'patchholmes.pipeline._doubted': ('6_pipeline/pipeline.html#_doubted', 'patchholmes/pipeline.py'),
                                       'patchholmes.pipeline._finish': ('6_pipeline/pipeline.html#_finish', 'patchholmes/pipeline.py'),
                                       'patchholmes.pipeline._phase_one': ('6_pipeline/pipeline.html#_phase_one', 'patchholmes/pipeline.py'),
                                       'patchholmes.pipeline._phase_two': ('6_pipeline/pipeline.html#_phase_two', 'patchholmes/pipeline.py'),

@@ -100,13 +100,24 @@ def _after(result: Result, model: Any) -> Result:
     changes = after(result.advisory, result.commit, result.repository, result.settings, model, result.notes)
     return dataclasses.replace(result, **changes)
 
+# %% ../nbs/6_pipeline/01_pipeline.ipynb #90e0c52b
+def _doubted(result: Result) -> Result:
+    if not result.commit or not isinstance(result.repository, Repository):
+        return result
+    from patchholmes.trust._doubts import doubt
+
+    doubts, confidence = doubt(
+        result.advisory, result.candidates, result.confidence, result.repository, result.settings
+    )
+    return dataclasses.replace(result, doubts=doubts, confidence=confidence, notes=(*result.notes, *doubts))
+
 # %% ../nbs/6_pipeline/01_pipeline.ipynb #497ecf0a
-def _finish(result: Result, system: System) -> Result:
+def _finish(result: Result, system: System, checked: bool = True) -> Result:
     result = dataclasses.replace(result, candidates=_seams.described(result.candidates, result.repository))
     try:
         result = _before(result, system.model)
         result = _phase_two(result, system)
-        return _after(result, system.model)
+        return _after(_doubted(result) if checked else result, system.model)
     except ModelAccessError as refusal:
         return dataclasses.replace(result, error=str(refusal), _refusal=refusal)
 

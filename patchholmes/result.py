@@ -61,6 +61,7 @@ class Result:
     attempt: float | None = None
     validation: Any = None
     notes: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
     _refusal: ModelAccessError | None = None
 
     @property
@@ -113,6 +114,7 @@ class Result:
                 "confidence": self.confidence,
                 "attempt": self.attempt,
                 "error": self.error,
+                "doubts": self.doubts,
                 "notes": self.notes,
                 "family": self.family.to_dict("records"),
                 "releases": self.releases,

@@ -22,7 +22,7 @@ LAYERS = [
     "evidence",
     "select",
     "trust",
-    "_system _seams result pipeline",
+    "_system _seams result pipeline _contains",
     "evaluate.cases evaluate.metrics evaluate.significance",
     "_runs",
     "evaluate",

@@ -33,6 +33,8 @@ def _answer(data: dict[str, Any]) -> Iterator[str]:
         yield f"  confidence   {data['confidence']:.2f}"
     if top.get("linked"):
         yield "  linked by the advisory"
+    for doubt in data["doubts"]:
+        yield from textwrap.wrap(doubt, 104, initial_indent="  doubt        ", subsequent_indent=" " * 15)
     if selection.get("commit") and selection.get("reasoning"):
         yield f"  selector     {_short(selection['reasoning'], 400)}"
     for member in data["family"]:
@@ -63,9 +65,9 @@ def _table(data: dict[str, Any], top: int) -> Iterator[str]:
             f"\nPhase 2 stopped: {selection['stop_reason']}. {selection['requests']} requests, "
             f"{len(selection['read'])} commits read, {selection['seconds']:.1f} s{cost}."
         )
-    if data["notes"]:
+    if notes := [note for note in data["notes"] if note not in data["doubts"] or data["reason"]]:
         yield ""
-    yield from (f"Note: {note}" for note in data["notes"])
+    yield from (f"Note: {note}" for note in notes)
 
 # %% ../../nbs/internals/cli/find.ipynb #f9f31a2f
 def _report(result: Any, args: argparse.Namespace, top: int) -> int:

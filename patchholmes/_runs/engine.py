@@ -118,11 +118,11 @@ class Plan:
             system = dataclasses.replace(system, retriever=pool_retriever(case))
         return pipeline._phase_one(case.on_track(self.track), repository, system)
 
-    def finish(self, first: Result) -> Line:
+    def finish(self, first: Result, checked: bool = True) -> Line:
         "The line after Phase 2 and the gates."
         settings, table = self.system.settings, first.candidates
         start = dataclasses.replace(first, settings=settings, candidates=table.head(settings.top_k))
-        result = pipeline._finish(start, self.system)
+        result = pipeline._finish(start, self.system, checked)
         if result._refusal:
             raise result._refusal
         line: Line = result.to_dict()
@@ -241,7 +241,7 @@ class Runner:
 
     def _finish(self, plan: Plan, case: Case, origin: Line | None, first: Result) -> None:
         try:
-            line = plan.finish(first)
+            line = plan.finish(first, checked=not self.brief)
         except Exception as error:
             ranking = _seams.described(first.candidates, first.repository)[["commit", "rank", "subject"]]
             line = self._failure(plan, case, error) | {"candidates": ranking.to_dict("records")}

@@ -8,7 +8,6 @@ __all__ = ['doubt']
 # %% ../../nbs/internals/trust/doubts.ipynb #6487423e
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 
@@ -69,11 +68,11 @@ def doubt(
     confidence: float | None,
     repository: Repository,
     settings: Settings,
-) -> dict[str, Any]:
-    "The `doubts` about the first candidate, and the `confidence` that is left."
+) -> tuple[tuple[str, ...], float | None]:
+    "What speaks against the first candidate, and the confidence that is left."
     commit, linked = str(candidates["commit"].iloc[0]), bool(candidates.iloc[0].get("linked") == 1)
     if commit not in repository.index.position:
-        return {"doubts": (), "confidence": confidence}
+        return (), confidence
     overruled = linked and confidence is None
     ranking = unlinked_ranking(advisory, repository, settings) if overruled else list(candidates["commit"])
     report = check_link(advisory, repository, commit, ranking)
@@ -89,4 +88,4 @@ def doubt(
         confidence = None if confidence is None else min(confidence, _WHEN_NOT_HERE)
     weak = bool(report.doubts) or (not linked and confidence is not None and confidence < 0.3)
     said += list(_in_a_submodule(commit, weak, releases, advisory, repository))[:2]
-    return {"doubts": tuple(said), "confidence": confidence}
+    return tuple(said), confidence
