@@ -16,7 +16,9 @@ COPY = "    memcpy(out, in, size);\n"
 
 
 def label(guard="", copy=COPY, path="src/label.c"):
-    return {path: f"int read_label(char *out, const char *in, int size)\n{{\n{guard}{copy}    return size;\n}}\n"}
+    return {
+        path: f"int read_label(char *out, const char *in, int size)\n{{\n{guard}{copy}    return size;\n}}\n"
+    }
 
 
 class Crate(History):
@@ -50,7 +52,9 @@ def advisory(*links, fixed=("1.0.1",), text=TEXT, **fields):
 def test_a_merge_that_is_undone_without_being_named(crate, undoing):
     crate.commit("Add a colour", {"src/colour.c": "int colour;\n"}, branch="topic", parents=[crate.first])
     fix = crate.fix(branch="topic")
-    crate.commit("Bound labels (#31)", label(GUARD) | {"src/colour.c": "int colour;\n"}, parents=[crate.first, fix])
+    crate.commit(
+        "Bound labels (#31)", label(GUARD) | {"src/colour.c": "int colour;\n"}, parents=[crate.first, fix]
+    )
     revert = crate.commit(undoing, label() | {"src/colour.c": None})
     crate.release("v1.0.1")
     assert crate.releases(fix) == []
@@ -116,13 +120,17 @@ def test_the_tag_is_that_of_the_package_that_changed(tmp_path):
     made, path = History(tmp_path / "many"), "packages/reader/src/label.c"
     made.git("tag", "@acme/reader@1.0.0", made.commit("Start", label(path=path)))
     for minor in range(3):
-        made.git("tag", f"@acme/writer@1.{minor}.0", made.commit("Write", {"packages/writer/w.c": f"{minor}"}))
+        made.git(
+            "tag", f"@acme/writer@1.{minor}.0", made.commit("Write", {"packages/writer/w.c": f"{minor}"})
+        )
     fix = made.commit("Check sizes", label(GUARD, path=path))
     made.git("tag", "@acme/writer@1.3.0", made.commit("Write", {"packages/writer/w.c": "3"}))
     made.git("tag", "@acme/reader@1.1.0", made.commit("Release", {"VERSION": "1.1.0"}))
     repository = ph.Repository(made.path)
     assert first_releases(repository, fix) == ["@acme/reader@1.1.0"]
-    assert first_releases(repository, fix, advisory=advisory(packages=("@acme/writer",))) == ["@acme/writer@1.3.0"]
+    assert first_releases(repository, fix, advisory=advisory(packages=("@acme/writer",))) == [
+        "@acme/writer@1.3.0"
+    ]
     assert ph.validate(fix, advisory(fixed=("1.1.0",)), repository).verdict == "pass"
 
 
