@@ -62,7 +62,7 @@ def mentions(search: Search, name: str) -> Array:
 
 # %% ../../nbs/3_evidence/05_ids.ipynb #c947af44
 @signal("ids.in_message", direction=1, weight=2.7, pooling="family merge copies lack confidence")
-@signal("ids.in_subject", direction=1)
+@signal("ids.in_own_message", "ids.in_subject", direction=1)
 @signal("ids.mentions", pooling="confidence")
 def _in_message(search: Search) -> tuple[Array, ...]:
     in_message, in_subject = np.zeros((2, search.graph.size), bool)
@@ -72,7 +72,7 @@ def _in_message(search: Search) -> tuple[Array, ...]:
         in_message[positions] = True
         subjects = search.graph.commits["subject"].iloc[positions]
         in_subject[positions] |= np.array([name.lower() in subject.lower() for subject in subjects], bool)
-    return search.graph.lift(in_message), in_subject, in_message.sum()
+    return search.graph.lift(in_message), in_message, in_subject, in_message.sum()
 
 # %% ../../nbs/3_evidence/05_ids.ipynb #2df171f4
 _TICKET = re.compile(
@@ -265,9 +265,10 @@ _STYLES = {
 }
 
 
-@signal(*_STYLES)
-def _style(search: Search) -> list[bool]:
-    return [bool(re.search(style, search.advisory.description[:20_000])) for style in _STYLES.values()]
+@signal(*_STYLES, "ids.links")
+def _style(search: Search) -> list[int]:
+    styles = [bool(re.search(style, search.advisory.description[:20_000])) for style in _STYLES.values()]
+    return [*styles, len(search.advisory.references)]
 
 # %% ../../nbs/3_evidence/05_ids.ipynb #69616a83
 def affected_ids(advisory: Advisory) -> list[str]:

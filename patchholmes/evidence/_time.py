@@ -64,7 +64,7 @@ def _closeness(days: Array, before: float, after: float) -> Array:
     return closeness
 
 # %% ../../nbs/3_evidence/06_time.ipynb #8140fd0e
-@signal("time.near", direction=1, weight=3.7, pooling="family confidence")
+@signal("time.near", direction=1, weight=3.7, pooling="family merge confidence")
 def _near(search: Search) -> Array:
     published, reserved, link = (search[f"time.{date}_days"] for date in ("published", "reserved", "link"))
     search.explain((published > -0.5) & (published < 45), lambda at: _in_days(published[at]))
