@@ -13,11 +13,12 @@ import os
 import re
 import shutil
 import uuid
+import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from .errors import InputError
+from .errors import InputError, PatchHolmesWarning
 
 # %% ../nbs/internals/base/text.ipynb #abad8b1a
 _CONTROL = re.compile(
@@ -35,9 +36,33 @@ def plot_label(value: object) -> str:
     "A label that matplotlib will not read as mathematics."
     return printable(str(value)).replace("$", r"\$")
 
+# %% ../nbs/internals/base/text.ipynb #ab6c545d
+_LEGACY = ["cp1252", "cp1251", "gb18030", "cp932", "cp949", "big5", "euc_jp"]
+
+
+def _guessed(data: bytes, start: int, name: str) -> str:
+    "The text of bytes that stop being UTF-8 at `start`, with a warning."
+    from charset_normalizer import from_bytes
+
+    doubtful = [line for line in data[:20_000_000].splitlines() if not line.isascii()]
+    sample = b"\n".join(doubtful[:1_000])
+    valid = len(re.findall(r"[^\x00-\x7f]", sample.decode("utf-8", "ignore")))
+    stray = sample.decode("utf-8", "replace").count("\ufffd")
+    guess = None
+    if stray > valid and re.search(rb"(?:[\x80-\xff][\x40-\xff]){3}|[\x80-\xff]{4}", sample):
+        guess = from_bytes(sample, cp_isolation=_LEGACY).best()
+    read = (lambda part: part.decode(guess.encoding, "replace")) if guess else git_text
+    line = data[data.rfind(b"\n", 0, start) + 1 : start + 40]
+    shown = "".join(read(line).splitlines()[:1])[-50:]
+    message = (
+        f"{name} is not valid UTF-8. Read as {guess.encoding if guess else 'Windows-1252'}, it has {shown!r}."
+    )
+    warnings.warn(f"{message} If that is wrong, save it as UTF-8.", PatchHolmesWarning, stacklevel=3)
+    return read(data)
+
 # %% ../nbs/internals/base/text.ipynb #b0dcdb6f
-def decode(data: bytes) -> str:
-    "The text of a saved file, with `\\n` line ends."
+def decode(data: bytes, name: str | None = None) -> str:
+    "The text of a saved file, with `\\n` line ends. Only a file with a `name` to warn of gets a guess."
     if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encoding = "utf-32"
     elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -47,9 +72,10 @@ def decode(data: bytes) -> str:
     else:
         encoding = "utf-8-sig"
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252" if encoding == "utf-8-sig" else encoding, errors="replace")
+        text = data.decode(encoding, "strict" if encoding == "utf-8-sig" else "replace")
+    except UnicodeDecodeError as error:
+        is_text = name and b"\0" not in data[:2_000] and not data.startswith(b"%PDF")
+        text = _guessed(error.object, error.start, str(name)) if is_text else git_text(error.object)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 # %% ../nbs/internals/base/text.ipynb #d82a6081
@@ -67,7 +93,7 @@ def read_bytes(path: str | os.PathLike[str], limit: int) -> bytes:
 
 def read_text(path: str | os.PathLike[str], limit: int) -> str:
     "The same, decoded."
-    return decode(read_bytes(path, limit))
+    return decode(read_bytes(path, limit), os.fspath(path))
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes | Iterable[str]) -> None:

@@ -238,6 +238,7 @@ def slots(node):
             yield from slots(node[key])
 
 
+@pytest.mark.filterwarnings("ignore:.*not valid UTF-8")
 @pytest.mark.parametrize("seed", range(4))
 def test_damage_gives_a_sound_advisory_or_an_input_error(tmp_path, seed):
     rng, outcomes = random.Random(seed), set()

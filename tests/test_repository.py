@@ -285,7 +285,8 @@ def test_a_partial_clone_downloads_nothing(history, tmp_path, left_out):
     assert list(repository.index.having("code_paths", "pars")) == (
         [0, 1, 4] if left_out == "blob:none" else []
     )
-    git(tmp_path / "partial", "fetch", "--no-filter", "--refetch", "origin", "refs/heads/*:refs/heads/*")
+    everything = tmp_path / "partial/objects/pack/pack"  # `fetch --refetch` needs git 2.36
+    history.git("pack-objects", "--all", everything, data=b"")
     assert "checkBounds" in Repository(tmp_path / "partial").index.patches([1])[0]
 
 

@@ -167,7 +167,10 @@ _SIGNATURES = {
 
 def kind_of_binary(data: bytes, text: str) -> str | None:
     "What a file is, if it is neither a record nor plain text. `text` is `data`, decoded."
-    if re.match(r"\s*<(!doctype|html|\?xml)", text[:200], re.I):
+    whole = text.rstrip().endswith(">") or re.search(
+        r"<head\b|<!doctype html>\s*<", text[:2000], re.I
+    )  # prose may open with a tag
+    if whole and re.match(r"\s*<(!doctype|html|\?xml)", text[:200], re.I):
         return "a web page or XML"
     known = (kind for signature, kind in _SIGNATURES.items() if data.startswith(signature))
     odd = len(re.findall(r"[\x00-\x08\x0e-\x19\ufffd]", text[:2000])) > 2 + len(text[:2000]) / 25

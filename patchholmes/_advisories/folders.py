@@ -15,7 +15,7 @@ from .documents import MAX_FILE_BYTES
 from .formats import Retracted, merge, reader_for
 from .links import commit_in, linked_commits, links, longest, repository_url
 from .lookup import ids_of, record_files, records_of
-from .records import infer_repository
+from .repositories import choose_repository
 from .rows import repository_address
 from .._text import decode, read_bytes
 from ..corpus.advisory import Advisory
@@ -38,7 +38,7 @@ def read_records(source: Path, skipped: dict[str, str]) -> Iterator[tuple[str, s
         if number % 10_000 == 0:
             print(f"Read {number:,} of {len(files):,} files.", file=sys.stderr)
         try:
-            records = records_of(decode(read_bytes(path, MAX_FILE_BYTES)))
+            records = records_of(decode(read_bytes(path, MAX_FILE_BYTES), path))
         except InputError as error:
             skipped[path] = f"unreadable: {error}"
             continue
@@ -96,7 +96,7 @@ def folder_cases(folders: Iterable[Path], skipped: dict[str, str]) -> list[Case]
         skipped.pop(name, None)
         advisory = merged(name, records)
         try:
-            repo = infer_repository(advisory)
+            repo = choose_repository(advisory).url
         except InputError:
             repo = ""
         cases.append(Case(name, repo, advisory, tuple(linked_fixes(records, repo))))

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
+from .columns import FIELDS, squashed
 from .documents import MAX_DESCRIPTION, check_shape, first, texts, walk
 from .links import commit_in, longest, repository_url
 from patchholmes._advisories.values import (
@@ -266,6 +267,19 @@ def records_in(document: Any) -> list[Any]:
     return records
 
 
+def _is_case(record: Record) -> bool:
+    "Whether an object with an `id` has a column of a case that OSV does not share."
+    if record.keys() & {"description", "repo"}:
+        return True
+    if record.keys() & {"schema_version", "affects"} or isinstance(
+        next(walk(record, "affected"), None), Mapping
+    ):
+        return False
+    own = record.keys() - {"id", "summary", "details", "aliases", "published", "references"}
+    bare_links = isinstance(next(walk(record, "references"), None), str)
+    return bare_links or any(squashed(heading) in FIELDS for heading in own)
+
+# %% ../../nbs/internals/advisories/formats.ipynb #f9605af8
 def reader_for(record: Any) -> Callable[[Record], Advisory] | None:
     "The reader of a database's record, or None for anything else."
     if not isinstance(record, Mapping):
@@ -280,7 +294,7 @@ def reader_for(record: Any) -> Callable[[Record], Advisory] | None:
     if "vulnerability_id" in record and record.keys() & {"notes", "fixes"}:
         return read_statement
     osv = record.keys() & {"details", "summary", "affected", "withdrawn", "modified"}
-    return read_osv if "id" in record and osv and not record.keys() & {"description", "repo"} else None
+    return read_osv if "id" in record and osv and not _is_case(record) else None
 
 # %% ../../nbs/internals/advisories/formats.ipynb #45876e9c
 def merge(advisories: list[Advisory], name: str | None = None) -> Advisory:

@@ -13,16 +13,16 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, count, islice
+from itertools import chain, count, islice, zip_longest
 from typing import Any
 
+from .columns import FIELDS, headings_of, squashed
 from .documents import MAX_FILE_BYTES, json_values, kind_of_binary, unwrapped
-from .rows import FIELDS, squashed
 from .values import quoted
 from .._text import decode
 from ..errors import InputError, PatchHolmesWarning
 
-# %% ../../nbs/internals/advisories/sheets.ipynb #585cf1f9
+# %% ../../nbs/internals/advisories/sheets.ipynb #5fe6e5a5
 Row = tuple[str, dict[str, Any]]
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 1_000
@@ -36,6 +36,15 @@ def _is_header(cells: Sequence[Any]) -> bool:
     return "id" in fields and len(fields) > 1
 
 
+def _is_comment(cells: list[str], header: list[str]) -> bool:
+    if not re.match(r"#([#\s]|$)", cells[0]):
+        return False
+    if FIELDS.get(squashed(header[0]), "description") != "description":
+        return True
+    row = dict(zip(header, cells, strict=False))
+    return not any(row[heading] for heading in headings_of("id", row))
+
+# %% ../../nbs/internals/advisories/sheets.ipynb #585cf1f9
 def _rows(numbered: Iterable[tuple[int, Sequence[Any]]], split: bool) -> Iterator[Row]:
     header: list[str] = []
     for number, cells in numbered:
@@ -48,11 +57,11 @@ def _rows(numbered: Iterable[tuple[int, Sequence[Any]]], split: bool) -> Iterato
             names = [squashed(name) for name in header if squashed(name) in FIELDS]
             if twice := [name for name in names if names.count(name) > 1]:
                 raise InputError(f"row {number}: The column {twice[0]!r} appears twice.")
-        elif filled and written != header and not (written[0].startswith("#") and written[0][1:2] in "# "):
+        elif filled and written != header and not _is_comment(written, header):
             if split and (beyond := [text for text in written[len(header) :] if text]):
                 advice = "Put quotes around a cell that contains the separator."
                 raise InputError(f"row {number}: {quoted(beyond[0])} is under no heading. {advice}")
-            yield f"row {number}", {name: cell for name, cell in zip(header, cells, strict=False) if name}
+            yield f"row {number}", {name: cell for name, cell in zip_longest(header, cells) if name}
     if not header:
         raise InputError(_NO_HEADER)
 
@@ -162,11 +171,11 @@ def _json(text: str) -> Iterator[Row]:
             yield place, item
 
 
-def read_rows(data: bytes) -> list[Row]:
+def read_rows(data: bytes, name: str = "The list") -> list[Row]:
     "The rows of a table in any of the formats, each with its place."
     if data.startswith((b"PK\x03\x04", b"PAR1")):
         return _parquet(data) if data.startswith(b"PAR1") else _workbook(data)
-    text = unwrapped(decode(data).rstrip("\x1a"))
+    text = unwrapped(decode(data, name).rstrip("\x1a"))
     if kind := kind_of_binary(data, text):
         raise InputError(f"It is {kind}. Save the cases as CSV, .xlsx or JSON Lines.")
     in_json = re.match(r"""[\s\ufeff]*(\{|\[\s*([\[\]{"]|$))""", text)

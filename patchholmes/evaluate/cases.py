@@ -14,19 +14,21 @@ import os
 import re
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .._advisories.columns import FIELDS, headings_of, passed_over, split_row, squashed
 from .._advisories.documents import MAX_FILE_BYTES
 from .._advisories.folders import folder_cases, skipped_lines
 from .._advisories.formats import with_report
 from .._advisories.http import download, public
 from .._advisories.links import longest
-from .._advisories.rows import FIELDS, read_case, split_row, squashed
+from .._advisories.rows import read_case
 from .._advisories.sheets import Row, read_rows
-from .._advisories.values import any_id, quoted, readings, trimmed, unique
+from .._advisories.values import any_id, is_blank, quoted, readings, trimmed, unique
 from .._history.clones import parse_remote
 from .._outputs import write_output
 from .._text import printable, read_bytes, suggestion
@@ -59,13 +61,21 @@ def _warn_of_typos(rows: list[Row]) -> None:
             warnings.warn(message, PatchHolmesWarning, stacklevel=2)
 
 # %% ../../nbs/7_evaluate/07_cases.ipynb #037d8230
-def _read(rows: list[Row]) -> list[_Placed]:
+def _warn_of_other_keys(halves: list[tuple[str, dict[str, Any], dict[str, Any]]]) -> None:
+    for place, known, extra in halves:
+        if "fix_commits" not in known and (others := headings_of("fix_commits", extra)):
+            message = f"The column {others[0]!r} is not used, though the answer key is empty in {place}."
+            return warnings.warn(message, PatchHolmesWarning, stacklevel=2)
+
+
+def _read(rows: list[Row], unused: set[str]) -> list[_Placed]:
     place, halves, placed = "", [], []
     try:
         for place, row in rows:
-            halves.append((place, *split_row(row)))
+            halves.append((place, *split_row(row, unused)))
         orders = _date_orders([known for _, known, _ in halves])
         _warn_of_typos(rows)
+        _warn_of_other_keys(halves)
         for place, known, extra in halves:
             placed += [(place, read_case(known, extra, orders))] if known or extra else []
     except InputError as error:
@@ -101,38 +111,40 @@ def _pool(rows: list[_Placed]) -> _Placed:
     pool = unique(commit for _, commit, _, _ in candidates)
     return place, dataclasses.replace(case, fix_commits=fixes, pool=pool, extra=extra)
 
-# %% ../../nbs/7_evaluate/07_cases.ipynb #f528431a
-def _joined(case: Case, other: Case) -> Case:
-    ours, theirs = vars(case.advisory), vars(other.advisory)
-    advisory = type(case.advisory)(**{name: ours[name] or theirs[name] for name in ours})
-    same = not (case.repo and other.repo) or case.repo.lower() == other.repo.lower()
+# %% ../../nbs/7_evaluate/07_cases.ipynb #a2eb5440
+def _joined(cases: list[Case]) -> Case:
+    if len(cases) == 1:
+        return cases[0]
+    repo = next((case.repo for case in cases if case.repo), "")
+    same = [case for case in cases if case.repo.lower() in ("", repo.lower())]
+    fields = {
+        name: next(filter(None, (getattr(case.advisory, name) for case in cases)), empty)
+        for name, empty in vars(cases[0].advisory).items()
+    }
+    advisory = type(cases[0].advisory)(**fields)
     return Case(
-        case.id,
-        case.repo or other.repo,
+        cases[0].id,
+        repo,
         with_report(advisory) if advisory.report else advisory,
-        tuple(longest(case.fix_commits + other.fix_commits)) if same else case.fix_commits,
-        case.pool or (other.pool if same else ()),
-        other.extra | case.extra,
+        tuple(longest(fix for case in same for fix in case.fix_commits)),
+        next((case.pool for case in same if case.pool), ()),
+        {name: value for case in reversed(cases) for name, value in case.extra.items()},
     )
 
 
 def _collapse(rows: list[_Placed]) -> _Placed:
-    place, case = rows[0]
-    for other_place, other in rows[1:]:
-        pairs = {"repo": (case.repo.lower(), other.repo.lower())}
-        for field in ("description", "reserved", "published"):
-            pairs[field] = getattr(case.advisory, field), getattr(other.advisory, field)
-        if differing := [
-            field for field, (ours, theirs) in pairs.items() if ours and theirs and ours != theirs
-        ]:
-            raise InputError(f"{other_place}: {case.id} is also in {place}, with another {differing[0]}.")
-        case = _joined(case, other)
-    return place, case
+    seen: dict[str, tuple[str, Any]] = {}
+    for place, case in rows:
+        dated = {field: getattr(case.advisory, field) for field in ("description", "reserved", "published")}
+        for field, value in ({"repo": case.repo.lower()} | dated).items():
+            if value and seen.setdefault(field, (place, value))[1] != value:
+                raise InputError(f"{place}: {case.id} is also in {seen[field][0]}, with another {field}.")
+    return rows[0][0], _joined([case for _, case in rows])
 
 # %% ../../nbs/7_evaluate/07_cases.ipynb #9ee3e6ee
 def _grouped(rows: list[Row]) -> list[_Placed]:
     groups: dict[str, list[_Placed]] = {}
-    for place, case in _read(rows):
+    for place, case in _read(rows, passed_over([row for _, row in rows])):
         if not case.id:
             raise InputError(f"{place}: There is no id.")
         groups.setdefault(case.id, []).append((place, case))
@@ -167,19 +179,18 @@ def _rows_of(source: str, settings: Settings | None) -> tuple[str, list[Row]]:
     else:
         name, data = source, read_bytes(path, MAX_FILE_BYTES)
     try:
-        return name, read_rows(data)
+        return name, read_rows(data, name)
     except InputError as error:
         raise InputError(f"{name}{',' if str(error)[0].islower() else ':'} {error}") from None
 
 # %% ../../nbs/7_evaluate/07_cases.ipynb #9dcc608d
 def _located(row: dict[str, Any], folder: Path) -> dict[str, Any]:
     "`clones/shelf` is a path if there is a repository there, seen from the file or the working folder."
-    headings = {FIELDS.get(squashed(heading)): heading for heading in row}
-    value = row[headings["repo"]] if "repo" in headings else None
-    if isinstance(value, str) and value.strip() and ("/" in value or "owner" not in headings):
+    heading = next((heading for heading in headings_of("repo", row) if not is_blank(row[heading])), None)
+    if isinstance(value := row.get(heading or ""), str) and ("/" in value or not headings_of("owner", row)):
         for path in (folder / os.path.expanduser(value.strip()), Path(value.strip())):
             if os.path.exists(path / ".git") or os.path.isfile(path / "HEAD"):
-                return row | {headings["repo"]: os.path.abspath(path)}
+                return row | {str(heading): os.path.abspath(path)}
     return row
 
 
@@ -194,16 +205,17 @@ def _from_files(sources: list[str], settings: Settings | None) -> list[_Placed]:
             if number == 0:
                 cases = {case.id: (f"{name}, {place}", case) for place, case in _grouped(rows)}
                 continue
-            wanted = [row for row in rows if _id_of(row[1]) in cases]
-            for _, other in _read(wanted):
-                cases[other.id] = cases[other.id][0], _joined(cases[other.id][1], other)
+            unused, later = passed_over([row for _, row in rows]), defaultdict(list)
+            for _, other in _read([row for row in rows if _id_of(row[1], unused) in cases], unused):
+                later[other.id].append(other)
+            cases = {id: (place, _joined([case, *later[id]])) for id, (place, case) in cases.items()}
         except InputError as error:
             raise InputError(f"{name}, {error}") from None
     return list(cases.values())
 
 
-def _id_of(row: dict[str, Any]) -> str:
-    return any_id(trimmed(split_row(row)[0].get("id", "")))
+def _id_of(row: dict[str, Any], unused: set[str]) -> str:
+    return any_id(trimmed(split_row(row, unused)[0].get("id", "")))
 
 # %% ../../nbs/7_evaluate/07_cases.ipynb #26fe8328
 def _from_folders(folders: list[Path], key_only: bool) -> list[Case]:
