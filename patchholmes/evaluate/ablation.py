@@ -13,9 +13,11 @@ from typing import Any
 from .._runs.scoring import require_key
 from .._runs.tables import Experiment
 from ._examples import as_list, case_examples
+from ._recorded_examples import recorded_examples
 from ._verdict import check_change, verdict
 from .cases import load_cases
 from .runs import _check
+from ..retrieve._recorded import are_recorded
 from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/09_ablation.ipynb #d636db4b
@@ -37,9 +39,12 @@ def ablate(
     settings = settings or Settings.load()
     add, drop = as_list(add), as_list(drop)
     check_change(add, drop)
-    listed = load_cases(cases, settings=settings)
+    listed = load_cases(cases, settings=settings, clone=False)
     _check(listed, repos, track, None)
     require_key(listed)
 
-    examples = case_examples(listed, track, repos, settings, add)
+    if are_recorded(listed):
+        examples = recorded_examples(listed, track, add)
+    else:
+        examples = case_examples(listed, track, repos, settings, add)
     return verdict(examples, listed, drop, folds, settings.seed)

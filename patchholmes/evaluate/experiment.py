@@ -11,12 +11,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._runs.overlap import warn_of_overlap
+from .._runs.recorded import carry_out_recorded
 from .._runs.scoring import require_key
 from .._runs.tables import Experiment, report
 from .._runs.trials import carry_out, choose_baseline, plan
 from .cases import load_cases
 from .runs import _check
 from .studies import _STUDIES, study
+from ..retrieve._recorded import are_recorded
 from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/03_experiment.ipynb #91686ee6
@@ -37,17 +39,21 @@ def experiment(
 
     A system is `Settings`, a retriever or selector (a function or a name), a dict of `find`'s keywords, or
     a saved run's path. `settings`, `model`, `priority` and `tools` fill in what it leaves open.
-    `systems` may also name a study.
+    `systems` may also name a study. The cases "recorded" and "recorded-small" need no network or clone.
     """
     if isinstance(systems, str) and systems in _STUDIES:
         systems = study(systems, settings)
     settings = settings or Settings.load()
-    listed = load_cases(cases, settings=settings)
+    listed = load_cases(cases, settings=settings, clone=False)
     _check(listed, repos, track, None)
     require_key(listed)
 
     planned = plan(systems, grid, settings, model, priority=priority, tools=tools)
     choose_baseline(planned, baseline)  # a misspelt name should fail before the work, not after it
-    carry_out(planned, listed, repos, track)
-    warn_of_overlap((trial.lines for trial, _ in planned), listed)
+    if are_recorded(listed):
+        carry_out_recorded(planned, listed, track)
+        warn_of_overlap((trial.lines for trial, system in planned if isinstance(system, os.PathLike)), listed)
+    else:
+        carry_out(planned, listed, repos, track)
+        warn_of_overlap((trial.lines for trial, _ in planned), listed)
     return report([trial for trial, _ in planned], listed, choose_baseline(planned, baseline), settings.seed)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from ._recorded import RecordedRepository
 
 from .._history.memo import PER_ADVISORY, PER_REPOSITORY
 from .._models.hub import fingerprint
@@ -26,15 +27,20 @@ from ..settings import Settings
 # %% ../../nbs/internals/retrieve/legs.ipynb #bbb65340
 def signals(advisory: Advisory, repository: Repository, settings: Settings) -> Signals:
     "The hits of the advisory's words, and their four signals."
-    text, dates = advisory.description, (advisory.reserved, advisory.published)
+    dates = advisory.reserved, advisory.published
+    recorded = isinstance(repository, RecordedRepository)
 
     def build() -> Signals:
-        message, diff = (bm25_scores(text, repository, field, settings) for field in ("message", "diff"))
-        times = repository.commits["commit_time"].to_numpy()
+        if isinstance(repository, RecordedRepository):
+            (message, diff), times = repository.bm25_fields(settings), repository.history.times
+        else:
+            text, times = advisory.description, repository.commits["commit_time"].to_numpy()
+            message, diff = (bm25_scores(text, repository, field, settings) for field in ("message", "diff"))
         return lexical_signals(message, diff, times, *dates, hits=settings.bm25_hits)
 
+    search = repository.index.identity, None if recorded else advisory.description
     code = tuple(function.__code__ for function in (bm25_scores, top_hits, min_max, time_rank))
-    key = "signals", repository.index.identity, text, dates, settings.bm25_backend, settings.bm25_hits, code
+    key = "signals", search, dates, settings.bm25_backend, settings.bm25_hits, code
     return PER_ADVISORY.get(key, build)
 
 
@@ -54,6 +60,8 @@ def embed_once(
 
 def dense_leg(advisory: Advisory, repository: Repository, settings: Settings) -> Ranking:
     "The `keep` commits nearest to the description, and their cosines."
+    if isinstance(repository, RecordedRepository):
+        return repository.dense_leg(settings)
 
     def build() -> Ranking:
         query = embed_once([advisory.description], repository, settings, query=True)[0]
