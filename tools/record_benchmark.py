@@ -59,8 +59,20 @@ class Recorder:
             for case in own:
                 line = case.to_dict() | {"repo": "/".join(case.repo.split("/")[-2:])} | origin
                 rows.append(line | {name: " ".join(line[name]) for name in ("cwes", "fix_commits")})
-        names = ["id", "repo", "source", "reserved", "published", "cwes", "fix_commits", "language", "commits"]
-        pd.DataFrame(rows, columns=names).to_csv(self.data / "dev-cases.csv", index=False, lineterminator="\n")
+        names = [
+            "id",
+            "repo",
+            "source",
+            "reserved",
+            "published",
+            "cwes",
+            "fix_commits",
+            "language",
+            "commits",
+        ]
+        pd.DataFrame(rows, columns=names).to_csv(
+            self.data / "dev-cases.csv", index=False, lineterminator="\n"
+        )
         return {"ids": np.concatenate(ids), "gaps": np.concatenate(gaps), "ends": ends_of(gaps)}
 
     def _places(self, recording: Recording, number: int, commits: Any) -> Array:
@@ -71,7 +83,9 @@ class Recorder:
         levels, ranges, marks, settings = [], [], [], self.settings
         for number, (advisory, repository) in enumerate(self.searches()):
             commits, fields = repository.commits, np.zeros((2, len(repository)))
-            if self._places(recording, number, commits["commit"].tolist()).tolist() != list(range(len(commits))):
+            if self._places(recording, number, commits["commit"].tolist()).tolist() != list(
+                range(len(commits))
+            ):
                 raise SystemExit(f"{repository.name} has changed since its history was recorded.")
             for row, field in zip(fields, ("message", "diff"), strict=True):
                 scores = bm25_scores(advisory.description, repository, field, settings)
@@ -137,7 +151,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--outcomes", help="the held-out searches that tools/retrain.py wrote")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="by default, all")
     parser.add_argument("--data", type=Path, default=data_path(""), help="by default, the package's data")
-    parser.add_argument("--dense-up-to", type=int, default=SMALL, metavar="COMMITS", help="embed no larger history")
+    parser.add_argument(
+        "--dense-up-to", type=int, default=SMALL, metavar="COMMITS", help="embed no larger history"
+    )
     args = parser.parse_args(arguments)
     if "held-out" in args.parts and not args.outcomes:
         parser.error("the held-out part needs --outcomes")

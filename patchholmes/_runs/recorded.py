@@ -15,13 +15,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from patchholmes.retrieve._recorded import (
-    RecordedAdvisory,
-    RecordedRepository,
-    explaining_text,
-    not_recorded,
-    require_recorded,
-)
 
 from .. import _seams
 from .engine import progress
@@ -35,6 +28,13 @@ from ..errors import InputError
 from ..evidence._features import LABELS
 from ..retrieve import _legs
 from ..retrieve._arithmetic import Array, Ranking, fused, lexical_leg, padded
+from patchholmes.retrieve._recorded import (
+    RecordedCase,
+    RecordedRepository,
+    explaining_text,
+    not_recorded,
+    require_recorded,
+)
 from ..settings import Settings
 
 # %% ../../nbs/internals/recorded/trials.ipynb #ca08b79c
@@ -42,9 +42,9 @@ class RecordedSearch:
     "What the systems can ask about one recorded case."
 
     def __init__(self, case: Case, track: str = "full") -> None:
-        if not isinstance(given := getattr(case, "advisory", None), RecordedAdvisory):
+        if not isinstance(case, RecordedCase):
             raise InputError('This needs one case of the recorded benchmark: ph.load_cases("recorded")[0].')
-        self.advisory = RecordedAdvisory(given.recording, given.number, track)
+        self.advisory = case.on_track(track)
         self.repository: Any = RecordedRepository(self.advisory)
 
     def ranking(self, settings: Settings) -> Ranking:

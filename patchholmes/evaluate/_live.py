@@ -9,7 +9,6 @@ __all__ = ['live_cases']
 import dataclasses
 import warnings
 
-from ..retrieve._recorded import Recording
 from tqdm.auto import tqdm
 
 from .._advisories.formats import with_report
@@ -17,13 +16,14 @@ from .._advisories.links import without_links
 from .._advisories.records import load_advisory
 from ..corpus.case import Case
 from ..errors import PatchHolmesError, PatchHolmesWarning
+from ..retrieve._recorded import Recording
 from ..settings import Settings
 
 # %% ../../nbs/internals/recorded/live.ipynb #e0772ad6
 def _looked_up(case: Case, fixes: tuple[str, ...], settings: Settings) -> Case:
     dates = {"reserved": case.advisory.reserved, "published": case.advisory.published}
     record = dataclasses.replace(load_advisory(case.id, settings), packages=(), repositories=(), **dates)  # type: ignore[arg-type]
-    return dataclasses.replace(case, advisory=with_report(without_links(record, fixes)), fix_commits=fixes)
+    return Case(case.id, case.repo, with_report(without_links(record, fixes)), fixes, extra=case.extra)
 
 
 def live_cases(recording: Recording, small: bool, settings: Settings) -> list[Case]:

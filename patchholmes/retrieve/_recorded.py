@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['SMALL', 'not_recorded', 'explaining_text', 'require_recorded', 'Recording', 'packaged', 'History', 'RecordedAdvisory',
-           'are_recorded', 'RecordedRepository']
+           'RecordedCase', 'are_recorded', 'RecordedRepository']
 
 # %% ../../nbs/internals/recorded/stand_ins.ipynb #3147b3dd
 import csv
@@ -91,7 +91,7 @@ class Recording:
     def cases(self, small: bool = False) -> list[Case]:
         "Every case, or those of the small slice. Ids are cut as the recorded ones are."
         return [
-            Case(
+            RecordedCase(
                 row["id"],
                 f"https://github.com/{row['repo']}",
                 RecordedAdvisory(self, number),
@@ -159,10 +159,20 @@ class RecordedAdvisory(Advisory):
         dates = (f"{name}={day and day.date()}" for name, day in vars(self).items() if name.endswith("ed"))
         return f"RecordedAdvisory({self.id}, {', '.join(dates)})"
 
+# %% ../../nbs/internals/recorded/stand_ins.ipynb #aaaae0db
+class RecordedCase(Case):
+    "A case whose advisory has no text."
+
+    advisory: RecordedAdvisory
+
+    def on_track(self, track: str) -> RecordedAdvisory:
+        Case(self.id, self.repo, Advisory("")).on_track(track)  # refuses a misspelt track
+        return RecordedAdvisory(self.advisory.recording, self.advisory.number, track)
+
 
 def are_recorded(cases: list[Case]) -> bool:
     "Whether the cases are of a recording. A mixture is an error."
-    kinds = {isinstance(case.advisory, RecordedAdvisory) for case in cases}
+    kinds = {isinstance(case, RecordedCase) for case in cases}
     if len(kinds) > 1:
         raise InputError("Recorded cases cannot be mixed with others. Run each kind on its own.")
     return True in kinds

@@ -1,0 +1,258 @@
+"""The recorded benchmark: its figures, its seams, its refusals, and the same CVEs live."""
+
+import dataclasses
+import json
+import runpy
+import shutil
+import threading
+import zipfile
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import patchholmes as ph
+from patchholmes._text import data_path
+from patchholmes.errors import InputError, PatchHolmesError, PatchHolmesWarning
+from patchholmes.evaluate._recorded_examples import recorded_examples
+from patchholmes.evaluate.cases import save_cases
+from patchholmes.evaluate.recorded import candidates
+from patchholmes.retrieve import _recorded, _recorded_files, retrievers, time_rank
+from patchholmes.retrieve._recorded import Recording
+from patchholmes.select.rule_model import RuleModel
+
+ROOT = Path(__file__).parents[1]
+record = runpy.run_path(str(ROOT / "tools" / "record_benchmark.py"))["main"]
+LIVE = r'ph\.load_cases\("small"\)'
+
+
+@pytest.fixture(scope="module")
+def few():
+    return ph.load_cases("recorded-small")[:4]
+
+
+@pytest.fixture(scope="module")
+def practice_recording(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    save_cases(ph.practice().cases, folder / "cases.jsonl")
+    record([str(folder / "cases.jsonl"), "--data", str(folder), "--parts", "history", "lexical"])
+    return folder
+
+
+def rankings(system, cases, **options):
+    [lines] = ph.experiment({"it": system}, cases, **options).runs.values()
+    return [[one["commit"][:10] for one in line["candidates"]] for line in lines]
+
+
+def test_the_figures_are_those_of_a_live_run():
+    "The counts are of `patchholmes batch` on the clones."
+    table = ph.experiment(["bm25", "bm25-time", "evidence"], "recorded")
+    hits = (table[["recall@1", "recall@10", "recall@100"]] * 299).round().to_numpy().tolist()
+    assert hits[:2] == [[39, 87, 124], [45, 97, 145]]
+    assert 0.5 < table["recall@1"][2] < 0.8 and set(table.by("language")["language"]) > {"C", "Go"}
+
+
+@pytest.mark.parametrize("changes", [{}, {"message_weight": 0, "publish_weight": 1}, {"retriever": "bm25"}])
+def test_a_recording_ranks_as_its_repository_does(practice_recording, changes):
+    settings = ph.Settings(retriever="bm25-time", selector="none", top_k=10).replace(**changes)
+    assert rankings(settings, Recording(practice_recording).cases()) == rankings(
+        settings, ph.practice().cases
+    )
+
+
+@pytest.mark.parametrize("name", ["bm25", "bm25_time", "dense", "hybrid"])
+def test_the_lessons_retrievers_run_on_it(few, name):
+    def wrapped(advisory, repository, settings):
+        return getattr(retrievers, name)(advisory, repository, settings)
+
+    settings = ph.Settings(rrf_k=5, diff_weight=0.4)
+    assert rankings(wrapped, few, settings=settings) == rankings(
+        name.replace("_", "-"), few, settings=settings
+    )
+
+
+def test_an_edit_to_time_rank_changes_the_result(few, monkeypatch):
+    before = rankings("bm25-time", few)
+    monkeypatch.setattr(time_rank.time_rank, "__code__", (lambda times, date: times * 0.0).__code__)
+    assert before != rankings("bm25-time", few) == rankings("bm25", few)
+
+
+@pytest.mark.parametrize(
+    "system",
+    [
+        lambda candidates: candidates["lexical_score"],
+        lambda rows: -rows["lexical_rank"].to_numpy(),
+        lambda candidates: candidates["lexical_score"].dropna().sort_values(),
+        lambda candidates: candidates.assign(score=candidates["lexical_score"]),
+        lambda advisory, repository, candidates: candidates["lexical_score"],
+        lambda candidates, settings: settings.top_k * candidates["lexical_score"],
+    ],
+)
+def test_a_function_of_the_columns(few, system):
+    assert rankings(system, few) == rankings("bm25-time", few)
+
+
+def test_a_selector_reorders_the_top(few):
+    def by_diff(advisory, candidates):
+        return candidates["commit"][candidates["diff_bm25"].idxmax()]
+
+    chosen = rankings({"retriever": "bm25-time", "selector": by_diff, "top_k": 5}, few)
+    for case, ranking in zip(few, chosen, strict=True):
+        top = candidates(case).nsmallest(5, "lexical_rank")
+        assert ranking[0] == by_diff(None, top) and sorted(ranking) == sorted(top["commit"])
+
+
+def test_the_candidates_do_not_show_the_key(few):
+    table = candidates(few[0])
+    assert table.equals(candidates(dataclasses.replace(few[0], fix_commits=())))
+    assert not {"is_kin", "is_fix", "family.position"} & set(table)
+    assert table["commit_time"].dtype.kind == "i" and table["commit"].is_unique
+
+
+def test_the_description_track_has_no_more_than_it_may(few):
+    def looks(advisory, repository, candidates):
+        assert advisory.cwes == () and "release.new" not in candidates
+        return -candidates["evidence_rank"]
+
+    assert rankings(looks, few, track="description") == rankings("evidence", few, track="description")
+    assert rankings("evidence", few, track="description") != rankings("evidence", few)
+
+
+@pytest.mark.parametrize(
+    "system",
+    [
+        lambda candidates: candidates["subject"].str.len(),
+        lambda candidates: candidates.message.str.len(),
+        lambda advisory, repository: advisory.description,
+        lambda advisory, repository: advisory.fixed_versions,
+        lambda advisory, repository: repository.commits["message"],
+        lambda advisory, repository: repository.bm25("message", ["overflow"]),
+        lambda advisory, repository: repository.index.parents,
+        lambda advisory, candidates, repository: repository.commit(candidates["commit"][0]),
+        "agent",
+        {"model": RuleModel()},
+        {"retriever": "dense", "diff_budget": 300},
+        {"retriever": "hybrid", "embedder": "acme/other"},
+        {"retriever": "hybrid", "keep": 2_000},
+        {"retriever": "bm25", "bm25_hits": 20_000},
+        {"ranker": "mine.json"},
+        {"cascade_below": 0.5},
+    ],
+)
+def test_what_needs_text_names_the_live_cases(few, system):
+    with pytest.raises(InputError, match=LIVE):
+        ph.experiment({"it": system}, few)
+
+
+def test_other_mistakes_are_named(few):
+    with pytest.raises(InputError, match='"recorded-small"'):
+        ph.experiment("hybrid", "recorded")
+    with pytest.raises(InputError, match="one for each row"):
+        ph.experiment(lambda candidates: [1, 2], few)
+    with pytest.raises(InputError, match="cannot be mixed"):
+        ph.experiment("bm25", [*few, *ph.practice().cases])
+    with pytest.raises(InputError, match="one case of the recorded"):
+        candidates(ph.practice().cases[0])
+    with pytest.raises(InputError, match="Did you mean 'recorded'"):
+        ph.load_cases("recordd")
+    with pytest.raises(InputError, match=LIVE):
+        ph.ablate(few, add=[lambda advisory, repository, candidates: candidates["subject"].str.len()])
+
+
+def test_an_ablation_misses_the_signals_that_it_drops():
+    cases, seen = ph.load_cases("recorded")[::10], []
+
+    def age(advisory, repository, candidates):
+        seen.append(advisory.id)
+        return candidates["commit_time"] * candidates["time.near"]
+
+    table = ph.ablate(cases, add=[age], drop=["ids", "release", "names", "words"], folds=2)
+    assert table["mrr"][0] > table["mrr"][1] + 0.1 and seen == [case.id for case in cases]
+
+
+def test_the_recorded_signals_are_the_declared_ones(few, recwarn):
+    "After a change to the signals, see data/recorded/README.md."
+    recorded_examples(few, "full", [])
+    assert [str(warning.message) for warning in recwarn] == []
+
+
+def test_a_saved_result_is_scored_again(few, tmp_path):
+    result = ph.experiment({"words": "bm25"}, few)
+    result.save(tmp_path)
+    assert ph.experiment(tmp_path / "words.jsonl", few)["mrr"].tolist() == result["mrr"].tolist()
+
+
+def test_it_is_small_and_holds_no_text():
+    files = list(data_path("recorded").iterdir())
+    assert sum(file.stat().st_size for file in files) < 10_000_000
+    members = [name for file in files if file.suffix == ".npz" for name in zipfile.ZipFile(file).namelist()]
+    assert [name.split()[0] for name in members if name.split()[-1][0] in "USO"] == ["names"]
+
+
+def test_the_sample_of_format_1_opens():
+    arrays = _recorded_files.read(ROOT / "tests" / "samples" / "recorded-v1.npz")
+    assert arrays["gaps"].tolist() == [1_700_000_000, -5, 60] and arrays["scores"].tolist() == [[0.5, 2.0]]
+
+
+def test_a_damaged_or_mismatched_file_is_refused(practice_recording, tmp_path, monkeypatch):
+    data = shutil.copytree(practice_recording, tmp_path / "data")
+    file = data / "recorded" / "lexical.npz"
+    arrays = _recorded_files.read(file)
+    _recorded_files.write(file, arrays | {"checksum": np.zeros(1, np.uint32)})
+    with pytest.raises(PatchHolmesError, match="of other histories"):
+        Recording(data).part("lexical")
+    with monkeypatch.context() as patch:
+        patch.setattr(_recorded_files, "FORMAT", 2)
+        _recorded_files.write(file, arrays)
+    with pytest.raises(PatchHolmesError, match="has format 2"):
+        Recording(data).part("lexical")
+    file.write_bytes(file.read_bytes()[:200])
+    with pytest.raises(PatchHolmesError, match="Cannot read"):
+        Recording(data).part("lexical")
+
+
+def test_the_live_cases_are_looked_up_and_cloned(tmp_path, monkeypatch, capsys):
+    project = ph.practice()
+    fix, ids = project.cases[0].fix_commits[0], ["CVE-2099-0001", "CVE-2099-0002", "CVE-2099-0003"]
+    rows = [
+        f"{id},acme/shelf,pypa,,2024-02-07,,{fix},Python,{size}"
+        for id, size in zip(ids, [335, 335, 9_000], strict=True)
+    ]
+    heading = "id,repo,source,reserved,published,cwes,fix_commits,language,commits"
+    (tmp_path / "dev-cases.csv").write_text("\n".join([heading, *rows]))
+    (tmp_path / "records").mkdir()
+    link = {"url": f"https://github.com/acme/shelf/commit/{fix}"}
+    advisory = {"id": ids[0], "details": f"Path traversal, closed by {fix[:8]}.", "references": [link]}
+    (tmp_path / "records" / f"{ids[0]}.json").write_text(json.dumps(advisory))
+    monkeypatch.setattr(_recorded, "packaged", lambda: Recording(tmp_path))
+    local = {"COUNT": "1", "KEY_0": f"url.{Path(project.path).as_uri()}.insteadOf"}
+    for name, value in (local | {"VALUE_0": "https://github.com/acme/shelf"}).items():
+        monkeypatch.setenv(f"GIT_CONFIG_{name}", value)
+    monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
+
+    with serve_nothing() as url, pytest.warns(PatchHolmesWarning, match=f"Leaving out {ids[1]},"):
+        services = dict.fromkeys(["cve_url", "osv_url", "nvd_url"], url)
+        settings = ph.Settings(records=str(tmp_path / "records"), cache=str(tmp_path / "cache"), **services)
+        [case] = ph.load_cases("small", settings=settings)
+    assert case.fix_commits == (fix,) and fix[:7] not in repr(case.advisory) + case.advisory.report
+    assert case.advisory.published == project.cases[0].advisory.published
+    assert "[1/1] https://github.com/acme/shelf" in capsys.readouterr().err
+    assert len(ph.Repository(case.repo, settings.replace(offline=True))) == len(project.repository)
+
+
+@contextmanager
+def serve_nothing():
+    "A service on loopback that has no record."
+
+    class Missing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(404)
+
+    with HTTPServer(("127.0.0.1", 0), Missing) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
