@@ -57,9 +57,10 @@ def test_the_figures_are_those_of_a_live_run():
 @pytest.mark.parametrize("changes", [{}, {"message_weight": 0, "publish_weight": 1}, {"retriever": "bm25"}])
 def test_a_recording_ranks_as_its_repository_does(practice_recording, changes):
     settings = ph.Settings(retriever="bm25-time", selector="none", top_k=10).replace(**changes)
-    assert rankings(settings, Recording(practice_recording).cases()) == rankings(
-        settings, ph.practice().cases
-    )
+    recorded = ph.experiment({"it": settings}, Recording(practice_recording).cases()).per_case
+    live = ph.experiment({"it": settings}, ph.practice().cases).per_case
+    assert recorded[["rank", "in_pool"]].equals(live[["rank", "in_pool"]])
+    assert recorded["commit"].tolist() == live["commit"].str[:10].tolist()
 
 
 @pytest.mark.parametrize("name", ["bm25", "bm25_time", "dense", "hybrid"])
@@ -101,7 +102,7 @@ def test_a_selector_reorders_the_top(few):
     chosen = rankings({"retriever": "bm25-time", "selector": by_diff, "top_k": 5}, few)
     for case, ranking in zip(few, chosen, strict=True):
         top = candidates(case).nsmallest(5, "lexical_rank")
-        assert ranking[0] == by_diff(None, top) and sorted(ranking) == sorted(top["commit"])
+        assert ranking[0] == by_diff(None, top) and sorted(ranking[:5]) == sorted(top["commit"])
 
 
 def test_the_candidates_do_not_show_the_key(few):
@@ -233,7 +234,7 @@ def test_the_live_cases_are_looked_up_and_cloned(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
 
     with serve_nothing() as url, pytest.warns(PatchHolmesWarning, match=f"Leaving out {ids[1]},"):
-        services = dict.fromkeys(["cve_url", "osv_url", "nvd_url"], url)
+        services = dict.fromkeys(["cve_url", "osv_url", "nvd_url", "packages_url"], url)
         settings = ph.Settings(records=str(tmp_path / "records"), cache=str(tmp_path / "cache"), **services)
         [case] = ph.load_cases("small", settings=settings)
     assert case.fix_commits == (fix,) and fix[:7] not in repr(case.advisory) + case.advisory.report

@@ -135,8 +135,8 @@ def _as_retriever(function: Callable[..., Any], search: RecordedSearch) -> Calla
     return retriever
 
 # %% ../../nbs/internals/recorded/trials.ipynb #f4172ad8
-def _line(search: RecordedSearch, system: System) -> Line:
-    "One system's answer for one case."
+def _line(search: RecordedSearch, system: System, shown: int = 100) -> Line:
+    "One system's answer for one case. Its selector sees the first `shown` candidates."
     advisory, repository, settings = search.advisory, search.repository, system.settings
     if system.retriever is None:
         ranking = search.ranking(settings)
@@ -149,8 +149,8 @@ def _line(search: RecordedSearch, system: System) -> Line:
     line = {"id": advisory.id, "commit": ids[0] if ids else None, "candidates": ids, "confidence": confidence}
     if system.selector is None or not ids:
         return line
-    table = search.table(settings, np.array([repository.index.position[one] for one in ids]))
-    table = table.assign(score=scores, rank=range(1, len(ids) + 1))
+    table = search.table(settings, np.array([repository.index.position[one] for one in ids[:shown]]))
+    table = table.assign(score=scores[:shown], rank=range(1, len(table) + 1))
     choice = _seams.select(advisory, table, repository, system)
     ids = list(dict.fromkeys(filter(None, [choice.commit, *choice.ranking, *ids])))
     kept = confidence if ids[0] == line["commit"] else None
@@ -175,11 +175,13 @@ def carry_out_recorded(planned: Planned, cases: list[Case], track: str) -> None:
         if system.selector is None and system.settings.selector == "auto":
             trial.status = "Phase 1 only"
         about = {"recorded": True, "phase_two": system.selector is not None}
-        ready.append((trial, system, record(system, track) | about))
+        deep = system.settings.replace(top_k=max(system.settings.top_k, 100))  # for Recall@100
+        ready.append((trial, dataclasses.replace(system, settings=deep), record(system, track) | about))
     with progress(len(cases)) as bar, explaining_text():
         for case in cases:
             search = RecordedSearch(case, track)
             origin = {"commits": len(search.repository), "language": search.repository.language}
             for trial, system, run in ready:
-                trial.lines.append(_line(search, system) | {"repo": case.repo, "run": run | origin})
+                line = _line(search, system, run["settings"]["top_k"])
+                trial.lines.append(line | {"repo": case.repo, "run": run | origin})
             bar.update()

@@ -16,7 +16,7 @@ from .._advisories.links import without_links
 from .._advisories.records import load_advisory
 from ..corpus.case import Case
 from ..errors import PatchHolmesError, PatchHolmesWarning
-from ..retrieve._recorded import Recording
+from ._recorded import Recording
 from ..settings import Settings
 
 # %% ../../nbs/internals/recorded/live.ipynb #e0772ad6
