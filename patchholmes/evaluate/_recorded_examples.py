@@ -9,15 +9,15 @@ __all__ = ['recorded_examples']
 from collections.abc import Sequence
 
 import numpy as np
-from .._runs.recorded import RecordedSearch
-from ..retrieve._recorded import explaining_text, not_recorded
 
 from .._runs.overlap import project_of
+from .._runs.recorded import RecordedSearch
 from .._runs.scoring import warn
 from ..corpus.case import Case
 from ..evidence import _features
 from ..evidence._features import UserSignal
 from ..evidence._learn import Example
+from ..retrieve._recorded import explaining_text, not_recorded
 
 # %% ../../nbs/internals/recorded/examples.ipynb #d36e466f
 def recorded_examples(cases: Sequence[Case], track: str, signals: Sequence[UserSignal]) -> list[Example]:

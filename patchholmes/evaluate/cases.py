@@ -174,7 +174,7 @@ def _rows_of(source: str, settings: Settings | None) -> tuple[str, list[Row]]:
     elif not os.path.exists(path):
         nearby = os.listdir(folder) if os.path.isdir(folder := os.path.dirname(path) or ".") else []
         raise InputError(
-            f"There is no file {source}.{suggestion(os.path.basename(path), [*nearby, *_NAMED])}"
+            f"There is no file {source}.{suggestion(os.path.basename(path), [*nearby, *_NAMED, *_OURS])}"
         )
     else:
         name, data = source, read_bytes(path, MAX_FILE_BYTES)
@@ -217,7 +217,7 @@ def _from_files(sources: list[str], settings: Settings | None) -> list[_Placed]:
 def _id_of(row: dict[str, Any], unused: set[str]) -> str:
     return any_id(trimmed(split_row(row, unused)[0].get("id", "")))
 
-# %% ../../nbs/7_evaluate/07_cases.ipynb #26fe8328
+# %% ../../nbs/7_evaluate/07_cases.ipynb #efd3b02c
 def _from_folders(folders: list[Path], key_only: bool) -> list[Case]:
     skipped: dict[str, str] = {}
     cases = folder_cases(folders, skipped)
@@ -231,13 +231,36 @@ def _from_folders(folders: list[Path], key_only: bool) -> list[Case]:
         warnings.warn(line, PatchHolmesWarning, stacklevel=3)
     return cases
 
-# %% ../../nbs/7_evaluate/07_cases.ipynb #1bf15b1d
-def load_cases(source: Any, *, settings: Settings | None = None, key_only: bool = False) -> list[Case]:
-    """The cases of a file, a folder of records, an address, `"paper-809"`, a DataFrame, or a list.
+# %% ../../nbs/7_evaluate/07_cases.ipynb #d2fe5db3
+_OURS = ("recorded", "recorded-small", "dev", "small")
 
+
+def _our_cases(name: str, settings: Settings | None, key_only: bool, clone: bool) -> list[Case]:
+    from patchholmes.retrieve._recorded import packaged
+    from patchholmes.retrieve._recorded_live import live_cases
+
+    if name == "recorded-small":
+        return packaged().cases_with_dense_leg()
+    if name == "recorded" or key_only:
+        return packaged().cases(small=name == "small")
+    cases = live_cases(packaged(), name == "small", settings or Settings.load())
+    if clone:
+        clone_cases(cases, settings=settings)
+    return cases
+
+# %% ../../nbs/7_evaluate/07_cases.ipynb #1bf15b1d
+def load_cases(
+    source: Any, *, settings: Settings | None = None, key_only: bool = False, clone: bool = True
+) -> list[Case]:
+    """The cases of a file, a folder of records, an address, a name, a DataFrame, or a list.
+
+    The names are "recorded" and "recorded-small" (offline), "dev" and "small" (live), and "paper-809".
+    The live ones are cloned into the cache, unless `clone` is false.
     A list of files is joined by id: the first chooses the cases, and the others complete them.
     With `key_only`, a case needs no repository or description.
     """
+    if isinstance(source, str) and source in _OURS and not os.path.isfile(source):
+        return _our_cases(source, settings, key_only, clone)
     published = isinstance(source, str) and source in _NAMED and not os.path.exists(source)
     if hasattr(source, "columns"):
         plain = source.map(lambda cell: cell.tolist() if getattr(cell, "ndim", 0) else cell)

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from ._recorded import RecordedRepository
 
 from .._history.memo import PER_ADVISORY, PER_REPOSITORY
 from .._models.hub import fingerprint
@@ -18,6 +17,7 @@ from .._models.vectors import Vectors
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ._arithmetic import Ranking, Signals, lexical_signals
+from ._recorded import RecordedRepository
 from ._store import text_vectors, truncation_mark
 from .dense import commit_vectors, embed, nearest
 from .lexical import bm25_scores, top_hits
