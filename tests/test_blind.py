@@ -93,6 +93,15 @@ def test_every_selector_is_blind_and_replays(changes, move, rank, tmp_path):
     assert ph.find(*asked, replay=path).selection.commit == result.commit
 
 
+def test_the_gates_are_blind_too():
+    project = ph.practice()
+    fix = project.cases[0].fix_commits[0]
+    with MockLLM(say("YES")) as server:
+        gates = {"abstention": "llm", "validation": "llm", "llm_url": server.url}
+        ph.find(project.cases[0].advisory, project.repository, BLIND, selector=lambda *_: fix, **gates)
+    assert len(server.requests) == 3 and real_ids(json.dumps(server.requests)) == []
+
+
 def test_a_call_that_is_written_as_text_is_mapped_back():
     project = ph.practice()
     asked = (project.cases[0].advisory, project.repository, BLIND)

@@ -43,7 +43,9 @@ def load_model(settings: Settings, model: Any = None) -> ChatModel:
     if model is not None and not isinstance(model, ChatModel):
         model = SmolagentsModel(model)
     if settings.replay:
-        return Replay(settings.replay, model.name if model else settings.llm_model)
+        return Replay(
+            settings.replay, model.name if model else settings.llm_model, settings.retriever == "evidence"
+        )
     if model is None and not configured(settings):
         raise ModelAccessError(
             "This needs a language model: give --llm-url and --llm-model (llm_url, llm_model)."

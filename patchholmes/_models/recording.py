@@ -24,6 +24,7 @@ from ..errors import InputError, PatchHolmesWarning
 
 # %% ../../nbs/internals/models/recording.ipynb #e64c7252
 _FORMAT = 1
+_EDITION = 2  # of the package's prompts. A line with none is the first release's.
 _WRITING = threading.Lock()
 
 
@@ -64,6 +65,7 @@ class Recorder(ChatModel):
     ) -> Reply:
         line = {
             "format": _FORMAT,
+            "edition": _EDITION,
             "model": self.name,
             "request": digest(messages, tools, logprobs),
             "scope": scope,
@@ -84,7 +86,7 @@ _Entry = tuple[str | None, str, Reply | dict[str, Any]]  # the model, the scope,
 @functools.lru_cache(maxsize=4)
 def _read(path: Path, modified: int, size: int) -> dict[str, list[_Entry]]:
     entries: dict[str, list[_Entry]] = {}
-    damaged = 0
+    damaged, openings = 0, dict[tuple[Any, str], str]()
     for line in filter(str.strip, decode(read_bytes(path, 2_000_000_000)).split("\n")):
         try:
             data = json.loads(line)
@@ -92,6 +94,9 @@ def _read(path: Path, modified: int, size: int) -> dict[str, list[_Entry]]:
             if not newer:
                 outcome = Reply(**data["reply"]) if "reply" in data else dict(data["error"])
                 entries.setdefault(data["request"], []).append((data["model"], data["scope"], outcome))
+                if "edition" not in data:  # also filed in order, under its conversation's first request
+                    opening = openings.setdefault((data["model"], data["scope"]), data["request"])
+                    entries.setdefault(f"after {opening}", []).append(entries[data["request"]][-1])
         except (ValueError, LookupError, TypeError, RecursionError):
             newer, damaged = False, damaged + 1
         if newer:
@@ -119,8 +124,9 @@ def _entries(path: str) -> dict[str, list[_Entry]]:
 class Replay(ChatModel):
     "The replies that `path` holds from the model `name`, or from its only model."
 
-    def __init__(self, path: str, name: str | None) -> None:
+    def __init__(self, path: str, name: str | None, in_order: bool = False) -> None:
         self.name, self._path, self._entries = name, path, _entries(path)
+        self._in_order, self._turn = in_order, 0
         models = {model for entries in self._entries.values() for model, _, _ in entries}
         if name is None and len(models) == 1:
             self.name = next(iter(models))
@@ -142,6 +148,9 @@ class Replay(ChatModel):
             for entry in self._entries.get(digest(messages, tools, logprobs), [])
             if entry[0] == self.name
         ]
+        self._turn = self._turn + 1 if len(messages) > 2 else 0
+        if not found and self._in_order:
+            found = self._next_move(digest(messages[:2], tools, logprobs))
         if not found:
             turn = 1 + sum(message["role"] == "assistant" for message in messages)
             raise ReplayError(
@@ -154,3 +163,17 @@ class Replay(ChatModel):
                 str(outcome.get("message")), outcome.get("reason", "model_error"), outcome.get("requests", 1)
             )
         return outcome
+
+    def _next_move(self, opening: str) -> list[_Entry]:
+        moves = [entry for entry in self._entries.get(f"after {opening}", []) if entry[0] == self.name]
+        if (
+            len({scope for _, scope, _ in moves}) != 1
+            or sum("submit_answer" in str(move) for move in moves) > 1
+        ):
+            return []
+        message = (
+            f"{self._path} was recorded with the first release, whose candidates were different. "
+            "Its moves are replayed in order, but the model might not have made them on today's."
+        )
+        warnings.warn(message, PatchHolmesWarning, stacklevel=2)
+        return moves[self._turn : self._turn + 1]

@@ -20,6 +20,7 @@ from ..errors import InputError
 from ..evidence._names import names_in
 from ..evidence._words import query
 from ..evidence.versions import versions_in
+from ..select._blind import blindfold
 from ..select._quoting import DATA_RULE, as_data
 from ..select._reports import introduce
 from ..settings import Settings
@@ -100,7 +101,8 @@ def by_llm(
     if versions := ", ".join(advisory.fixed_versions[:20]):
         report += f"\nFixed in:\n{as_data(versions, 500)}"
     messages = [{"role": "system", "content": rules}, {"role": "user", "content": report}]
-    reply = chat(load_model(settings, model), messages, logprobs=True)
+    blind = blindfold(advisory, None, settings)
+    reply = chat(blind(load_model(settings, model)), messages, logprobs=True)
     answer = read_answer(reply)
     estimates = answer.chance, _stated_chance(without_thoughts(reply.text)), answer.yes
     return next((float(estimate) for estimate in estimates if estimate is not None), None)

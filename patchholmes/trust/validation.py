@@ -20,6 +20,7 @@ from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
+from ..select._blind import blindfold
 from ..select._files import by_priority
 from ..select._quoting import DATA_RULE, NOT_SHOWN, as_data, fit
 from ..select._reports import introduce
@@ -180,6 +181,7 @@ def validate(
     advisory = load_advisory(advisory, settings)
     repo, chosen = given_or_chosen(repo, advisory, settings)
     repository = Repository.open(repo, settings)
+    judge = judge and blindfold(advisory, repository, settings)(judge)
 
     proposal, checks, notes = screen(propose(fix, repository, base), advisory, repository, settings)
     verdict, why = _by_checks(checks)

@@ -1,0 +1,156 @@
+"""The default tools, and what was stored before there were any."""
+
+import dataclasses
+import json
+import re
+import warnings
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from mock_llm import MockLLM, call, picks
+
+import patchholmes as ph
+from patchholmes._cli._mcp_server import OpenCases, Session
+from patchholmes._models.replies import ReplayError
+from patchholmes.corpus.diff import Commit, parse_diff
+from patchholmes.errors import PatchHolmesWarning
+from patchholmes.evaluate.runs import batch, load_run
+from patchholmes.retrieve.retrievers import bm25_time
+from patchholmes.select._extended import ExtendedToolbox
+from patchholmes.select._hunks import render_hunks
+
+RECORDING = Path(__file__).parent / "samples" / "recording-agent-v1.jsonl"
+LEXICAL = ph.Settings(retriever="bm25-time")
+
+
+@pytest.fixture(scope="module")
+def parts():
+    project = ph.practice()
+    advisory = project.cases[0].advisory
+    return advisory, bm25_time(advisory, project.repository, LEXICAL).head(100), project.repository
+
+
+@pytest.fixture(scope="module")
+def fix():
+    return ph.practice().cases[0].fix_commits[0]
+
+
+def test_the_pages_name_every_candidate_and_a_row_is_one_change(parts, fix):
+    table = parts[1].assign(reasons=[["a long reason " * 50]] * 100)
+    toolbox = ExtendedToolbox(parts[0], table, parts[2], LEXICAL)
+    count = int(re.search(r"Page 1 of (\d)\. .*page=2", toolbox.list_candidates())[1])
+    pages = [toolbox.call("list_candidates", {"page": str(page + 1)}) for page in range(count)]
+    assert max(map(len, pages)) <= 6_000 and all(id[:12] in "".join(pages) for id in toolbox.ids)
+    [row] = [line for line in "\n".join(pages).split("\n") if fix[:12] in line]
+    assert re.match(
+        rf"\d+\. {fix[:12]} 2024-01-23 v2.0.1 .*\[quillbin/attachments.py.*copy \w{{12}} in v1.2.1", row
+    )
+    assert all(toolbox.list_candidates(page).startswith("Error: page") for page in (0, count + 1, "two", 1.5))
+
+
+def test_a_reading_gives_the_commits_standing_and_keeps_its_budget(parts, fix):
+    reply = ExtendedToolbox(*parts, LEXICAL).call("read_commit", {"commit_id": fix})
+    assert "first release: v2.0.1\nbranches: main" in reply and "relatives: copy" in reply
+    assert reply.endswith("14 steps left.")
+    for budget in range(1, 1_500, 83):
+        assert len(ExtendedToolbox(*parts, LEXICAL.replace(commit_budget=budget)).read_commit(fix)) <= budget
+
+
+def new_file(path, lines):
+    header = f"diff --git a/{path} b/{path}\n--- /dev/null\n+++ b/{path}\n@@ -0,0 +1,{len(lines)} @@\n"
+    return header + "".join(f"+{line}\n" for line in lines)
+
+
+def test_the_fix_in_a_long_file_beats_licences_mocks_and_tests():
+    licence, filler = ["// Copyright the authors."] * 70, [f"total_{n} = compute({n})" for n in range(900)]
+    diff = new_file("a/mock_upload.go", ["if upload { escapes() }"] * 300) + new_file("a/empty.go", licence)
+    diff += new_file("a/store_test.go", filler) + new_file("a/long.js", ["x" * 50_000 + "</data>"])
+    diff += new_file("a/store.go", [*licence, *filler, "if escapes(name, upload_folder) { refuse() }"])
+    commit = Commit("c" * 40, "Tidy", "", datetime(2024, 1, 1, tzinfo=UTC), (), tuple(parse_diff(diff)))
+    text = render_hunks(commit, ph.Advisory("A name escapes the upload folder."))
+    assert "refuse()" in text and "a/store.go (in part" in text and len(text) <= 8_000
+    assert text.count("+total_") > 3 * (text.count("Copyright") + text.count("if upload"))
+
+
+@pytest.mark.parametrize(
+    ("query", "where"),
+    [("resolve names opening", "messages"), ("test_attachments.py", "paths"), ("realpath", "diffs")],
+)
+def test_what_a_search_finds_can_be_read_and_be_the_answer(parts, fix, query, where):
+    moves = [call("submit_answer", commit_id=fix), call("search_history", query=query, where=where)]
+    moves += [call("read_commit", commit_id=fix[:12]), call("submit_answer", commit_id=fix[:12])]
+    with MockLLM(*moves) as server:
+        result = ph.find(parts[0], parts[2], retriever=lambda *_: parts[1].tail(5), llm_url=server.url)
+    assert [bool(step["error"]) for step in result.selection.trace] == [True, False, False, False]
+    assert result.commit == result.to_dict()["commit"] == fix
+
+
+def test_a_search_that_cannot_work_says_why(parts):
+    toolbox = ExtendedToolbox(*parts, LEXICAL)
+    assert toolbox.search_history("zebra").startswith("No commit matches")
+    assert toolbox.search_history("zebra names").startswith("No commit has every word")
+    assert toolbox.search_history(" ").startswith("Error") and "paths" in toolbox.search_history(
+        "a b", "tags"
+    )
+
+
+def test_none_of_these_is_an_abstention_and_the_record_is_shown(parts):
+    advisory = dataclasses.replace(parts[0], report="Title: Downloads leave their folder\n")
+    with MockLLM(call("submit_answer", commit_id="None", reasoning="No diff fits.")) as server:
+        result = ph.find(advisory, parts[2], LEXICAL, llm_url=server.url)
+    assert (result.commit, result.outcome, result.selection.stop_reason) == (
+        None,
+        "abstained",
+        "none_of_these",
+    )
+    assert list(result.candidates["commit"]) == list(parts[1]["commit"])
+    task = server.requests[0]["messages"][1]["content"]
+    assert all(fact in task for fact in ("Title: Downloads", "Fixed in: 1.2.1", "Weakness: CWE-22: Improper"))
+
+
+@pytest.mark.parametrize(("toolset", "times"), [("auto", 1), ("paper", 2)])
+def test_an_assistant_is_instructed_once(toolset, times, tmp_path):
+    cases = OpenCases(
+        ph.practice().cases[:2], tmp_path / "run.jsonl", LEXICAL.replace(toolset=toolset), None, "full"
+    )
+    session, said = Session(cases), ""
+    for case in ph.practice().cases[:2]:
+        said += session.call("open_case", {"case_id": case.id})
+    assert said.count("Find the one commit") == times and "Find the one commit" in session.call(
+        "open_case", {}
+    )
+
+
+def test_the_papers_tools_reply_as_the_first_release_did():
+    "The recording holds a hash of each prompt, so one changed character would stop it."
+    project = ph.practice()
+    asked = (project.cases[6].advisory, project.repository, LEXICAL.replace(replay=RECORDING))
+    assert ph.find(*asked).selection.commit.startswith("b500cc62cff6")
+    for change in ({"toolset": "extended"}, {"commit_budget": 300}):
+        with pytest.raises(ReplayError, match="prompt has changed"):
+            ph.find(*asked, **change)
+
+
+def test_a_first_release_recording_with_default_settings_replays(parts, fix):
+    with pytest.warns(PatchHolmesWarning, match="replayed in order"):
+        selection = ph.find(parts[0], parts[2], ph.Settings(replay=RECORDING, show_reasons=False)).selection
+    assert selection.commit == fix
+    with warnings.catch_warnings(action="ignore", category=PatchHolmesWarning):
+        selection = ph.find(parts[0], parts[2], ph.Settings(replay=RECORDING)).selection
+    assert (selection.commit, selection.requests) == (fix, 7)
+
+
+def test_a_first_release_run_goes_on_with_the_papers_tools(tmp_path):
+    cases, out = ph.practice().cases[:2], tmp_path / "run.jsonl"
+    with MockLLM(picks(1)) as server:
+        settings = LEXICAL.replace(llm_url=server.url)
+        batch(cases[:1], out, settings)
+        [line] = load_run(out)
+        del line["run"]["settings"]["toolset"], line["run"]["settings"]["blind"]
+        out.write_text(json.dumps(line) + "\n")
+        for change in ({"blind": True}, {"toolset": "extended"}):
+            with pytest.raises(ph.InputError, match="other settings"):
+                batch(cases, out, settings, **change)
+        assert batch(cases, out, settings)["resumed"] == 1
+    assert [len(server.requests[n]["tools"]) for n in (0, -1)] == [5, 4]
