@@ -9,6 +9,7 @@ __all__ = ['Run', 'READINGS', 'extension_of', 'Code']
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate, chain
 
 Run = tuple[str, ...]  # a few tokens in a row
@@ -80,6 +81,14 @@ class Code:
     def line_of(self, run: Run) -> int:
         "The number of a line on which the run has its middle."
         return bisect_right(self.starts, self.runs(len(run))[run] + len(run) // 2)
+
+    @cached_property
+    def _vocabulary(self) -> str:
+        return " ".join(set(self.tokens)).lower()
+
+    def mentions(self, word: str) -> bool:
+        "Whether the file has this word. A long one may have been given a prefix."
+        return (word,) in self or (len(word) >= 6 and word.lower() in self._vocabulary)
 
     def __contains__(self, run: Run) -> bool:
         return run in self.runs(len(run))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from .._text import decode
 from ..corpus.repository import Repository
 from ._code import Code, extension_of
-from ._content import Edit, State, Verdict, share, state_of, verdict_of
+from ._content import Edit, State, Verdict, left_no_trace, share, state_of, verdict_of
 from ._edits import ChangedFile, changed_files
 from ._targets import Revision, Target
 
@@ -26,6 +26,7 @@ class Sighting(NamedTuple):
     source: str  # the path in the fix
     path: str | None = None  # the path in the tree
     line: int | None = None
+    traceless: bool = False
 
 
 @lru_cache(maxsize=32)
@@ -43,7 +44,8 @@ def _sighting(edit: Edit, file: ChangedFile, path: str, code: Code) -> Sighting:
     runs = {"present": edit.new, "absent": edit.old, "unknown": set()}[state]
     lines = sorted(code.line_of(run) for run in runs if run in code)
     lines = lines or sorted(code.line_of(run) for run in edit.around if run in code)
-    return Sighting(edit, state, file.diff.path, path, lines[len(lines) // 2] if lines else None)
+    line = lines[len(lines) // 2] if lines else None
+    return Sighting(edit, state, file.diff.path, path, line, state == "unknown" and left_no_trace(edit, code))
 
 # %% ../../nbs/internals/evidence/presence.ipynb #e3e3d8d5
 def _resemblance(file: ChangedFile, code: Code) -> float:
@@ -90,10 +92,28 @@ def _elsewhere(file: ChangedFile, lost: Sequence[Edit], target: Target) -> Itera
         best = max(fits, key=fits.__getitem__, default="")
         yield _sighting(edit, file, best, files[best]) if fits.get(best, 0) >= 0.6 else None
 
+# %% ../../nbs/internals/evidence/presence.ipynb #96930d24
+def _by_neighbours(files: Sequence[ChangedFile], target: Target) -> list[Sighting]:
+    def has_folder(path: str) -> bool:
+        folder = "/" + path.rpartition("/")[0]
+        return folder != "/" and any(
+            f"/{other}".rpartition("/")[0].endswith(folder) for other in target.paths
+        )
+
+    if not all(file.diff.status in "AD" and has_folder(file.diff.path) for file in files):
+        return []
+    return [
+        Sighting(edit, "absent" if file.diff.status == "A" else "present", file.diff.path)
+        for file in files
+        for edit in file.edits
+    ]
+
 # %% ../../nbs/internals/evidence/presence.ipynb #ca35b63d
 def _sightings(file: ChangedFile, target: Target, thorough: bool) -> list[Sighting]:
     copies = _copies(file, target)
     seen = [_sighting(edit, file, path, code) for path, code in copies.items() for edit in file.edits]
+    if not seen and file.diff.status == "D":
+        return []
     seen = seen or [Sighting(edit, "unknown", file.diff.path) for edit in file.edits]
     lost = [
         at
@@ -108,7 +128,13 @@ def _sightings(file: ChangedFile, target: Target, thorough: bool) -> list[Sighti
 
 def look_for(files: Sequence[ChangedFile], target: Target, thorough: bool = True) -> list[Sighting]:
     "Each edit of a fix, in each copy of its file. `thorough` also searches the files of other names."
-    return [one for file in files for one in _sightings(file, target, thorough)]
+    seen = [one for file in files for one in _sightings(file, target, thorough)]
+    if not any(one.path for one in seen):
+        return _by_neighbours(files, target) or seen
+    present = sum(one.edit.weight for one in seen if one.state == "present")
+    if present <= sum(one.edit.weight for one in seen if one.traceless) / 8:
+        return [one._replace(state="absent") if one.traceless else one for one in seen]
+    return seen
 
 
 def verdict_on(seen: Sequence[Sighting]) -> Verdict:
