@@ -38,7 +38,7 @@ def releases(path, *conditions):
     fields = "%(refname:strip=2) %(*committerdate:unix) %(*objectname) %(committerdate:unix) %(objectname)"
     lines = git.run("--git-dir", path, "for-each-ref", f"--format={fields}", *conditions, "refs/tags")
     rows = [line.split() for line in lines.decode().splitlines()]
-    finals = [row for row in rows if len(row) > 2 and (tag := parse_tag(row[0])) and tag[1].stage >= 0]
+    finals = [row for row in rows if row[1].isdigit() and (tag := parse_tag(row[0])) and tag[1].stage >= 0]
     return sorted({(int(row[1]), row[2]) for row in finals})
 
 

@@ -8,7 +8,7 @@ __all__ = ['ChangedFile', 'moves_a_submodule', 'changed_files']
 # %% ../../nbs/internals/evidence/edits.ipynb #60b6119d
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -84,6 +84,17 @@ def _changed_file(file: FileDiff, versions: _Versions, reading: str) -> ChangedF
                 )
     return ChangedFile(file, reading, before, after, edits)
 
+# %% ../../nbs/internals/evidence/edits.ipynb #afb3cb5b
+def _outlasting(file: ChangedFile, later: Sequence[ChangedFile]) -> ChangedFile:
+    edits = file.edits
+    for other in (one for one in later if one.diff.path == file.diff.path):
+        edits = [
+            replace(edit, new={run for run in edit.new if run in other.after or run not in other.before})
+            for edit in edits
+        ]
+        edits = [replace(edit, coined=edit.coined & set().union(*edit.new)) for edit in edits]
+    return replace(file, edits=edits)
+
 # %% ../../nbs/internals/evidence/edits.ipynb #9b419805
 _TIERS = {"source": 0, "other": 1, "vendored": 1, "build": 2, "manifest": 2}
 
@@ -114,5 +125,5 @@ def changed_files(
         for reading in READINGS:
             changed = [_changed_file(*pair, reading) for pair in zip(some, versions, strict=True)]
             if changed := [file for file in changed if file.edits]:
-                return changed
+                return [_outlasting(file, changed[at + 1 :]) for at, file in enumerate(changed)]
     return []
