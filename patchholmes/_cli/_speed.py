@@ -62,9 +62,8 @@ def _command(settings: Settings, *args: str) -> tuple[float, float]:
     import psutil
 
     code = "import sys; from patchholmes._cli.main import main; sys.exit(main())"
-    changes = [
-        f"--set={name}={getattr(settings, name)}" for name in ("cache", "workers", "retriever", "selector")
-    ]
+    names = ("cache", "workers", "retriever", "ranker", "selector")
+    changes = [f"--set={name}={getattr(settings, name)}" for name in names]
     start, peak = time.perf_counter(), 0
     with tempfile.TemporaryFile() as errors:
         process = psutil.Popen(
@@ -108,21 +107,22 @@ def _git_log_seconds(objects: Objects) -> float | None:
     return None
 
 # %% ../../nbs/internals/cli/speed.ipynb #b3f3a047
+def _in_t(what: str, seconds: float, limit: float, yardstick: float | None) -> Figure:
+    if yardstick is None:
+        return Figure(what, f"at most {limit} T", f"{seconds:.2f} s")
+    ratio = seconds / yardstick
+    return Figure(what, f"at most {limit} T", f"{ratio:.2g} T ({seconds:.2f} s)", ratio <= limit)
+
+
 def _measure_searches(source: str, settings: Settings, yardstick: float | None) -> Iterator[Figure]:
     from patchholmes.pipeline import find
 
-    def in_t(what: str, seconds: float, limit: float) -> Figure:
-        if yardstick is None:
-            return Figure(what, f"at most {limit} T", f"{seconds:.2f} s")
-        ratio = seconds / yardstick
-        return Figure(what, f"at most {limit} T", f"{ratio:.2g} T ({seconds:.2f} s)", ratio <= limit)
-
     first, peak = _command(settings, "find", _ADVISORIES[0], f"--repo={source}")
-    yield in_t("first `find`, whole process", first, 2)
+    yield _in_t("first `find`, whole process", first, 0.3, yardstick)
     later = [_command(settings, "find", text, f"--repo={source}")[0] for text in _ADVISORIES[1:4]]
-    yield in_t("later `find`, whole process", median(later), 0.25)
+    yield _in_t("later `find`, whole process", median(later), 0.12, yardstick)
     in_kernel = [_seconds(partial(find, text, source, settings)) for text in _ADVISORIES]
-    yield in_t("later `ph.find` in a kernel", median(in_kernel[1:]), 0.03)
+    yield _in_t("later `ph.find` in a kernel", median(in_kernel[1:]), 0.06, yardstick)
     yield Figure("peak memory of the first `find`", "at most 1.5 GB", f"{peak:.2f} GB", peak <= 1.5)
 
 
@@ -154,7 +154,7 @@ def _rewind(copy: Path, repository: Repository, count: int) -> None:
     )
 
 
-def _measure_update(repository: Repository, settings: Settings) -> Figure:
+def _measure_update(repository: Repository, settings: Settings, yardstick: float | None) -> Figure:
     objects, copy = repository.index.objects, settings.cache_dir / "copy.git"
     run("init", "--bare", f"--object-format={objects.algorithm}", str(copy))
     (copy / "objects/info/alternates").write_bytes(os.fsencode(Path(objects.folder, "objects")) + b"\n")
@@ -164,18 +164,16 @@ def _measure_update(repository: Repository, settings: Settings) -> Figure:
     for count in (max(len(repository) - 100, 1), len(repository)):
         _rewind(copy, repository, count)
         seconds.append(_command(settings, "index", str(copy))[0])
-    full, update = seconds
-    value = f"{update / full:.2f} ({update:.1f} s)"
-    return Figure(
-        "`index` after 100 new commits, against the full build", "at most 0.1", value, update <= full / 10
-    )
+    return _in_t("`index` after 100 new commits", seconds[1], 0.1, yardstick)
 
 
-def measure_repository(repository: Repository, settings: Settings) -> Iterator[Figure]:
+def measure_repository(
+    repository: Repository, settings: Settings, only_find: bool = False
+) -> Iterator[Figure]:
     "The figures of one repository, from an empty cache of their own."
     with tempfile.TemporaryDirectory(prefix="patchholmes-", ignore_cleanup_errors=True) as cache:
         settings, source = (
-            Settings(cache=cache, workers=settings.workers, selector="none"),
+            Settings(cache=cache, workers=settings.workers, ranker=settings.ranker, selector="none"),
             repository.index.objects.folder,
         )
         yardstick = _git_log_seconds(repository.index.objects)
@@ -183,7 +181,9 @@ def measure_repository(repository: Repository, settings: Settings) -> Iterator[F
         repository = Repository(source, settings)
         yield Figure("commits", "", f"{len(repository):,}")
         yield Figure("T", "", "git failed" if yardstick is None else f"{yardstick:.1f} s")
-        yield from (*searches, _measure_query(repository), _measure_update(repository, settings))
+        yield from searches
+        if not only_find:
+            yield from (_measure_query(repository), _measure_update(repository, settings, yardstick))
 
 # %% ../../nbs/internals/cli/speed.ipynb #828cb038
 def measure_embedding(repository: Repository, settings: Settings, count: int) -> Iterator[Figure]:

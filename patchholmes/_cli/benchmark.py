@@ -28,8 +28,10 @@ def _benchmark(args: argparse.Namespace) -> None:
     for repository in repositories:
         say(f"Measuring {repository.name} ...")
         label = repository.source if repository.name in columns else repository.name
-        columns[label] = list(_speed.measure_repository(repository, settings))
+        columns[label] = list(_speed.measure_repository(repository, settings, args.only_find))
     print(printable(_speed.table(columns)), end="\n\n", flush=True)
+    if args.only_find:
+        return
     figures = list(_speed.measure_imports())
     if "generated" not in args.skip:
         say(f"Generating {args.commits:,} commits ...")
@@ -60,3 +62,4 @@ def register(commands: Any) -> None:
         help="commits of the first repository to embed (default: 500)",
     )
     add("--skip", action="append", default=[], choices=("generated", "embedding"), help="leave a part out")
+    add("--only-find", action="store_true", help="measure a first and a later find, and nothing else")

@@ -17,7 +17,11 @@ from .._text import printable
 
 # %% ../../nbs/internals/cli/index.ipynb #8aae621c
 def _index(args: argparse.Namespace) -> None:
+    from patchholmes.corpus.advisory import Advisory
     from patchholmes.corpus.repository import Repository
+    from patchholmes.evidence._families import kin_of
+    from patchholmes.evidence._ranker import load
+    from patchholmes.evidence._retired import search_for
 
     settings = settings_from(args)
     retrievers = set(args.retrievers or [settings.retriever])
@@ -25,7 +29,7 @@ def _index(args: argparse.Namespace) -> None:
         start, repository = time.monotonic(), Repository(source, settings)
         if "evidence" in retrievers:
             repository.index.arrays("outline")
-            repository.index.arrays("code")
+            kin_of(search_for(load(settings.ranker).weights, Advisory(""), repository))
         if retrievers & {"bm25", "bm25-time", "hybrid"}:
             repository.index.arrays("plain")
         if retrievers & {"dense", "hybrid"}:

@@ -4,13 +4,15 @@
 
 # %% auto #0
 __all__ = ['Line', 'METRICS', 'MISSES', 'ranking_and_key', 'case_key', 'line_key', 'warn', 'paired', 'require_key', 'tally',
-           'slim', 'case_row', 'usage', 'summary']
+           'slim', 'case_row', 'same_change', 'other_hits', 'usage', 'summary']
 
 # %% ../../nbs/internals/runs/scoring.ipynb #42fce011
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+
+import numpy as np
 
 from .._history.clones import repository_key
 from ..corpus.case import Case
@@ -141,6 +143,41 @@ def case_row(line: Line, case: Case) -> Line:
         "miss": None if rank == 1 else miss,
         "fixes": sorted(fixes),
         **tally(line),
+    }
+
+# %% ../../nbs/internals/runs/scoring.ipynb #83c8beb4
+def same_change(repository: Any, commit: str) -> list[str]:
+    "The other commits whose change `commit` makes too."
+    from patchholmes.evidence._carriers import with_copies
+
+    index, commits = repository.index, repository.commits
+    if (at := index.position.get(commit)) is None:
+        return []
+    alike = commits.index[commits["author_time"] == commits["author_time"][at]]
+    found = [one for one in alike if commits["subject"][one] == commits["subject"][at]]
+    own, *patches = index.diffs([at, *(copies := with_copies(repository, np.array([at])))])
+    found += [one for one, patch in zip(copies, patches, strict=True) if own.id and patch.id == own.id]
+    same = {index.ids[one] for one in found}
+    if len(index.parents[at]) > 1:
+        merged = index.objects.run(["rev-list", "--max-count=5", f"{commit}^1..{commit}"]).decode().split()
+        same.update(merged if len(merged) <= 4 else ())
+    return sorted(same - {commit})
+
+# %% ../../nbs/internals/runs/scoring.ipynb #3287eb22
+def other_hits(lines: Sequence[Line], cases: Sequence[Case]) -> Line:
+    "Recall at 1 for the right change, and as it would be if sibling advisories had not competed."
+
+    def share(commits_of: Callable[[Line], list[str]]) -> float:
+        picks = [[] if line.get("error") else commits_of(line) for line in lines]
+        pairs = (ranking_and_key({"candidates": some}, case) for some, case in zip(picks, cases, strict=True))
+        return sum(not fixes.isdisjoint(some) for some, fixes in pairs) / len(cases)
+
+    ranked = [line for line in lines if line.get("candidates") and not line.get("error")]
+    listed = ranked and all(isinstance(line.get("same_change"), list) for line in ranked)
+    return {
+        "same_change@1": share(lambda line: line["candidates"][:1] + (line.get("same_change") or []))
+        if listed
+        else None,
     }
 
 # %% ../../nbs/internals/runs/scoring.ipynb #14edd886
