@@ -116,3 +116,13 @@ def test_only_a_release_is_called_one(tmp_path, subject, files, is_release):
     history.git("tag", "v1.1", commit := history.commit(subject, files))
     search = Search(ph.Advisory("A flaw.", commits=(commit,)), ph.Repository(history.path))
     assert linked_positions(search)[0] == ([] if is_release else [1])
+
+
+def test_a_candidate_that_the_advisory_names_is_the_first_release(tmp_path):
+    history = History(tmp_path / "crate")
+    ids = [history.commit(f"Change {number}", {"a.c": f"{number}\n"}) for number in range(3)]
+    for tag, commit in zip(["v1.0.0-rc2", "v1.0.0-rc3", "v1.0.0"], ids, strict=True):
+        history.git("tag", tag, commit)
+    repository, advisory = ph.Repository(history.path), ph.Advisory("A flaw before 1.0.0-rc3.")
+    assert first_releases(repository, ids[1]) == ["v1.0.0"]
+    assert first_releases(repository, ids[1], advisory=advisory) == ["v1.0.0-rc3"]

@@ -24,10 +24,14 @@ COMMITS = {
     "修复附件下载的路径遍历漏洞": {"src/download.py": "download_attachment(name)\n"},
     "Notes": {"CHANGES.md": "- Headers (#212), CVE-2099-0002\n"},
 }
-PHRASES = """heap overflow|an archive|the writer|ArchiveWriter|OSS-Fuzz|oss-fuzz.sh|PKCS#11|issue #212|#2120|C#|X.509
-|parse|chunked headers|infinite loop|`parseChunkHeader`|parse_chunk_header|read_label|label.c|Label.java|src/header.c
-|History|escape_html()|VerifyCert|&#11;|before 1.0.1|through 1.0.0|before 2020-09-13|在download_attachment函数存在路径遍历
-|CVE-2099-0001""".replace("\n", "").split("|")
+PHRASES = re.split(
+    r"\s*\|\s*",
+    """heap overflow | an archive | the writer | ArchiveWriter | OSS-Fuzz | oss-fuzz.sh | PKCS#11 | issue #212
+    | #2120 | C# | X.509 | parse | chunked headers | infinite loop | `parseChunkHeader` | parse_chunk_header
+    | read_label | label.c | Label.java | src/header.c | History | escape_html() | VerifyCert | &#11;
+    | before 1.0.1 | through 1.0.0 | before 2020-09-13 | 在download_attachment函数存在路径遍历
+    | CVE-2099-0001""",
+)
 
 # A reason that quotes nothing is a judgement, such as "adds a check".
 QUOTES = re.compile(r"[`“#]|\b(?:CVE|GHSA|DEMO)-|\bv\d")

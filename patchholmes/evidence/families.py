@@ -7,6 +7,7 @@ __all__ = ['first_releases', 'family']
 
 # %% ../../nbs/internals/evidence/families.ipynb #cbd13527
 from collections import defaultdict
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -18,11 +19,14 @@ from ._carriers import carriers, events_of
 from ._families import FAMILY_COLUMNS, kin
 from ._named import own_ids
 from ._packages import package_of
-from ._tags import Tag, version_tags
+from ._search import Search
+from ._tags import Tag, fixed_releases, version_tags
 
 # %% ../../nbs/internals/evidence/families.ipynb #4f76af09
-def _first(tags: list[Tag]) -> Tag | None:
-    "The lowest release, or the lowest candidate if there is no release yet."
+def _first(tags: list[Tag], named: Collection[Tag] = ()) -> Tag | None:
+    "The lowest release. Candidates count if there is no release yet, or if the advisory has `named` one."
+    if any(tag.version.stage < 0 and tag in named for tag in tags):
+        return tags[0]
     return next((tag for tag in tags if tag.version.stage >= 0), next(iter(tags), None))
 
 
@@ -60,8 +64,9 @@ def first_releases(repository: Repository, commit: str, *, advisory: Advisory | 
     for holds in [*events, ~np.any(events, axis=0)]:
         if first := _first([tag for tag in carrying if holds[tag.ref]]):
             lines.add(first.version.line)
+    named = [release.tag for release in fixed_releases(Search(advisory, repository))[0]] if advisory else []
     firsts = (
-        _first([tag for tag in carrying if tag.version.line == line])
+        _first([tag for tag in carrying if tag.version.line == line], named)
         for line in sorted(lines & {tag.version.line for tag in carrying})
     )
     return [tag.name for tag in firsts if tag]
