@@ -12,6 +12,7 @@ import math
 import os
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -100,8 +101,33 @@ class Result:
         first = self._in_history
         return first_releases(self.repository, first) if first else []
 
+    @cached_property
+    def _whole(self) -> Any:
+        from patchholmes.trust.fix_sets import FixSet, fix_set
+
+        first = self._in_history if self.commit else None
+        return fix_set(self.advisory, self.repository, first) if first else FixSet(self.repository, [], [])
+
+    @property
+    def fix_set(self) -> pd.DataFrame:
+        "Every commit of the answer's fix: the series in order, its follow-ups, and each branch's copies."
+        return self._whole.commits
+
+    @property
+    def possibly_also(self) -> pd.DataFrame:
+        "The commits that may belong to the fix too."
+        return self._whole.possibly_also
+
+    @property
+    def lacking_branches(self) -> list[dict[str, Any]]:
+        "The maintained branches that lack some of the fix."
+        return list(self._whole.lacking_branches)
+
     def to_dict(self) -> dict[str, Any]:
         "Plain values, ready for JSON."
+        return self._answer_dict() | dict(_plain(self._whole.to_dict()))
+
+    def _answer_dict(self) -> dict[str, Any]:
         data: dict[str, Any] = _plain(
             {
                 "format": _FORMAT,

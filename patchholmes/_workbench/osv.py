@@ -7,7 +7,7 @@ __all__ = ['osv_fragment']
 
 # %% ../../nbs/internals/workbench/osv.ipynb #a1bd62c7
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
@@ -21,14 +21,31 @@ _DATABASES = re.compile(
     r"|PHSA|PSF|PYSEC|RHBA|RHEA|RHSA|RLSA|RXSA|RSEC|RUSTSEC|SUSE-[SRFO]U|UBUNTU|USN)-"
 )
 
+# %% ../../nbs/internals/workbench/osv.ipynb #5fbbf4c1
+def _last_of_each_series(fixes: Collection[str], whole: Mapping[str, Any]) -> list[str]:
+    members = [one for one in whole.get("fix_set") or () if one["commit"] in fixes and one["role"] != "merge"]
+    last = {tuple(one["branches"]): one["commit"] for one in members}
+    earlier = {one["commit"] for one in members if one["branches"]} - set(last.values())
+    return [commit for commit in fixes if commit not in earlier]
+
+
+def _remarks(whole: Mapping[str, Any]) -> dict[str, Any]:
+    members = [{key: one[key] for key in ("commit", "role", "reason")} for one in whole.get("fix_set") or ()]
+    return {"fix_set": members, "lacking_branches": whole.get("lacking_branches", [])} if members else {}
+
 # %% ../../nbs/internals/workbench/osv.ipynb #910e3c9e
-def osv_fragment(case: Case, fixes: Mapping[str, str | None]) -> dict[str, Any]:
-    "An OSV record for `case`. `fixes` maps each full commit id to its web address, if it has one."
+def osv_fragment(
+    case: Case, fixes: Mapping[str, str | None], whole: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    "An OSV record for `case`. `fixes` maps each full commit id to its web address, and `whole` is their set."
     if not fixes:
         raise InputError("Accept a commit first: an OSV fragment lists the accepted fixes.")
     if short := [commit for commit in fixes if not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", commit)]:
         raise InputError(f"OSV needs full commit ids, and {short[0]} is not one. Give repos= your clones.")
-    events = [{"introduced": "0"}, *({"fixed": commit} for commit in fixes)]
+    events = [
+        {"introduced": "0"},
+        *({"fixed": commit} for commit in _last_of_each_series(fixes, whole or {})),
+    ]
     repo = re.sub(r"^(https?://)[^/]*@", r"\1", case.repo)  # a URL can hold a password
     names = list(dict.fromkeys([case.id, *case.advisory.aliases]))
     known = next(filter(_DATABASES.match, names), f"OSV-0000-{case.id}")
@@ -40,5 +57,6 @@ def osv_fragment(case: Case, fixes: Mapping[str, str | None]) -> dict[str, Any]:
         "details": case.advisory.description,
         "affected": [{"ranges": [{"type": "GIT", "repo": repo, "events": events}]}],
         "references": [{"type": "FIX", "url": quote(url, ":/%+~")} for url in fixes.values() if url],
+        "database_specific": _remarks(whole or {}),
     }
     return {name: value for name, value in record.items() if value}

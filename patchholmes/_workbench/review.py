@@ -50,6 +50,7 @@ class QueueItem:
     connect: Callable[[], Repository]
     data: dict[str, Any] = field(default_factory=dict)
     missing: str | None = None  # why the repository could not be opened
+    _sets: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def repository(self) -> Repository | None:
@@ -75,16 +76,20 @@ class QueueItem:
         found = (self.commit(row["commit"]) for row in self.data.get("candidates", [])[:count])
         return [commit for commit in found if commit]
 
-    def family(self, commit_id: str) -> list[dict[str, Any]]:
-        "The saved family if it is this commit's, otherwise the repository's."
+    def whole(self, commit_id: str) -> dict[str, Any]:
+        "A commit's fix set and family: as saved, if it is the first candidate, or else from the repository."
         from patchholmes.evidence.families import family
+        from patchholmes.trust.fix_sets import fix_set
 
-        saved, first = self.data.get("family"), self.data.get("candidates", [])[:1]
-        if saved and [row["commit"] for row in first] == [commit_id]:
-            return list(saved)
+        first = [row["commit"] for row in self.data.get("candidates", [])[:1]] == [commit_id]
+        if first and self.data.get("fix_set"):
+            return self.data
         if (repository := self.repository) is None or commit_id not in repository.index.position:
-            return []
-        return list(json.loads(family(repository, commit_id).to_json(orient="records", date_format="iso")))
+            return self.data if first else {}
+        if commit_id not in self._sets:
+            relatives = {"family": family(repository, commit_id).to_dict("records")}
+            self._sets[commit_id] = fix_set(self.case.advisory, repository, commit_id).to_dict() | relatives
+        return self._sets[commit_id]
 
 # %% ../../nbs/internals/workbench/review.ipynb #cc878852
 def _case(advisory: Advisory, repo: str) -> Case:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Data', 'patch_html', 'diff_html', 'change_html', 'short', 'commit_html', 'percent', 'confidence_html',
-           'releases_html', 'flags_html', 'reasons_of', 'candidate_html', 'family_html', 'candidates_html',
+           'releases_html', 'flags_html', 'reasons_of', 'candidate_html', 'fix_set_html', 'candidates_html',
            'validation_html', 'advisory_html', 'remarks_html', 'result_body', 'result_html', 'page_html', 'report_html']
 
 # %% ../../nbs/internals/display/markup.ipynb #c6e92221
@@ -152,23 +152,57 @@ def _branches_html(branches: Iterable[str] | None) -> str:
     return f'<span title="{escape(", ".join(names[:50]))}">{escape(", ".join(shown))}{more}</span>'
 
 
-def family_html(members: Sequence[Data], candidate: Data) -> str:
-    "The family of `candidate`, whose own row stands out. A family of one is not shown."
+def _members_html(members: Sequence[Data], candidate: Data) -> str:
+    "The row of `candidate` stands out. A copy's subject would only repeat its original's."
     url = candidate.get("url")
-    tones = {"fix": "sky", "backport": "green", "revert": "red"}
+    tones = {"fix": "sky", "follow-up": "orange", "backport": "green", "revert": "red"}
     base = url.rpartition("/")[0] if isinstance(url, str) else None
+    rows, subjects = [], {""}
+    for member in members:
+        subject, why = (
+            str(member.get("subject") or ""),
+            f'<small class="ph-dim">{prose(member.get("reason") or "")}</small>',
+        )
+        rows.append(
+            [
+                chip(member["role"], tones.get(member["role"], "grey")),
+                short(member["commit"], base and f"{base}/{member['commit']}"),
+                why if subject in subjects else f"{escape(subject[:200])}<br>{why}",
+                escape(member.get("release")) or dim("none"),
+                _branches_html(member.get("branches")),
+            ]
+        )
+        subjects.add(subject)
+    own = [number for number, member in enumerate(members) if member["commit"] == candidate["commit"]]
+    return table(["Role", "Commit", "Why", "First release", "Branches"], rows, wide=2, marked=own)
+
+# %% ../../nbs/internals/display/markup.ipynb #94b98873
+def _lacking_html(branches: Iterable[Data] | None) -> str:
+    words = {"partial": " (in part)", "unknown": " (perhaps: its code differs)"}
+    chips = [
+        chip(row["branch"] + words.get(row["verdict"], ""), "grey" if row["verdict"] == "unknown" else "red")
+        for row in branches or ()
+    ]
+    return f"<p>{dim('Maintained branches that lack it:')} {' '.join(chips)}</p>" if chips else ""
+
+
+def fix_set_html(data: Data, candidate: Data) -> str:
+    "The other commits of the fix of `candidate`, and the branches that lack it. A lone commit needs no table."
+    members = list(data.get("fix_set") or ())
+    listed = {member["commit"] for member in members}
+    members += [member for member in data.get("family") or () if member["commit"] not in listed]
+    whole = _members_html(members, candidate) if len(members) > 1 else ""
     rows = [
         [
-            chip(member["role"], tones.get(member["role"], "grey")),
-            short(member["commit"], base and f"{base}/{member['commit']}"),
-            escape(member.get("release")) or dim("none"),
-            _branches_html(member.get("branches")),
+            short(one["commit"]),
+            f'{escape(one["subject"][:200])}<br><small class="ph-dim">{prose(one["reason"])}</small>',
         ]
-        for member in members
+        for one in data.get("possibly_also") or ()
     ]
-    own = [number for number, member in enumerate(members) if member["commit"] == candidate["commit"]]
-    heads = ["Role", "Commit", "First release", "Branches"]
-    return section("Family", table(heads, rows, wide=3, marked=own)) if len(members) > 1 else ""
+    lacking = _lacking_html(data.get("lacking_branches"))
+    return (section("Every commit of the fix", whole) + lacking) + section(
+        "Possibly also", table(["Commit", "Why"], rows, wide=1)
+    )
 
 # %% ../../nbs/internals/display/markup.ipynb #0bab45c2
 def candidates_html(candidates: Sequence[Data], *, marked: Iterable[int] = ()) -> str:
@@ -270,7 +304,7 @@ def result_body(data: Data, commits: Iterable[Data], *, top: int = 20) -> str:
         return f"{head}<p>{dim('No candidates.')}</p>{notes}"
     best, *others = data["candidates"]
     changes = {commit["id"]: commit for commit in commits}
-    own, family = changes.pop(best["commit"], None), data.get("family") or []
+    own = changes.pop(best["commit"], None)
     answered = data.get("outcome") in (None, "answer")
     verdict = confidence_html(data.get("confidence")) + releases_html(data.get("releases"))
     parts = [
@@ -279,7 +313,7 @@ def result_body(data: Data, commits: Iterable[Data], *, top: int = 20) -> str:
         if answered
         else candidate_html(best, f"{chip('best guess')} {verdict}", tone="grey"),
         _process_html(data),
-        family_html(family, best),
+        fix_set_html(data, best),
         section("The change", change_html(own) if own else ""),
         section("Runners-up", candidates_html(others[: top - 1])),
         section("Their changes", "".join(map(_folded_change, changes.values()))),
