@@ -35,13 +35,16 @@ def commit(text="Escape names", files=1, lines=1):
 
 def result(text):
     candidate = dict.fromkeys(["rank", "subject", "date", "url"], text) | {"reasons": [text], "linked": True}
-    member = dict.fromkeys(["commit", "role", "release"], text) | {"branches": [text]}
+    member = dict.fromkeys(["commit", "role", "release", "subject", "reason"], text) | {"branches": [text]}
     check = dict.fromkeys(["name", "status", "detail"], text)
     return dict.fromkeys(["id", "description", "repo", "error", "reason"], text) | {
         "outcome": "abstained",
         "notes": [text],
         "releases": [text],
         "family": [member, member],
+        "fix_set": [member, member],
+        "possibly_also": [member],
+        "lacking_branches": [{"branch": text, "verdict": text}],
         "candidates": [candidate | {"commit": "a" * 40}, candidate | {"commit": text}],
         "selection": {"reasoning": text, "stop_reason": text},
         "validation": {"verdict": text, "explanation": text, "checks": [check]},

@@ -20,7 +20,7 @@ import ipywidgets as w
 
 from .._outputs import write_output
 from .._setting_rules import with_changes
-from .candidates import copies, detail_html, queue_label, row_label, rows, unlisted_row
+from .candidates import detail_html, members, queue_label, row_label, rows, unlisted_row
 from .osv import osv_fragment
 from .review import QueueItem, from_result, kind_of, load_items
 from .verdicts import Verdict, Verdicts
@@ -30,6 +30,7 @@ from ..display._controls import button, dropdown, frame, refill, reporting, row,
 from ..display._html import card, code, dim, plain, view
 from ..display._markup import advisory_html, remarks_html, report_html
 from ..errors import InputError, PatchHolmesError
+from ..evaluate.cases import load_cases
 from ..pipeline import find
 from ..result import Result
 from ..settings import Settings
@@ -40,13 +41,13 @@ class _CandidatePanel:
         self.verdicts, self.status = verdicts, status
         self.item: QueueItem
         self.rows: list[dict[str, Any]] = []
-        self.copies: list[str] = []  # the chosen commit and its backports
+        self.members: list[str] = []  # the chosen commit and the rest of its fix
         self.listing = w.Select(rows=7, layout={"width": "auto"})
         self.other, self.detail = dropdown("Compare with"), w.HTML()
         self.drawing = False
         for control in (self.listing, self.other):
             control.observe(self._moved, "index")
-        self.with_backports = w.Button(layout={"width": "auto"})
+        self.accept_all = w.Button(layout={"width": "auto"})
 
     def _moved(self, _: Any) -> None:
         if not self.drawing:
@@ -69,9 +70,9 @@ class _CandidatePanel:
         by_id, chosen = {entry["commit"]: entry for entry in self.rows}, self.listing.value
         shown = [by_id[commit] for commit in dict.fromkeys([chosen, self.other.value]) if commit]
         self.detail.value = detail_html(self.item, shown, self.verdicts.of(self.item.case))
-        self.copies = copies(self.item, chosen) if chosen else []
-        self.with_backports.description = f"Accept all {len(self.copies)} copies"
-        self.with_backports.layout.display = None if len(self.copies) > 1 else "none"
+        self.members = members(self.item, chosen) if chosen else []
+        self.accept_all.description = f"Accept all {len(self.members)} commits"
+        self.accept_all.layout.display = None if len(self.members) > 1 else "none"
 
 # %% ../../nbs/internals/workbench/explore.ipynb #0bb8dd0c
 class _Queue:
@@ -134,12 +135,12 @@ def _verdict_row(queue: _Queue) -> Any:
 
     extra = textbox("Other commit", "id, then Enter", continuous_update=False)
     extra.observe(add, "value")
-    panel.with_backports.tooltip = "Accept this fix and its backports"
-    panel.with_backports.on_click(lambda _: judge("accepted", panel.copies))
+    panel.accept_all.tooltip = "Accept this commit, the rest of its series and their backports"
+    panel.accept_all.on_click(lambda _: judge("accepted", panel.members))
     accept = button("Accept", partial(judge, "accepted"), primary=True, tip="This commit is a fix")
     reject = button("Reject", partial(judge, "rejected"), tip="This commit is not a fix")
     clear = button("Clear", partial(judge, None), tip="Take back the verdict on this commit")
-    return row(accept, panel.with_backports, reject, clear, panel.other, extra)
+    return row(accept, panel.accept_all, reject, clear, panel.other, extra)
 
 # %% ../../nbs/internals/workbench/explore.ipynb #608437f4
 def _export_buttons(panel: _CandidatePanel) -> list[Any]:
@@ -158,7 +159,8 @@ def _export_buttons(panel: _CandidatePanel) -> list[Any]:
             if repository is not None:  # another tool's run can hold short ids
                 case = dataclasses.replace(case, repo=repository.url or case.repo)
                 fixes = {repository.resolve(commit): url for commit, url in fixes.items()}
-            text = json.dumps(osv_fragment(case, fixes), indent=2) + "\n"
+            whole = panel.item.whole(next(iter(fixes))) if fixes else {}
+            text = json.dumps(osv_fragment(case, fixes, whole), indent=2) + "\n"
             write(".osv.json", text, plain(text))
 
     def report() -> None:
@@ -230,7 +232,7 @@ def explore(
     verdicts: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Any:
-    """The workbench, on an advisory, results, cases or a saved run; with nothing, on the practice project.
+    """The workbench, on an advisory, results, cases, records or a run; with nothing, on the practice project.
 
     `repos` is a folder of clones as OWNER/NAME, `cases` are those that a run was made from, and `verdicts`
     is the file that verdicts are kept in. Any other keyword goes to `find`.
@@ -248,6 +250,9 @@ def explore(
 
         source = practice().cases
     source = cases if source is None else source
+    if repo is not None and kind_of(source) == "cases" and Path(source).expanduser().is_dir():
+        named = repo.source if isinstance(repo, Repository) else os.fspath(repo)
+        source = [dataclasses.replace(case, repo=named) for case in load_cases(source, key_only=True)]
     items = [] if source is None else load_items(source, cases, repos, settings)
     if items is None:
         return _workbench([from_result(search(source, repo))], store, search, (source, repo))

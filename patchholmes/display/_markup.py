@@ -187,7 +187,7 @@ def _lacking_html(branches: Iterable[Data] | None) -> str:
 
 
 def fix_set_html(data: Data, candidate: Data) -> str:
-    "The other commits of the fix of `candidate`, and the branches that lack it. A lone commit needs no table."
+    "The fix of `candidate`, and the branches that lack it. A lone commit needs no table."
     members = list(data.get("fix_set") or ())
     listed = {member["commit"] for member in members}
     members += [member for member in data.get("family") or () if member["commit"] not in listed]
