@@ -25,6 +25,7 @@ _FIELDS = {
     "ranker": {"format", "ranking"},
     "recording": {"model", "request"},
     "list of outcomes": {"track", "rank", "extra"},
+    "audit": {"format", "link", "verdict", "reachable"},
     "OSV record": {"id", "modified"},
     "list of cases": {"id", "repo", "fix_commits"},
 }
@@ -32,6 +33,7 @@ _MARKS = {
     "report": rb'(?s)\A<!doctype html>.*<div class="ph[ "]',
     "plot": rb"(?s)\A(?:\x89PNG|%PDF|<\?xml).*Matplotlib",
     "summary": rb'\A(?:"system",|\| *system |\\begin\{tabular\}[^&]*\bsystem &)',
+    "audit": rb'\A"format","id","file","repo","link",',
     "TREC file": rb"\A\S+ (?:Q0 \S+ \d+ \d+ \S+|0 \S+ [01])\n",
 }
 _STARTS = {"run": '{"format": 1, "id": "', "recording": '{"format": 1, "model": '}
