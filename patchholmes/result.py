@@ -99,7 +99,7 @@ class Result:
         from patchholmes.evidence.families import first_releases
 
         first = self._in_history
-        return first_releases(self.repository, first) if first else []
+        return first_releases(self.repository, first, advisory=self.advisory) if first else []
 
     @cached_property
     def _whole(self) -> Any:

@@ -33,9 +33,8 @@ def _summary(table: Any) -> str:
 
 # %% ../../nbs/internals/cli/audit.ipynb #2476eb64
 def _audit(args: argparse.Namespace) -> int:
-    from patchholmes.evaluate.audit import audit
-
     from patchholmes._outputs import check_output, write_output
+    from patchholmes.evaluate.audit import audit
 
     if not args.out.lower().endswith((".jsonl", ".ndjson", ".csv")):
         raise InputError(f"Cannot tell the format of {args.out}: end its name with .jsonl or .csv.")

@@ -22,6 +22,36 @@ def _short(text: Any, width: int) -> str:
     return line if len(line) <= width else line[: width - 3] + "..."
 
 
+def _member(member: dict[str, Any]) -> str:
+    release = f", first in {member['release']}" if member["release"] else ""
+    first, *others = member["branches"] or ["no branch"]
+    branches = first + f" and {len(others)} more" * bool(others)
+    return f"  {member['role']:<12} {member['commit'][:12]}  on {branches}{release}"
+
+# %% ../../nbs/internals/cli/find.ipynb #198f3e41
+_LACKS = {"absent": "", "partial": " (in part)", "unknown": " (perhaps: its code differs)"}
+
+
+def _described(member: dict[str, Any]) -> list[str]:
+    return [f"      {_short(member['subject'], 100)}", f"      ({_short(member['reason'], 200)})"]
+
+
+def _relatives(data: dict[str, Any]) -> Iterator[str]:
+    members = {member["commit"]: member for member in data["fix_set"]}
+    members |= {member["commit"]: member for member in data["family"] if member["commit"] not in members}
+    several = sum(member["role"] in ("fix", "follow-up") for member in data["fix_set"]) > 1
+    for commit, member in members.items():
+        if several or commit != data["commit"]:
+            yield _member(member)
+            if several and "reason" in member and member["role"] in ("fix", "follow-up"):
+                yield from _described(member)
+    if lacking := [row["branch"] + _LACKS[row["verdict"]] for row in data["lacking_branches"]]:
+        yield f"  lacking on   {', '.join(lacking)}"
+    for member in data["possibly_also"]:
+        yield f"  possibly also {member['commit'][:12]}"
+        yield from _described(member)
+
+# %% ../../nbs/internals/cli/find.ipynb #a2d8667c
 def _answer(data: dict[str, Any]) -> Iterator[str]:
     if data["reason"]:
         yield f"{data['id'] or 'The advisory'}: no answer, because {data['reason'].rstrip('.')}."
@@ -37,12 +67,7 @@ def _answer(data: dict[str, Any]) -> Iterator[str]:
         yield from textwrap.wrap(doubt, 104, initial_indent="  doubt        ", subsequent_indent=" " * 15)
     if selection.get("commit") and selection.get("reasoning"):
         yield f"  selector     {_short(selection['reasoning'], 400)}"
-    for member in data["family"]:
-        if member["commit"] != top["commit"]:
-            release = f", first in {member['release']}" if member["release"] else ""
-            first, *others = member["branches"] or ["no branch"]
-            branches = first + f" and {len(others)} more" * bool(others)
-            yield f"  {member['role']:<12} {member['commit'][:12]}  on {branches}{release}"
+    yield from _relatives(data)
     if data["releases"]:
         yield f"  released in  {', '.join(data['releases'])}"
     if validation := data["validation"]:

@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from ..trust._links import check_link, unlinked_ranking
 
 from .._advisories.folders import read_records, skipped_lines
 from .._advisories.links import commit_in, linked_commits, links, repository_url
@@ -30,6 +29,7 @@ from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
 from ..evidence._carriers import with_copies
 from ..evidence._search import Search
 from ..settings import Settings
+from ..trust._links import check_link, unlinked_ranking
 from ..trust._related import parts_of
 from ..trust.fix_sets import fix_set
 

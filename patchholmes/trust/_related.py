@@ -12,13 +12,13 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from ..evidence._named import advisory_ids
 
 from .._history.diffs import Patch
 from .._history.graph import DAY, Array
 from ..evidence._families import kin
 from ..evidence._ids import mentions, own_ids, own_tickets, tickets_in
 from ..evidence._linked import linked_positions
+from ..evidence._named import advisory_ids
 from ..evidence._pairs import cited
 from ..evidence._search import Search, once
 from ..evidence._word_lists import kind_of

@@ -13,9 +13,6 @@ from functools import cached_property
 from typing import Any
 
 import pandas as pd
-from ..evidence._named import advisory_ids, own_ids
-from ._branches import lacking_branches
-from ._joining import POINTS, grow, points
 
 from .._advisories.values import any_id
 from .._history.graph import DAY
@@ -23,8 +20,11 @@ from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError
 from ..evidence._carriers import carriers
+from ..evidence._named import advisory_ids, own_ids
 from ..evidence._search import Search
 from ..evidence.families import family
+from ._branches import lacking_branches
+from ._joining import POINTS, grow, points
 from ._related import COLUMNS, Clues, changes_code, on_other_lines, parts_of
 
 _Row = dict[str, Any]
