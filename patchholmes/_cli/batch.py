@@ -57,6 +57,9 @@ def _score(args: argparse.Namespace) -> None:
         print(f"{name:<11}{100 * scores[name]:>6.1f}   {100 * low:.1f} to {100 * high:.1f}")
     for name in ("micro_f1", "ceiling"):
         print(f"{name:<11}{100 * scores[name]:>6.1f}")
+    labels = {"same_change@1": "counting a copy of the fix", "alone@1": "without the competition of siblings"}
+    for name in (name for name in labels if scores[name] is not None):
+        print(f"recall@1 {labels[name]}: {100 * scores[name]:.1f}")
     print(_counts(scores))
 
 # %% ../../nbs/internals/cli/batch.ipynb #a8aecf24

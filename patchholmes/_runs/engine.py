@@ -7,6 +7,7 @@ __all__ = ['DEPTH', 'Folder', 'blank_line', 'stamped', 'Plan', 'by_repository', 
            'open_repository', 'Runner']
 
 # %% ../../nbs/internals/runs/engine.ipynb #f945cd9a
+import contextlib
 import dataclasses
 import functools
 import os
@@ -22,7 +23,8 @@ from .. import _seams, pipeline
 from .._models.replies import ReplayError, without_keys
 from .overlap import trained_on
 from .pools import Supplied, is_supplied, pool_retriever, supplied_pool
-from .scoring import Line
+from .scoring import Line, same_change
+from .siblings import WithSiblings, competed
 from .systems import origin_of, phase_one_key, question_of, record, scrubbed
 from .._system import System
 from ..corpus.case import Case
@@ -110,9 +112,23 @@ class Plan:
         self.key = phase_one_key(self.wide)
         gated = settings.min_confidence > 0 or (settings.abstention, settings.validation) != ("none", "none")
         self.phase_one_only = not gated and not system.has_phase_two
+        self._kept: dict[
+            Any, dict[str, Result]
+        ] = {}  # for one repository: siblings ask for each other's results
 
     def phase_one(self, case: Case, repository: Any) -> Result:
-        "Phase 1, which other systems with the same `key` may share. A case's pool stands in for a built-in."
+        "Phase 1, which other systems with the same `key` may share."
+        if not isinstance(case, WithSiblings):
+            return self._alone(case, repository)
+        self._kept = {repository: (kept := self._kept.get(repository, {}))}
+        kept[case.id] = kept.get(case.id) or self._alone(case, repository)
+        for one in (one for one in case.siblings if one.id not in kept):
+            with contextlib.suppress(Exception):  # a sibling's own line reports its failure
+                kept[one.id] = self._alone(one, repository)
+        return competed(kept[case.id], [kept[one.id] for one in case.siblings if one.id in kept])
+
+    def _alone(self, case: Case, repository: Any) -> Result:
+        "A case's pool stands in for a built-in retriever."
         system = self.wide
         if case.pool and system.retriever in (None, supplied_pool):
             system = dataclasses.replace(system, retriever=pool_retriever(case))
@@ -126,6 +142,8 @@ class Plan:
         if result._refusal:
             raise result._refusal
         line: Line = result.to_dict()
+        if line["candidates"] and isinstance(first.repository, Repository):
+            line["same_change"] = same_change(first.repository, line["candidates"][0]["commit"])
         if len(table) > settings.top_k:
             rest = _seams.described(
                 table[~table["commit"].isin(result.candidates["commit"])], first.repository

@@ -117,6 +117,8 @@ def tally(line: Line) -> Line:
 def slim(line: Line) -> Line:
     "The line without the text that scoring does not read, which is most of a run's size."
     short = {"candidates": [one["commit"] for one in line["candidates"]]}
+    if alone := [one["commit"] for one in line["candidates"] if one.get("rank_alone") == 1]:
+        short["alone"] = alone
     if selection := line.get("selection"):
         steps = [{"tool": step.get("tool")} for step in selection.get("trace") or ()]
         return line | short | {"selection": selection | {"trace": steps}}
@@ -165,19 +167,21 @@ def same_change(repository: Any, commit: str) -> list[str]:
 
 # %% ../../nbs/internals/runs/scoring.ipynb #3287eb22
 def other_hits(lines: Sequence[Line], cases: Sequence[Case]) -> Line:
-    "Recall at 1 for the right change, and as it would be if sibling advisories had not competed."
+    "Recall at 1 of slim lines: for the right change, and as it would be if siblings had not competed."
 
-    def share(commits_of: Callable[[Line], list[str]]) -> float:
-        picks = [[] if line.get("error") else commits_of(line) for line in lines]
+    def share(picks_of: Callable[[Line], list[str]]) -> float:
+        picks = [[] if line.get("error") else picks_of(line) for line in lines]
         pairs = (ranking_and_key({"candidates": some}, case) for some, case in zip(picks, cases, strict=True))
         return sum(not fixes.isdisjoint(some) for some, fixes in pairs) / len(cases)
 
     ranked = [line for line in lines if line.get("candidates") and not line.get("error")]
     listed = ranked and all(isinstance(line.get("same_change"), list) for line in ranked)
+    competed = any("alone" in line for line in ranked) and not any(line.get("selection") for line in ranked)
     return {
-        "same_change@1": share(lambda line: line["candidates"][:1] + (line.get("same_change") or []))
+        "same_change@1": share(lambda line: line["candidates"][:1] + line.get("same_change", []))
         if listed
         else None,
+        "alone@1": share(lambda line: line.get("alone", line["candidates"])[:1]) if competed else None,
     }
 
 # %% ../../nbs/internals/runs/scoring.ipynb #14edd886

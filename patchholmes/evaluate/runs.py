@@ -102,6 +102,7 @@ def batch(
 ) -> dict[str, Any]:
     "Answer each case that `out` lacks, and count the outcomes. Other keywords are those of `find`."
     from patchholmes._runs.engine import default_concurrency
+    from patchholmes._runs.siblings import with_siblings
 
     system, path = system_of(settings, **changes), Path(out).expanduser()
     check_output(out, "run", inputs=[cases])
@@ -115,6 +116,8 @@ def batch(
     with sole_writer(out):
         state = Checkpoint(path, listed, run, retry_errors)
         resumed = len(state.done)
+        if system.settings.siblings and (system.retriever, system.settings.retriever) == (None, "evidence"):
+            state.left = with_siblings(state.left, listed, track)
         try:
             _fill(path, system, state, scheduler, repos, track, concurrency or default_concurrency([system]))
         finally:
@@ -138,4 +141,9 @@ def score(run: str | os.PathLike[str] | Iterable[dict[str, Any]], cases: Any) ->
     warn_of_overlap([paired], listed)
     rows = [scoring.case_row(line, case) for line, case in zip(paired, listed, strict=True)]
     intervals = {name: list(bootstrap_interval([row[name] for row in rows])) for name in scoring.METRICS}
-    return {"format": 1, **scoring.summary(rows), "intervals": intervals}
+    return {
+        "format": 1,
+        **scoring.summary(rows),
+        **scoring.other_hits(paired, listed),
+        "intervals": intervals,
+    }
