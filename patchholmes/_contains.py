@@ -21,7 +21,7 @@ from .corpus.diff import Commit, FileDiff, parse_diff
 from .corpus.repository import Repository
 from .errors import InputError
 from .evidence._content import Verdict
-from .evidence._edits import changed_files
+from .evidence._edits import changed_files, moves_a_submodule
 from .evidence._presence import Sighting, look_for, verdict_on
 from .evidence._targets import Folder, Revision, Target
 from .settings import Settings
@@ -67,7 +67,7 @@ def _rows(seen: list[Sighting]) -> Iterator[dict[str, Any]]:
 def _explanation(seen: list[Sighting], target: str) -> str:
     if not seen:
         return "the fix changes no line of text, so there is nothing to look for"
-    if not any(one.path for one in seen):
+    if not any(one.path or one.state != "unknown" for one in seen):
         return f"{target} has no file like those that the fix changes"
     words = {"present": "as after the fix", "absent": "as before the fix", "unknown": "like neither"}
     counts = {text: sum(one.state == state for one in seen) for state, text in words.items()}
@@ -131,18 +131,25 @@ def _commit(fix: Any, repository: Repository | None) -> Commit | None:
     return repository.commit(name)
 
 # %% ../nbs/internals/pipeline/contains.ipynb #59bdd12a
-def _found(advisory: Any, repository: Repository | None, settings: Settings) -> tuple[Any, list[str], str]:
-    "The repository, the commits of an advisory's fix, and a note on how sure they are."
+def _found(
+    advisory: Any, repository: Repository | None, settings: Settings
+) -> tuple[Repository, list[str], list[str], bool]:
+    "The repository, the commits of an advisory's fix, notes on how sure they are, and whether they are in doubt."
     from patchholmes.pipeline import find
+    from patchholmes.trust._doubts import disputed
+    from patchholmes.trust.fix_sets import fix_set
 
     result = find(advisory, repository, settings)
     if not result.commit:
-        return result.repository, [], f"No fix was found, because {result.reason}."
+        return result.repository, [], [f"No fix was found, because {result.reason}."], False
     top = result.candidates.iloc[0]
+    series = fix_set(result.advisory, result.repository, result.commit).series or [result.commit]
     how = "which the advisory links" if top.get("linked") else "the best candidate"
     sure = "" if result.confidence is None else f" (confidence {result.confidence:.2f})"
-    note = f"The fix is taken to be {result.commit[:12]}, {how}{sure}: {top['subject']}"
-    return result.repository, [result.commit], note
+    notes = [f"The fix is taken to be {result.commit[:12]}, {how}{sure}: {top['subject']}"]
+    if series != [result.commit]:
+        notes.append(f"Its whole series was looked for: {', '.join(one[:12] for one in series)}.")
+    return result.repository, series, [*notes, *result.doubts], disputed(result.doubts)
 
 # %% ../nbs/internals/pipeline/contains.ipynb #35cc5d19
 def contains(
@@ -156,20 +163,27 @@ def contains(
 
     Any other keyword changes the setting of that name.
     """
-    settings, notes = with_changes(settings, changes), []
+    settings, doubted = with_changes(settings, changes), False
+    notes: list[str] = []
     repository = None if repo is None else Repository.open(repo, settings)
     patch = _patch(fix)
     commits = [commit] if not patch and (commit := _commit(fix, repository)) else []
     if not patch and not commits:
-        repository, ids, note = _found(fix, repository, settings)
-        commits, notes = list(map(repository.commit, ids)), [note]
+        repository, ids, notes, doubted = _found(fix, repository, settings)
+        commits = list(map(repository.commit, ids))
     tree, remarks = _target(target, repository, settings)
     objects = repository.index.objects if repository else None
-    files = changed_files(patch or [file for commit in commits for file in commit.files], objects)
-    seen, name = look_for(files, tree), target.name if isinstance(target, Repository) else os.fspath(target)
+    diff = patch or [file for commit in commits for file in commit.files]
+    for path in (file.path for file in diff if moves_a_submodule(file)):
+        notes.append(f"The fix moves the submodule {path}. Ask about that repository's own fix too.")
+    seen = look_for(changed_files(diff, objects), tree)
+    name = target.name if isinstance(target, Repository) else os.fspath(target)
+    verdict, explanation = verdict_on(seen), _explanation(seen, name)
+    if doubted and verdict == "present":
+        verdict, explanation = "unknown", f"{explanation}, but that commit may not be the fix"
     return Containment(
-        verdict=verdict_on(seen),
-        explanation=_explanation(seen, name) if patch or commits else "there is no fix to look for",
+        verdict=verdict,
+        explanation=explanation if patch or commits else "there is no fix to look for",
         target=name,
         commits=tuple(commit.id for commit in commits),
         edits=tuple(_rows(seen)),

@@ -183,7 +183,8 @@ def test_a_clone_that_ends_at_the_affected_release(crate, versions):
     result = ph.find(advisory(**versions), crate.path)
     assert "does not seem to be here" in result.doubts[0] and result.confidence <= 0.1
     assert ph.find(advisory(**versions), crate.path, min_confidence=0.2).commit is None
-    assert "does not seem to be here" in result._repr_html_()
+    assert result._repr_html_().count("does not seem to be here") == 1
+    assert ph.contains(advisory(**versions), crate.path, "v1.0.1").verdict == "unknown"
 
 
 def test_the_terminal_gives_doubts_with_the_answer(crate, capsys):

@@ -277,7 +277,15 @@ def _outcome_html(data: Data) -> str:
     error = card(f"<b>Error.</b> {escape(data['error'])}", "red") if data.get("error") else ""
     if data.get("outcome") == "abstained":
         return error + card(f"<b>Abstained:</b> {escape(data.get('reason'))}", "orange")
-    return error
+    return error + (
+        card("<b>In doubt.</b>" + _bullets(data["doubts"]), "orange") if data.get("doubts") else ""
+    )
+
+
+def _notes(data: Data) -> list[str]:
+    "The notes, less the doubts that stand above the answer."
+    shown = () if data.get("outcome") == "abstained" else data.get("doubts") or ()
+    return [note for note in data.get("notes") or () if note not in shown]
 
 
 def _process_html(data: Data) -> str:
@@ -287,7 +295,7 @@ def _process_html(data: Data) -> str:
 
 def remarks_html(data: Data) -> str:
     "What a result says apart from its candidates, in little room."
-    notes, process = " ".join(map(str, data.get("notes") or ())), _process_html(data)
+    notes, process = " ".join(map(str, _notes(data))), _process_html(data)
     folded = fold("How the answer was chosen", padded(process)) if process else ""
     return _outcome_html(data) + (f"<p><small>{dim(notes)}</small></p>" if notes else "") + folded
 
@@ -299,7 +307,7 @@ def _folded_change(commit: Data) -> str:
 
 def result_body(data: Data, commits: Iterable[Data], *, top: int = 20) -> str:
     "The first `top` candidates, with the diffs of those among `commits`."
-    head, notes = advisory_html(data) + _outcome_html(data), section("Notes", _bullets(data.get("notes")))
+    head, notes = advisory_html(data) + _outcome_html(data), section("Notes", _bullets(_notes(data)))
     if not data.get("candidates"):
         return f"{head}<p>{dim('No candidates.')}</p>{notes}"
     best, *others = data["candidates"]
