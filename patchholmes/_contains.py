@@ -134,7 +134,7 @@ def _commit(fix: Any, repository: Repository | None) -> Commit | None:
 def _found(
     advisory: Any, repository: Repository | None, settings: Settings
 ) -> tuple[Repository, list[str], list[str], bool]:
-    "The repository, the commits of an advisory's fix, notes on how sure they are, and whether they are in doubt."
+    "The repository, the commits of an advisory's fix, notes on them, and whether they are in doubt."
     from patchholmes.pipeline import find
     from patchholmes.trust._doubts import disputed
     from patchholmes.trust.fix_sets import fix_set

@@ -219,7 +219,9 @@ def test_a_fix_in_a_submodule(crate):
 
 
 def test_a_sweep_runs_no_checks(monkeypatch):
-    monkeypatch.setattr("patchholmes.trust._doubts.doubt", lambda *_: pytest.fail("the checks ran"))
-    project = ph.practice()
-    table = ph.experiment({"gated": ph.Settings(min_confidence=1e-9)}, project.cases[:2])
-    assert table["R@10"].iloc[0] > 0
+    asked, project = [], ph.practice()
+    monkeypatch.setattr("patchholmes.trust._doubts.doubt", lambda *given: asked.append(given) or ((), None))
+    ph.experiment({"gated": ph.Settings(min_confidence=1e-9)}, project.cases[:1])
+    assert not asked
+    ph.find(project.cases[0].advisory, project.repository)
+    assert len(asked) == 1
