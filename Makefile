@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 export VIRTUAL_ENV := $(CURDIR)/.venv
-TORCH := $(shell grep '^torch==' constraints.txt)
+TORCH := $(shell grep -o '^torch==[0-9.]*' constraints.txt)
 
 .PHONY: demo test lab docs export check install
 
@@ -39,7 +39,7 @@ install: .venv/installed
 	@$(PYTHON) -c 'import sys; sys.exit("PatchHolmes needs Python 3.11 or later; try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -c constraints.txt uv
-	$(BIN)/pip install -q --no-index --no-deps --no-compile $(TORCH) 2>/dev/null \
+	test "$$(uname)" = Darwin || $(BIN)/pip install -q --no-index --no-deps --no-compile $(TORCH) 2>/dev/null \
 		|| $(BIN)/uv pip install -q --no-deps --torch-backend cpu $(TORCH) || true
 	$(BIN)/uv pip install -q --compile-bytecode -c constraints.txt -e '.[dev]'
 	$(BIN)/uv pip install -q --no-deps --target .venv/ipywidgets7 ipywidgets==7.7.1 ipython-genutils==0.2.0

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from .._models.openmp import load_lightgbm
 
 from .._advisories.cwe import describe
 from .._history.memo import PER_REPOSITORY
@@ -170,8 +171,7 @@ class SPFinderStyle(Learned):
         return features
 
     def _learn(self, examples: list[Example], seed: int) -> Scorer:
-        import lightgbm
-
+        lightgbm = load_lightgbm()
         features, labels = (np.concatenate(part) for part in zip(*examples, strict=True))
         data = lightgbm.Dataset(features, labels, group=[len(is_fix) for _, is_fix in examples])
         options = {"objective": "lambdarank", "num_leaves": 7, "learning_rate": 0.05, "min_data_in_leaf": 5}

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from .._models.openmp import copies_clash
 
 from .._models import embedding_endpoint, encoder
 from .._models.vectors import Vectors
@@ -36,16 +37,21 @@ def embed(texts: Sequence[str], settings: Settings | None = None, *, query: bool
 # %% ../../nbs/2_retrieve/04_dense.ipynb #450bca52
 def nearest(vectors: Vectors, query: Vectors, k: int) -> tuple[NDArray[np.int64], Vectors]:
     "The rows of the `k` vectors nearest to `query`, and their cosines, best first."
-    import faiss
-
     if len(vectors) == 0:
         return np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.float32)
     if vectors.shape[1] != len(query):
         raise PatchHolmesError(
             "The query and the commits were embedded by different models. Clear the cache."
         )
-    (cosines,), (rows,) = faiss.knn(query[None], vectors, min(k, len(vectors)), faiss.METRIC_INNER_PRODUCT)
-    order = np.lexsort((rows, -cosines))  # ties in a fixed order
+    if copies_clash():
+        cosines, rows = vectors @ query, np.arange(len(vectors))
+    else:
+        import faiss
+
+        (cosines,), (rows,) = faiss.knn(
+            query[None], vectors, min(k, len(vectors)), faiss.METRIC_INNER_PRODUCT
+        )
+    order = np.lexsort((rows, -cosines))[:k]  # ties in a fixed order
     return rows[order], cosines[order]
 
 # %% ../../nbs/2_retrieve/04_dense.ipynb #7a05d736
