@@ -10,9 +10,12 @@ import yaml
 from invented_records import CVE, FIX, GHSA, REPO, TEXT, cve_record, nvd_reply, osv_record, serving
 
 from patchholmes._advisories import http
+from patchholmes._advisories.dates import with_dates
 from patchholmes._advisories.records import load_advisory
 from patchholmes._advisories.repositories import choose_repository
 from patchholmes._cli.main import main
+from patchholmes.corpus.advisory import Advisory
+from patchholmes.corpus.case import Case
 from patchholmes.corpus.practice import practice
 from patchholmes.errors import InputError, PatchHolmesError, PatchHolmesWarning
 from patchholmes.settings import Settings
@@ -200,3 +203,12 @@ def test_the_address_of_a_file(site):
             load_advisory(site.url + path)
     with pytest.raises(InputError, match="limit of 10 bytes"):
         http.get(f"{site.url}/a.json", limit=10)
+
+
+def test_missing_dates_are_looked_up_and_the_rest_are_named(site):
+    kept = datetime(2020, 1, 1, tzinfo=UTC)
+    cases = [Case(name, REPO, Advisory(TEXT, name, published=kept)) for name in (CVE, "CVE-2099-0002")]
+    with pytest.warns(PatchHolmesWarning, match="1 of 2 cases lack a date.*CVE-2099-0002"):
+        found, unknown = with_dates(cases, Settings.load())
+    assert found.advisory.reserved == load_advisory(CVE).reserved is not None
+    assert found.advisory.published == kept and unknown == cases[1]
