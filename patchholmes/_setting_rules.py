@@ -8,6 +8,7 @@ __all__ = ['Types', 'CHOICES', 'setting', 'checked', 'from_file', 'from_environm
 # %% ../nbs/internals/base/setting_rules.ipynb #d3bd5a5f
 import configparser
 import dataclasses
+import json
 import math
 import os
 import re
@@ -49,6 +50,19 @@ _MAY_BE_ZERO = {"seed", "rrf_k", "llm_retries"}
 _KINDS = {int: "a whole number", float: "a number such as 0.35", bool: "true or false", str: "text"}
 
 
+def _request_fields(value: Any) -> str:
+    try:
+        fields = json.loads(value) if isinstance(value, str) else value
+        text = json.dumps(fields, sort_keys=True)
+    except (ValueError, TypeError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise InputError('The setting llm_extra must be a JSON object, such as {"reasoning_effort": "low"}.')
+    if ours := fields.keys() & {"messages", "model", "stream", "tools"}:
+        raise InputError(f"The setting llm_extra cannot change the field {min(ours)}.")
+    return text
+
+
 def _convert(value: Any, kind: type) -> Any:
     if kind is str and isinstance(value, str | os.PathLike):
         return os.fspath(value)
@@ -72,6 +86,8 @@ def checked(name: str, value: Any, types: Types) -> Any:
     blank = isinstance(value, str) and value.strip().lower() in ("", "none")
     if optional and (value is None or (blank and not name.endswith("_prompt"))):
         return None
+    if name == "llm_extra":
+        return _request_fields(value)
     try:
         converted = _convert(value, kind)
     except (KeyError, ValueError):
@@ -94,7 +110,7 @@ def checked(name: str, value: Any, types: Types) -> Any:
 # %% ../nbs/internals/base/setting_rules.ipynb #6f4366b4
 _FORMAT = 1
 _TRUSTED_ONLY = re.compile(
-    r"\w+_url|llm_model|allow_large_download|test_command|cache|record|replay|records|system_prompt|signals"
+    r"\w+_url|llm_model|allow_large_download|test_command|cache|record|replay|records|system_prompt|signals|llm_extra"
 )
 
 

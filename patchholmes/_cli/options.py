@@ -36,7 +36,7 @@ def add_command(commands: Any, name: str, run: Any, summary: str) -> argparse.Ar
     command.set_defaults(run=run)
     group = command.add_argument_group("settings")
     group.add_argument(
-        "--settings", metavar="FILE", help="a settings file to trust, or `paper` for the preset"
+        "--settings", metavar="FILE", help="a settings file to trust, or the preset `paper` or `small`"
     )
     group.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="change one setting")
     return command
@@ -69,6 +69,6 @@ def settings_from(args: argparse.Namespace) -> Settings:
         if not equals:
             raise InputError(f"--set takes NAME=VALUE, not {pair!r}.")
         values[name.strip().replace("-", "_")] = value
-    if args.settings == "paper":
-        return Settings.paper().replace(**from_environment(types) | values)
+    if preset := {"paper": Settings.paper, "small": Settings.small}.get(args.settings):
+        return preset().replace(**from_environment(types) | values)
     return Settings.load(args.settings, **values)

@@ -87,7 +87,10 @@ class Meter:
             time.monotonic(),
         )
         budgets = (settings.commit_budget, settings.file_budget, settings.max_steps, settings.show_reasons)
-        self._scope = digest(ids, budgets, settings.temperature, settings.llm_max_tokens, settings.seed)
+        extra = [settings.llm_extra] if settings.llm_extra else []
+        self._scope = digest(
+            ids, budgets, settings.temperature, settings.llm_max_tokens, settings.seed, *extra
+        )
         self._replies: list[Reply] = []
         self._requests = 0
         self._usage: dict[str, Any] = {}

@@ -6,16 +6,20 @@
 __all__ = ['ChatEndpoint']
 
 # %% ../../nbs/internals/models/chat_endpoint.ipynb #26230892
+import json
 import math
 import os
 import re
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from .provider_fields import ProviderFields
 from .replies import ChatModel, Message, ModelError, Reply, as_text, failure
 from .server import Response, Server, at, parsed
-from ..errors import ModelAccessError
+from .._text import printable
+from ..errors import ModelAccessError, PatchHolmesWarning
 from ..settings import Settings
 
 # %% ../../nbs/internals/models/chat_endpoint.ipynb #3d13f3c3
@@ -53,6 +57,39 @@ def _reply(data: Any, requests: int) -> Reply:
         "".join(p for p in parts if isinstance(p, str)), calls, read, written, logprobs or None, requests
     )
 
+# %% ../../nbs/internals/models/chat_endpoint.ipynb #e05c8496
+def _check_whole(reply: Reply, why: Any, settings: Settings) -> None:
+    if reply.calls or re.sub(r"(?s)<think>.*?(</think>|$)", "", reply.text).strip():
+        return
+    if why == "length":
+        spent = f"The model used all {settings.llm_max_tokens:,} tokens before it answered"
+        raise ModelError(
+            f"{spent}, as a thinking model can; raise the setting llm_max_tokens", requests=reply.requests
+        )
+    if why == "content_filter":
+        raise ModelError("The provider's content filter withheld the model's reply", requests=reply.requests)
+
+# %% ../../nbs/internals/models/chat_endpoint.ipynb #b359ba41
+_ALWAYS_FITS = 5_000  # characters
+
+
+def _advisory_kept(messages: list[Message]) -> list[Message]:
+    if [message["role"] for message in messages[:2]] != ["system", "user"]:
+        return messages
+    system, task = messages[:2]
+    return [system | {"content": f"{system['content']}\n\n{task['content']}"}, *messages[1:]]
+
+
+def _size(messages: Sequence[Message]) -> int:
+    return sum(len(" ".join(message["content"].split())) for message in messages)
+
+
+def _was_cut(size: int, tokens: int | None, before: tuple[int, int]) -> bool:
+    "`before` is the size and the tokens of the conversation's previous prompt, or zeros."
+    if tokens is None or tokens < 200:  # no real count: our instructions alone are longer
+        return False
+    return size - before[0] > 1_000 and tokens - before[1] < (size - before[0]) / 8
+
 # %% ../../nbs/internals/models/chat_endpoint.ipynb #4624f2ef
 _REFUSALS = {
     "max_tokens": r"max_completion_tokens",
@@ -79,11 +116,15 @@ def _request(
         request["messages"] = as_text(messages, tools)
     elif tools:
         request["tools"] = [{"type": "function", "function": tool} for tool in tools]
-    return request
+    return request | ({"extra_body": json.loads(settings.llm_extra)} if settings.llm_extra else {})
 
 # %% ../../nbs/internals/models/chat_endpoint.ipynb #9b1a783a
 def _failure(response: Response) -> ModelError | ModelAccessError:
     return failure(response.status, "not a chat completion: " * (response.status == 200) + response.complaint)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, PatchHolmesWarning, stacklevel=1)
 
 
 def _is_full(response: Response) -> bool:
@@ -96,7 +137,8 @@ class ChatEndpoint(ChatModel):
     def __init__(self, settings: Settings) -> None:
         self.name, self._settings = settings.llm_model, settings
         self._server = Server(settings, "llm_url", "chat/completions", _key)
-        self._refused: set[str] = set()
+        self._refused = {"tools"} if settings.tools_as_text else set[str]()
+        self._fields, self._previous = ProviderFields(), (0, 0)
 
     def ask(
         self,
@@ -108,27 +150,54 @@ class ChatEndpoint(ChatModel):
     ) -> Reply:
         requests = 0
         while True:
-            request = _request(self._settings, messages, tools, logprobs, self._refused)
+            plain = self._refused & {"tools", "own fields"}
+            sent = list(messages) if plain else self._fields.restored(messages)
+            request = _request(self._settings, sent, tools, logprobs, self._refused)
+            if tools and (self._settings.tools_as_text or _size(sent) > _ALWAYS_FITS):
+                request["messages"] = _advisory_kept(request["messages"])
             response = self._server.post(request, hopeless=partial(self._hopeless, request))
             requests += response.requests
             data = parsed(self._server.without_keys(response.body))
-            if response.status == 200 and isinstance(at(data, "choices", 0, "message"), dict):
-                return _reply(data, requests)
-            if not (refused := self._newly_refused(request, response)):
-                error = _failure(response)
-                raise (
-                    ModelError(str(error), error.reason, requests) if isinstance(error, ModelError) else error
-                )
-            self._refused |= refused
+            if response.status == 200 and isinstance(message := at(data, "choices", 0, "message"), dict):
+                reply = _reply(data, requests)
+                self._fields.keep(len(messages), message)
+                self._watch_window(request["messages"], reply.input_tokens)
+                _check_whole(reply, at(data, "choices", 0, "finish_reason"), self._settings)
+                return reply
+            self._do_without(request, response, requests)
+
+    def _watch_window(self, messages: list[Message], tokens: int | None) -> None:
+        size, before = _size(messages), self._previous if len(messages) > 2 else (0, 0)
+        self._previous = size, tokens or 0
+        if _was_cut(size, tokens, before):
+            _warn(
+                f"{self._server.host} seems to have cut the prompt to fit its context window, so the "
+                "model has lost some of what it read. Raise the window to 32,768 tokens."
+            )
+
+    def _do_without(self, request: dict[str, Any], response: Response, requests: int) -> None:
+        "Leave out from now on what the server refused. If it refused nothing, raise its failure."
+        if not (refused := self._newly_refused(request, response)):
+            error = _failure(response)
+            raise ModelError(str(error), error.reason, requests) if isinstance(error, ModelError) else error
+        self._refused |= refused
+        if "tools" in refused:
+            said = printable(" ".join(response.complaint.split())[:200])
+            _warn(
+                f"{self._server.host} refused native tool calls, so the tools are described in text: {said}"
+            )
 
     def _newly_refused(self, request: dict[str, Any], response: Response) -> set[str]:
-        if response.status not in (400, 404, 422, 500, 501) or _is_full(response):
+        if response.status not in (400, 403, 404, 422, 500, 501) or _is_full(response):
             return set()
-        named = {
-            name for name, words in _REFUSALS.items() if re.search(words, response.complaint, re.IGNORECASE)
-        }
-        return (named & set(request)) - self._refused
+        said = response.complaint
+        if "own fields" not in self._refused and any(name in said for name in self._fields.names):
+            return {"own fields"}
+        named = {name for name, words in _REFUSALS.items() if re.search(words, said, re.IGNORECASE)}
+        return (named & ({"logprobs"} if response.status == 403 else named) & set(request)) - self._refused
 
     def _hopeless(self, request: dict[str, Any], response: Response) -> bool:
-        no_access = isinstance(_failure(response), ModelAccessError)
-        return no_access or _is_full(response) or bool(self._newly_refused(request, response))
+        if isinstance(_failure(response), ModelAccessError) or _is_full(response):
+            return True
+        lasting = re.search(r"--jinja|support", response.complaint)
+        return bool(lasting and self._newly_refused(request, response))

@@ -10,8 +10,10 @@ import functools
 import threading
 import time
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from .hub import listed_size, stated_size
 from patchholmes._models.replies import (
@@ -60,6 +62,23 @@ def _load(name: str, offline: bool, allow_large: bool) -> tuple[Any, Any]:
         raise ValueError("it has no chat template")
     return tokenizer, model.to("cuda") if torch.cuda.is_available() else model
 
+# %% ../../nbs/internals/models/local.ipynb #ef200178
+_KEPT: WeakKeyDictionary[Any, tuple[list[int], Any]] = WeakKeyDictionary()
+
+
+def _reusable(model: Any, prompt: list[int]) -> Any:
+    "The kept cache, cut to the tokens that `prompt` begins with. The last token is always computed."
+    tokens, cache = _KEPT.pop(model, ([], None))
+    pairs = zip(tokens, prompt[:-1], strict=False)
+    if cache is None or not (shared := sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))):
+        return None
+    try:
+        if surplus := cache.get_seq_length() - shared:
+            cache.crop(-surplus)
+    except (AttributeError, ValueError, RuntimeError):
+        return None
+    return cache if cache.get_seq_length() == shared else None
+
 # %% ../../nbs/internals/models/local.ipynb #b707f96b
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -81,7 +100,12 @@ def _generate(tokenizer: Any, model: Any, messages: list[Message], settings: Set
         torch.manual_seed(settings.seed)
         options |= {"do_sample": True, "temperature": settings.temperature}
     start, room = time.monotonic(), min(settings.llm_max_tokens, window - length)
-    new = model.generate(**prompt.to(model.device), max_new_tokens=room, **options)[0, length:]
+    options |= {"past_key_values": _reusable(model, prompt["input_ids"][0].tolist()), "use_cache": True}
+    output = model.generate(
+        **prompt.to(model.device), max_new_tokens=room, return_dict_in_generate=True, **options
+    )
+    _KEPT[model] = output.sequences[0, :-1].tolist(), getattr(output, "past_key_values", None)
+    new = output.sequences[0, length:]
     if time.monotonic() - start > settings.llm_timeout:
         raise ModelError(
             f"The model timed out after {settings.llm_timeout:g} seconds; see the setting llm_timeout"

@@ -71,8 +71,11 @@ _FULL = re.compile(
 )
 _NO_ACCESS = re.compile(
     r"model_not_found|model\b.{0,150}\b(not found|does not exist)|(invalid|unknown|no such|not a valid) model"
-    r"|(invalid|incorrect)[ _]api[ _]key|api key not valid|insufficient_quota",
+    r"|(invalid|incorrect)[ _]api[ _]key|api key not valid",
     re.IGNORECASE,
+)
+_NO_CREDIT = re.compile(
+    r"insufficient[ _](quota|credit|balance|funds)|credit balance is too low", re.IGNORECASE
 )
 
 
@@ -81,8 +84,10 @@ def failure(status: int | None, message: str) -> ModelError | ModelAccessError:
     said = (f"HTTP {status}: " if status else "") + " ".join(printable(message[:2_000]).split())[:400]
     if status != 429 and (status == 413 or _FULL.search(message[:2_000])):
         return ModelError(f"The model's context window is full ({said})", "context_full")
+    if status == 402 or (status and _NO_CREDIT.search(said)):
+        return ModelAccessError(f"The endpoint's account has no credit ({said}). Add some, and run it again.")
     moderated = status == 403 and re.search("moderat|flagged", said, re.IGNORECASE)
-    if (status in (401, 402, 403, 404) and not moderated) or (status and _NO_ACCESS.search(said)):
+    if (status in (401, 403, 404) and not moderated) or (status and _NO_ACCESS.search(said)):
         advice = "Check PATCHHOLMES_API_KEY, --llm-model and that --llm-url ends in /v1."
         return ModelAccessError(f"The endpoint refused the key or the model's name ({said}). {advice}")
     return ModelError(f"The model failed ({said})")

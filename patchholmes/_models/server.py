@@ -35,14 +35,26 @@ def at(data: Any, *path: str | int) -> Any:
 def _complaint(data: Any) -> str:
     "The parts of an error body that say what is wrong."
     paths = [("error",), ("error", "message"), ("error", "code"), ("error", "metadata", "raw"), ("message",)]
-    return " ".join(part for path in paths if isinstance(part := at(data, *path), str))
+    places = [data, at(data, 0), at(data, "choices", 0)]
+    return " ".join(part for one in places for path in paths if isinstance(part := at(one, *path), str))
+
+
+def _real_status(data: Any) -> int:
+    "A gateway that has already sent 200 puts its provider's failure in the body."
+    choice = at(data, "choices", 0)
+    if at(choice, "finish_reason") == "error":
+        code = at(choice, "error", "code")
+        return code if isinstance(code, int) and code >= 400 else 502
+    code = at(data, "error", "code")
+    return code if isinstance(code, int) and not at(choice, "message") else 200
 
 # %% ../../nbs/internals/models/server.ipynb #ba4c871f
 _LONGEST_WAIT = 30.0
 
 
-def _wait(retry_after: str | None, retries: int) -> float:
-    return seconds_to_wait(retry_after, min(0.5 * 2.0 ** min(retries, 10), 8.0))
+def _wait(status: int | None, retry_after: str | None, retries: int) -> float:
+    unnamed = _LONGEST_WAIT if status == 429 else min(0.5 * 2.0 ** min(retries, 10), 8.0)
+    return seconds_to_wait(retry_after, unnamed)
 
 # %% ../../nbs/internals/models/server.ipynb #8a851a03
 _LARGEST_REPLY = 20_000_000
@@ -135,15 +147,10 @@ class Server:
                 self._resource, request | self._extras, self._settings.llm_timeout
             )
             data = parsed(body)
-            if (
-                status == 200
-                and not at(data, "choices", 0, "message")
-                and isinstance(code := at(data, "error", "code"), int)
-            ):
-                status = code  # a gateway that had already sent its headers
+            status = _real_status(data) if status == 200 else status
             response = Response(status, body, self.without_keys(_complaint(data) or body), retries + 1)
             passing = status is None or status in (408, 409, 429) or status >= 500
-            wait = _wait(retry_after, retries)
+            wait = _wait(status, retry_after, retries)
             if (
                 not passing
                 or retries >= self._settings.llm_retries

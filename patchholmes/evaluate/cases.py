@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from .._advisories.columns import FIELDS, headings_of, passed_over, split_row, squashed
+from .._advisories.dates import with_dates
 from .._advisories.documents import MAX_FILE_BYTES
 from .._advisories.folders import folder_cases, skipped_lines
 from .._advisories.formats import with_report
@@ -288,7 +289,8 @@ def load_cases(
         else:
             advice = "Add one, or join a file that has it: `patchholmes cases THIS THAT --out cases.jsonl`."
             raise InputError(f"{place}: {case.id} has no description. {advice}")
-    return [case for _, case in placed]
+    cases = [case for _, case in placed]
+    return with_dates(cases, settings or Settings.load()) if published and not key_only else cases
 
 
 def save_cases(cases: Iterable[Case], path: str | os.PathLike[str]) -> None:

@@ -1,0 +1,150 @@
+"""Chat endpoints as providers really behave, each imitated on loopback."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+from mock_llm import MockLLM, Move, call, calls, fail, picks, say
+
+import patchholmes as ph
+from patchholmes._models import server as connection
+from patchholmes._models.chat import chat, load_model
+from patchholmes.errors import InputError, ModelAccessError, PatchHolmesWarning
+from patchholmes.select.agent import agent
+
+pytestmark = pytest.mark.filterwarnings("error::patchholmes.errors.PatchHolmesWarning")
+HELLO = [{"role": "user", "content": "Hello"}]
+
+
+@pytest.fixture(autouse=True)
+def waits(monkeypatch):
+    waited = []
+    monkeypatch.setattr(
+        connection, "time", SimpleNamespace(sleep=waited.append, monotonic=connection.time.monotonic)
+    )
+    return waited
+
+
+@pytest.fixture(scope="module")
+def play():
+    project = ph.practice()
+    advisory = project.cases[0].advisory
+    table = ph.find(advisory, project.repository, retriever="bm25").candidates
+
+    def run(*script, **changes):
+        with MockLLM(*script) as server:
+            settings = ph.Settings(llm_url=server.url, llm_model="mock", toolset="paper", **changes)
+            return agent(advisory, table, project.repository, settings), server.requests
+
+    run.advisory, run.ids = advisory, list(table["commit"])
+    return run
+
+
+def empty(why, content="", **more):
+    return Move({"choices": [{"finish_reason": why, "message": {"content": content}, **more}]})
+
+
+@pytest.mark.parametrize(
+    ("move", "cause"),
+    [
+        (empty("length"), "llm_max_tokens"),
+        (empty("length", "<think>Let me see"), "llm_max_tokens"),
+        (empty("error", error={"code": 502, "message": "Provider fell over"}), "Provider fell over"),
+        (empty("error"), "502"),
+        (empty("content_filter"), "content filter"),
+    ],
+)
+def test_an_empty_reply_that_was_cut_short_is_an_error(play, move, cause):
+    selection, _ = play(move)
+    assert selection.stop_reason == "model_error" and cause in selection.error
+
+
+def test_a_small_window_keeps_the_advisory_and_is_noticed(play):
+    seen = []
+
+    def like_ollama(request):
+        system, *rest = [message["content"] for message in request["messages"]]
+        while len(rest) > 1 and len("".join([system, *rest])) > 4_000:
+            rest.pop(0)
+        seen.append(kept := "".join([system, *rest]))
+        move = picks(2)(request)
+        move.body["usage"]["prompt_tokens"] = min(len(kept), 2_400) // 4
+        return move
+
+    with pytest.warns(PatchHolmesWarning, match="cut the prompt"):
+        play(like_ollama)
+    assert len(seen) == 3 and all(play.advisory.description[:60] in prompt for prompt in seen)
+
+
+def test_a_prompt_that_fits_gives_no_warning(play):
+    def counting(request):
+        move = picks(2)(request)
+        move.body["usage"]["prompt_tokens"] = len(json.dumps(request["messages"])) // 4
+        return move
+
+    assert play(counting)[0].commit == play.ids[1]
+
+
+def test_a_passing_500_keeps_the_tools_and_a_lasting_one_is_announced(play):
+    broken = fail(500, "Failed to parse tool call arguments")
+    selection, requests = play(broken, picks(2))
+    assert selection.commit == play.ids[1] and all("tools" in request for request in requests)
+    with pytest.warns(PatchHolmesWarning, match="described in text: Failed to parse"):
+        selection, requests = play(lambda request: broken if "tools" in request else picks(2)(request))
+    assert selection.commit == play.ids[1] and sum("tools" in request for request in requests) == 3
+
+
+def test_a_providers_own_fields_go_back_with_its_calls(play):
+    first = calls(("list_candidates", {}), ("read_commit", {"commit_id": play.ids[0]}))
+    message = first.body["choices"][0]["message"]
+    message["reasoning_content"] = "Start with the list."
+    message["tool_calls"][0]["extra_content"] = signature = {"google": {"thought_signature": "c2ln"}}
+    selection, requests = play(first, call("submit_answer", commit_id=play.ids[0], reasoning="It fits."))
+    sent, *results = requests[1]["messages"][2:]
+    assert selection.commit == play.ids[0] and sent["reasoning_content"] == "Start with the list."
+    assert [one.get("extra_content") for one in sent["tool_calls"]] == [signature, None]
+    assert [one["tool_call_id"] for one in results] == ["c0", "c1"]
+
+
+def test_own_fields_that_are_refused_are_left_out_and_the_tools_stay(play):
+    first = call("list_candidates")
+    first.body["choices"][0]["message"]["reasoning_content"] = "Hm."
+    refusal = fail(400, "reasoning_content is not permitted")
+    selection, requests = play(first, lambda r: refusal if "Hm." in json.dumps(r) else picks(2)(r))
+    assert selection.commit == play.ids[1] and "tools" in requests[-1]
+
+
+def test_extra_fields_are_sent_and_checked(play):
+    _, requests = play(picks(1), llm_extra='{"reasoning_effort": "low"}')
+    assert {request["reasoning_effort"] for request in requests} == {"low"}
+    assert ph.Settings(llm_extra={"top_k": 5}).llm_extra == '{"top_k": 5}'
+    for wrong in ("low", "[1]", {"stream": True}):
+        with pytest.raises(InputError, match="llm_extra"):
+            ph.Settings(llm_extra=wrong)
+
+
+def test_a_403_for_logprobs_is_no_bad_key():
+    refusal = fail(403, "You are not allowed to request logprobs from this model")
+    with MockLLM(lambda request: refusal if "logprobs" in request else say("Yes")) as server:
+        reply = chat(load_model(ph.Settings(llm_url=server.url)), HELLO, logprobs=True)
+    assert (reply.text, reply.logprobs) == ("Yes", None)
+
+
+def test_an_empty_balance_stops_the_work(play):
+    with pytest.raises(ModelAccessError, match="no credit"):
+        play(fail(400, "Your credit balance is too low to access the API."))
+
+
+def test_a_rate_limit_that_names_no_wait_gets_a_minute(play, waits):
+    assert play(fail(429), fail(429), picks(1))[0].commit == play.ids[0] and sum(waits) == 60
+
+
+def test_the_small_preset_fits_its_window():
+    project = ph.practice()
+    moves = [call("list_candidates")]
+    ids = ph.find(project.cases[0].advisory, project.repository).candidates["commit"][:5].tolist()
+    moves += [call("read_commit", commit_id=one) for one in ids * 2]
+    with MockLLM(*moves) as server:
+        ph.find(project.cases[0].advisory, project.repository, ph.Settings.small(), llm_url=server.url)
+    longest = sum(len(message["content"]) for message in server.requests[-1]["messages"])
+    assert len(server.requests) == 8 and "tools" not in server.requests[0] and longest / 2 + 8 * 128 < 8_000
