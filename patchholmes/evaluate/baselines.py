@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from .._models.openmp import load_lightgbm
 
 from .._advisories.cwe import describe
 from .._history.memo import PER_REPOSITORY
 from .._models.encoder import cross_encode
+from .._models.openmp import load_lightgbm
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from .._models.openmp import copies_clash
 
 from .._models import embedding_endpoint, encoder
+from .._models.openmp import copies_clash
 from .._models.vectors import Vectors
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository
