@@ -7,6 +7,7 @@ __all__ = ['register']
 
 # %% ../../nbs/internals/cli/read.ipynb #50008ce9
 import argparse
+from functools import partial
 from typing import Any
 
 from .options import add_command, settings_from
@@ -25,7 +26,7 @@ def _read(args: argparse.Namespace) -> None:
     commit = Repository(args.repo, settings).commit(args.commit)
     if args.file is None:
         papers = render_commit if settings.agent_tools == "all" else render_overview
-        render = render_hunks if is_extended(settings) else papers
+        render = partial(render_hunks, numbered=True) if is_extended(settings) else papers
         text = render(commit, advisory, budget=settings.commit_budget)
     else:
         text = render_file(find_file(commit, args.file), budget=settings.file_budget)

@@ -98,11 +98,12 @@ _TRAILER = re.compile(r"^(?:Signed-off|Reviewed|Co-authored|Acked|Tested)-by: .*
 _MOST_FILES = 100  # parts are taken from this many files, by priority
 
 
-def _manifest(files: list[FileDiff], notes: dict[str, str], room: int) -> str:
+def _manifest(files: list[tuple[FileDiff, float]], notes: dict[str, str], room: int, numbered: bool) -> str:
     lines = []
-    for file in files:
+    for file, score in files:
         name = one_line(file.path, 200) + " (incomplete)" * file.truncated
         line = f"{file_tag(file.path, binary=file.binary)} +{file.added} -{file.deleted} {name}"
+        line = f"{score:4g} {line}" if numbered else line
         room -= len(line + NOT_SHOWN) + 1
         if room < 0:
             break
@@ -117,14 +118,15 @@ def render_hunks(
     *,
     budget: int = 8_000,
     priority: Priority | None = None,
-    about: str = "",
+    about: str = "",  # lines to put under the date
+    numbered: bool = False,  # whether the list of files gives their priorities
 ) -> str:
     "The message, the files and the best parts of the diff, in at most `budget` characters."
     scored = by_priority(commit.files, advisory, priority)
     files, message = [file for file, _ in scored], _TRAILER.sub("", clean(commit.message)).strip()
     head = f"commit {commit.id}\ndate {commit.date.date().isoformat()}\n{fit(clean(about), budget // 8)}\n"
     head += fit(message, budget // 4) + "\n\n"
-    longest = _manifest(files, {file.path: NOT_SHOWN for file in files}, budget // 4)
+    longest = _manifest(scored, {file.path: NOT_SHOWN for file in files}, budget // 4, numbered)
     room = budget - FRAME - len(head + longest) - 1
     parts = _parts(scored[:_MOST_FILES], advisory.description, max(120, min(1_500, room // 2)))
     has_source = priority is None and any(file_tag(part.file.path) == "source" for part in parts)
@@ -136,4 +138,4 @@ def render_hunks(
         shown = [part.text for part in own if part in chosen]
         body += _title(file) + "".join(shown) if shown else ""
         notes[file.path] = "" if len(shown) == len(own) else _IN_PART if shown else NOT_SHOWN
-    return as_data(head + _manifest(files, notes, budget // 4) + body, budget)
+    return as_data(head + _manifest(scored, notes, budget // 4, numbered) + body, budget)
