@@ -56,7 +56,7 @@ def ids(out):
 
 
 def model(server):
-    return [*FAST, "--llm-url", server.url, "--llm-model", "mock"]
+    return [*FAST, "--llm-url", server.url, "--llm-model", "mock", "--set", "toolset=paper"]
 
 
 def write(path, lines):

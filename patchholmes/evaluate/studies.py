@@ -69,6 +69,8 @@ _STUDIES = {
 def study(name: str, settings: Settings | None = None) -> dict[str, dict[str, Any]]:
     "The systems of a study, built on `settings`: by default the paper's, with your own changes on top."
     base = settings or Settings.paper().replace(**Settings.load().changes())
+    if base.toolset == "auto":  # rows E and F have the paper's tools, so the rows beside them must too
+        base = base.replace(toolset="paper")
     rows = _STUDIES[one_of(name, tuple(_STUDIES), "study")]
     return {row: {"settings": base, "selector": "agent", **changes} for row, (changes, _) in rows.items()}
 
