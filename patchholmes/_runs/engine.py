@@ -141,7 +141,7 @@ class Plan:
         result = pipeline._finish(start, self.system, checked)
         if result._refusal:
             raise result._refusal
-        line: Line = result.to_dict()
+        line: Line = result.to_dict() if checked else result._answer_dict()
         if line["candidates"] and isinstance(first.repository, Repository):
             line["same_change"] = same_change(first.repository, line["candidates"][0]["commit"])
         if len(table) > settings.top_k:

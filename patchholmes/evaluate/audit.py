@@ -19,7 +19,7 @@ import pandas as pd
 
 from .._advisories.folders import read_records, skipped_lines
 from .._advisories.links import commit_in, linked_commits, links, repository_url
-from .._advisories.records import infer_repository
+from .._advisories.repositories import choose_repository
 from .._runs.engine import Folder, open_repository, progress
 from .._runs.systems import scrubbed
 from ..corpus.advisory import Advisory
@@ -42,7 +42,7 @@ _COLUMNS = """format id file repo link commit subject verdict reachable reverted
 def _homes(advisory: Advisory) -> dict[tuple[str, ...], list[str]]:
     "The record's links, grouped by the repositories to try."
     try:
-        own = [infer_repository(advisory)]
+        own = [choose_repository(advisory).url]
     except InputError:
         own = []
     shown = [(commit, repository_url(link)) for link in links(advisory) if (commit := commit_in(link))]

@@ -21,6 +21,7 @@ POINTS = {
     "port": 3,  # much the same change, on another branch
     "small request": 3,  # the same pull request, of up to three commits
     "request": 1,
+    "together": 2,  # it lies next to the fix on several branches
     "cites": 2,
     "lines": 2,  # one of the two rewrites what the other added
     "files": 1,
@@ -30,13 +31,14 @@ POINTS = {
     "large": -1,
     "distant": -1,
     "no code": -2,
+    "only documents": -2,
     "released before": -1,
     "release": -4,
     "blamed": -4,  # the fix names it as the cause of the flaw
     "another flaw": -4,
     "reverted": -4,
 }
-SURE, POSSIBLE = 5, 3
+SURE, POSSIBLE = 5, 4
 
 
 def points(clues: Clues) -> int:

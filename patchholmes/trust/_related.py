@@ -7,7 +7,7 @@ __all__ = ['Clues', 'COLUMNS', 'changes_code', 'parts_of', 'on_other_lines', 'cl
 
 # %% ../../nbs/internals/trust/related.ipynb #c9d04586
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
@@ -34,6 +34,7 @@ class _Content(NamedTuple):
     deleted: set[str]
     words: set[str]  # of every added line
     size: int
+    documents: bool  # whether it changes nothing else
 
 
 def _content(patch: Patch) -> _Content:
@@ -48,7 +49,8 @@ def _content(patch: Patch) -> _Content:
                 lines[line[0]].add(bare)
             words.update(re.findall(r"[A-Za-z_]\w{3,}", line) if line[0] == "+" else ())
     files = {path.rpartition("/")[2] for path, _, _ in patch.files if kind_of(path) in _CODE}
-    return _Content(files, lines["+"], lines["-"], words, sum(a + b for _, a, b in patch.files))
+    documents = all(kind_of(path) in ("doc", "changelog") for path, _, _ in patch.files)
+    return _Content(files, lines["+"], lines["-"], words, sum(a + b for _, a, b in patch.files), documents)
 
 
 def _contents(search: Search, positions: Iterable[int]) -> dict[int, _Content]:
@@ -199,6 +201,8 @@ def _own_clues(search: Search, one: int, known: Collection[int], days: float) ->
         yield "security", "speaks of security"
     if not content.files:
         yield "no code", "changes no code"
+    if content.documents:
+        yield "only documents", "changes only documents"
     if _RELEASE.match(graph.commits["subject"][one]) and content.size < 100:
         yield "release", "is a release"
     if content.size > 300:
@@ -236,7 +240,11 @@ def clues_for(search: Search, known: Collection[int]) -> dict[int, Clues]:
             pairs = (clue for member in sorted(known) for clue in _pair_clues(search, one, member))
             for clue, words in [*said[one].items(), *pairs, *_own_clues(search, one, known, days[one])]:
                 clues.setdefault(clue, words)
-    for clues in found.values():
+    parents = set(graph.first_parent[list(known)].tolist())
+    beside = Counter(copy[one] for one in pool if one in parents or graph.first_parent[one] in known)
+    for one, clues in found.items():
+        if beside[copy[one]] > 1:
+            clues["together"] = "was backported together with the fix"
         if "soon" in clues:
             clues.pop("distant", None)
     return found

@@ -1,0 +1,155 @@
+"""Every commit of a fix, the branches that lack it, and the audit that is built on both."""
+
+import csv
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from histories import History, git
+
+import patchholmes as ph
+from patchholmes._cli.main import main
+from patchholmes._runs.engine import Runner
+from patchholmes._runs.systems import system_of
+from patchholmes._workbench.osv import osv_fragment
+from patchholmes.corpus.case import Case
+from patchholmes.trust.fix_sets import fix_set
+
+ID, URL, DAY = "CVE-2099-0001", "https://github.com/acme/crate", 86_400
+TEXT = "A heap overflow in read_label lets an oversized label crash the reader."
+GUARD = "    if (size > LABEL_MAX)\n        return -1;\n"
+BETTER = "    if (size < 0 || size > LABEL_MAX)\n        return -1;\n"
+
+
+def label(guard="", copy="memcpy(out, in, size);"):
+    head = "int read_label(char *out, const char *in, int size)\n{\n"
+    return {"src/label.c": f"{head}{guard}    {copy}\n    return size;\n}}\n"}
+
+
+@pytest.fixture(scope="module")
+def crate(tmp_path_factory):
+    "A series of two and a follow-up on main. 1.1.x has the series, 1.0.x has nothing, and 0.9.x is dead."
+    clones = tmp_path_factory.mktemp("clones")
+    history, made = History(clones / "acme/crate"), SimpleNamespace(clones=clones)
+
+    def commit(days, *args, **options):
+        history.clock += days * DAY
+        return history.commit(*args, **options)
+
+    old = commit(0, "Start", label(copy="strncpy(out, in, size);") | {"README.md": "Crate\n"})
+    history.git("branch", "0.9.x", old)
+    made.flaw = commit(900, "Copy labels faster", label())
+    for name in ("1.0.x", "my-experiment"):
+        history.git("branch", name, made.flaw)
+    history.git("tag", "v1.0.0", made.flaw)
+    limit = {"src/label.h": "#define LABEL_MAX 255\n"}
+    first, second = (
+        f"Define a limit for labels\n\nPart of {ID}.",
+        f"Bound the label\n\nFixes: {made.flaw[:12]}",
+    )
+    made.first = commit(1, first, limit)
+    made.second = commit(0, f"{second}\n{ID}", label(GUARD))
+    made.other = commit(0, "Fix CVE-2099-0777", label(GUARD, "memmove(out, in, size);"))
+    made.docs = commit(0, f"Mention {ID}", {"README.md": f"Crate\n{ID} is fixed.\n"})
+    made.copies = [
+        commit(0, first, limit, branch="1.1.x", parents=[made.flaw]),
+        commit(0, f"{second}\n{ID}", label(GUARD), branch="1.1.x"),
+    ]
+    repairs = f"Refuse negative sizes\n\nFixes: {made.second[:12]}"
+    made.follow_up = commit(30, repairs, label(BETTER, "memmove(out, in, size);"))
+    history.git("tag", "v2.0.0", made.follow_up)
+    made.path = history.path
+    return made
+
+
+def test_the_series_comes_in_order_from_any_of_its_commits(crate):
+    series = [crate.first, crate.second, crate.follow_up]
+    for given in (crate.first, crate.second, crate.copies[1]):
+        whole = fix_set(ID, crate.path, given)
+        assert list(whole.commits.commit) == [*series, *crate.copies] and whole.series == series
+        assert list(whole.commits.role) == ["fix", "fix", "follow-up", "backport", "backport"]
+        assert whole.commits.reason.all()
+    assert list(whole.possibly_also.commit) == [crate.docs]
+
+
+def test_only_maintained_branches_are_said_to_lack_it(crate):
+    lacking = {row["branch"]: row for row in fix_set(ID, crate.path, crate.second).lacking_branches}
+    assert {name: row["verdict"] for name, row in lacking.items()} == {"1.0.x": "absent", "1.1.x": "partial"}
+    assert lacking["1.1.x"]["lacks"] == [crate.follow_up]
+
+
+def test_a_reverted_attempt_is_not_in_the_series(tmp_path):
+    history = History(tmp_path / "crate")
+    history.commit("Start", label())
+    attempt = history.commit(f"Cut long labels\n\n{ID}", label("    size = size & 255;\n"))
+    history.commit(f'Revert "Cut long labels"\n\nThis reverts commit {attempt}.', label())
+    fix = history.commit(f"Refuse long labels\n\n{ID}", label(GUARD))
+    whole = fix_set(ID, history.path, fix)
+    assert list(whole.commits.commit) == [fix] and list(whole.possibly_also.commit) == [attempt]
+    assert "reverted" in whole.possibly_also.reason[0]
+
+
+def test_every_view_shows_the_set(crate, tmp_path, capsys):
+    text = f"{TEXT} Fixed in {URL}/commit/{crate.second}"
+    assert main(["find", text, "--repo", str(crate.path), "--html", str(tmp_path / "r.html")]) == 0
+    for shown in (capsys.readouterr().out.partition("\nrank")[0], (tmp_path / "r.html").read_text()):
+        assert all(part in shown for part in ("follow-up", crate.follow_up[:12], "1.0.x", "1.1.x (in part)"))
+
+
+def test_osv_ends_each_branch_at_the_last_of_its_series(crate):
+    whole = fix_set(ID, crate.path, crate.second)
+    case = Case(ID, URL, ph.Advisory(TEXT))
+    record = osv_fragment(case, dict.fromkeys(whole.commits.commit), whole.to_dict())
+    events = record["affected"][0]["ranges"][0]["events"]
+    assert events[1:] == [{"fixed": crate.follow_up}, {"fixed": crate.copies[1]}]
+    assert [len(record["database_specific"][name]) for name in ("fix_set", "lacking_branches")] == [5, 2]
+
+
+def test_an_experiment_looks_for_no_set(crate, monkeypatch):
+    monkeypatch.setattr("patchholmes.trust.fix_sets.fix_set", None)
+    case = Case(ID, str(crate.path), ph.Advisory(TEXT, ID), (crate.second,))
+    lines, system = [], system_of(retriever="bm25", selector=lambda advisory, candidates: crate.second)
+    Runner({"picks": system}, lambda name, case, line: lines.append(line), brief=True).run([case])
+    assert lines[0]["commit"] == crate.second and "fix_set" not in lines[0]
+
+
+def test_audit(crate, tmp_path):
+    links = {
+        ID: f"{URL}/commit/{crate.second}",
+        "DEMO-2099-0002": f"{URL}/commit/{crate.docs}",
+        "DEMO-2099-0003": f"{URL}/commit/{'ab12' * 10}",
+        "DEMO-2099-0004": f"https://github.com/acme/absent/commit/{'ab12' * 10}",
+        "DEMO-2099-0005": f"{URL}/issues/7",
+    }
+    (records := tmp_path / "records").mkdir()
+    span = {"type": "ECOSYSTEM", "events": [{"introduced": "0"}, {"fixed": "2.0.0"}]}
+    for name, url in links.items():
+        record = {"id": name, "details": TEXT, "affected": [{"ranges": [span]}], "references": [{"url": url}]}
+        (records / f"{name}.json").write_text(json.dumps(record))
+    command = ["audit", str(records), "--repos", str(crate.clones), "--out"]
+    for name in ("audit-v1.jsonl", "audit-v1.csv"):  # an audit may replace an older one
+        (tmp_path / name).write_bytes((Path(__file__).parent / "samples" / name).read_bytes())
+        assert main([*command, str(tmp_path / name)]) == 0
+    rows = {row["id"]: row for row in map(json.loads, (tmp_path / "audit-v1.jsonl").read_text().splitlines())}
+    good, docs, gone, no_clone = (rows[name] for name in list(links)[:4])
+    assert (good["reachable"], good["reverted"], good["in_fixed_release"]) == (True, False, True)
+    assert (good["missing"], good["missing_backports"]) == ([crate.first, crate.follow_up], crate.copies)
+    assert docs["verdict"] == "fail" and docs["better"] and "no source" in docs["findings"][0]
+    assert gone["reachable"] is False and no_clone["verdict"] == "unchecked" and len(rows) == 4
+    table = list(csv.DictReader((tmp_path / "audit-v1.csv").read_text().splitlines()))
+    sample = json.loads((Path(__file__).parent / "samples/audit-v1.jsonl").read_text())
+    assert list(table[0]) == list(good) == list(sample) and len(table) == 4
+    (notes := tmp_path / "notes.csv").write_text("mine\n")
+    assert main([*command, str(notes)]) == 2 and notes.read_text() == "mine\n"
+
+
+def test_quiches_series_applies_on_the_release_before(real_repo, tmp_path):
+    repository = ph.Repository.open(real_repo("cloudflare/quiche"))
+    series = fix_set("CVE-2024-1410", repository, "7ab42af5").series
+    assert [commit[:8] for commit in series] == ["617732d0", "7d16a61a", "e277fd9f"]
+    repository.export("0.20.0", tmp_path / "tree")
+    for commit in series:
+        patch = "".join(file.text for file in repository.commit(commit).files)
+        git(tmp_path / "tree", "apply", data=patch.encode())
+    assert (tmp_path / "tree/quiche/src/cid.rs").read_text() == repository.file("0.20.1", "quiche/src/cid.rs")
