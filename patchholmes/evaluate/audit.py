@@ -117,7 +117,7 @@ def _rows(
     for link in commits:
         having = [pair for pair in records if _resolved(pair[1].repository, link)]
         found = having or ([] if problem else records)
-        row = {"repo": scrubbed(found[0][0] if found else homes[0]) if homes else None, "link": link}
+        row: _Row = {"repo": scrubbed(found[0][0] if found else homes[0]) if homes else None, "link": link}
         try:
             row |= found[0][1].row(link) if found else {"verdict": "unchecked", "findings": [problem]}
         except PatchHolmesError as error:

@@ -106,7 +106,8 @@ def _find(search: Search, given: int) -> tuple[dict[int, _Row], list[_Row]]:
     start = _start(search, given)
     joined, doubtful = grow(search, start)
     strongest = sorted(joined, key=lambda one: -points(joined[one]))
-    changes, seen = [], set()
+    changes: list[_Change] = []
+    seen: set[int] = set()
     for one in [*start, *strongest]:
         if one in seen:
             continue
@@ -159,6 +160,8 @@ class FixSet:
     @cached_property
     def lacking_branches(self) -> list[dict[str, Any]]:
         "Each maintained `branch` that `lacks` some of the series, with a `verdict` on its content."
+        if not self._rows:
+            return []
         at = self._repository.index.position
         anew = (
             row for row in self._rows if row["role"] == "backport" and not row["reason"].startswith("a copy")
