@@ -121,8 +121,10 @@ class Graph:
 
     def apart(self, one: int, other: int) -> bool:
         "Whether two commits were made on different lines of development."
-        a, b = self._packed[self._group[one]], self._packed[self._group[other]]
-        return bool((a & ~b).any() and (b & ~a).any()) or self.brought_by[one] != self.brought_by[other]
+        if self.brought_by[one] != self.brought_by[other]:
+            return True
+        a, b = (int.from_bytes(self._packed[self._group[at]].tobytes()) for at in (one, other))
+        return bool(a & ~b and b & ~a)
 
     def lift(self, values: Array, how: np.ufunc = np.maximum) -> Array:
         "`values`, with each merge standing for the commits that it brought."

@@ -47,9 +47,21 @@ def _recode(data: bytes, encoding: bytes | None) -> str:
     return git_text(data).replace("\0", " ").strip()
 
 # %% ../../nbs/internals/history/log.ipynb #4f81ca88
+_USUAL = re.compile(
+    rb"tree \w+\n((?:parent \w+\n)*)author ([^<\n]*)<.*> (\d{1,11}) [-+]\d+\ncommitter .*> (\d{1,11}) [-+]\d+"
+    rb"(?:$|\ngpgsig)"
+)
+
+
 def parse_header(commit: str, content: bytes) -> Header:
     "The fields of a commit object."
     head, _, body = content.partition(b"\n\n")
+    if usual := _USUAL.match(head):
+        parents, name, written, committed = usual.groups()
+        who, message = _recode(name, None), _recode(body[:MESSAGE_LIMIT], None)
+        return Header(
+            commit, tuple(parents.decode().split()[1::2]), who, int(written), int(committed), message
+        )
     pairs = [line.partition(b" ")[::2] for line in head.partition(b"\ngpgsig")[0].split(b"\n")]
     field = dict(reversed(pairs))
     author, encoding = field.get(b"author", b""), field.get(b"encoding")
@@ -129,8 +141,9 @@ _RAW = re.compile(rb":(\d+) (\d+) (\w+) (\w+) (\w)\0([^\0]*)\0|(\w+)\0")
 
 def read_touches(objects: Objects, headers: Sequence[Header]) -> dict[str, list[Touch]]:
     "The changed paths of each commit whose trees can be read."
-    trees = objects.look_up([f"{name}^{{tree}}" for h in headers for name in (h.id, *h.parents, h.id)[:2]])
-    rest = [h for h, new, old in zip(headers, trees[::2], trees[1::2], strict=True) if new and old]
+    names = list({name: None for header in headers for name in (header.id, *header.parents[:1])})
+    there = dict(zip(names, objects.look_up([f"{name}^{{tree}}" for name in names]), strict=True))
+    rest = [h for h in headers if there[h.id] and (not h.parents or there[h.parents[0]])]
     args = ["diff-tree", "--stdin", "--always", "--root", "-r", "--raw", "--no-abbrev", "--no-renames", "-z"]
     touches: dict[str, list[Touch]] = {}
     while rest:

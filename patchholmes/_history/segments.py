@@ -8,6 +8,7 @@ __all__ = ['Row', 'FIELDS', 'cell', 'strings', 'field', 'changed_text', 'patch_i
 # %% ../../nbs/internals/history/segments.ipynb #f5d53deb
 import hashlib
 import re
+import struct
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -49,7 +50,7 @@ def field(segment: Arrays, name: str) -> Arrays:
 
 
 def _ended(*texts: str) -> bytes:
-    return "".join(text.replace("\0", " ") + "\0" for text in texts).encode()
+    return "".join([text.replace("\0", " ") + "\0" for text in texts]).encode()
 
 # %% ../../nbs/internals/history/segments.ipynb #31b41648
 Row = dict[str, bytes]
@@ -58,7 +59,7 @@ _GITS_OWN_WORDS = re.compile(rb"\n(?:@@ [^@]*@@|\\.*)")  # line numbers, and "No
 
 def _commit_rows(objects: Objects, headers: list[Header]) -> Iterator[Row]:
     for header in headers:
-        times = np.array([header.author_time, header.commit_time], "<i8").tobytes()
+        times = struct.pack("<2q", header.author_time, header.commit_time)
         yield {"messages": _ended(header.message), "authors": _ended(header.author), "times": times}
 
 
@@ -72,14 +73,14 @@ def _outline_rows(objects: Objects, headers: list[Header]) -> Iterator[Row]:
     touches = read_touches(objects, [header for header in headers if len(header.parents) < 2])
     for header in headers:
         own = touches.get(header.id, [])
-        paths = _ended(*(git_text(one.path) for one in own))
-        edits = b"".join(one.old + one.new for one in own)
+        paths = git_text(b"".join([one.path + b"\0" for one in own])).encode()
+        edits = b"".join([one.old + one.new for one in own])
         lost = len(header.parents) < 2 and header.id not in touches
         yield {
             "code_message": header.message.encode(),
             "touched_paths": paths,
             "paths": paths,
-            "statuses": b"".join(one.status for one in own),
+            "statuses": b"".join([one.status for one in own]),
             "edit_ids": hashlib.blake2b(edits, digest_size=8).digest() if own else bytes(8),
             "missing": _ended(f"{header.id}^{{tree}}") if lost else b"",
         }

@@ -35,7 +35,7 @@ def _same_files(repository: Repository, graph: Graph) -> Iterator[tuple[int, int
         *sharing(graph.author_time),
         *sharing(graph.commits["author"], graph.commits["subject"]),
     ]:
-        first, second = ({*subjects[at].lower().split()} for at in (one, other))
+        first, second = set(subjects[one].lower().split()), set(subjects[other].lower().split())
         close = abs(graph.author_time[one] - graph.author_time[other]) < DAY
         if close and 2 * len(first & second) >= len(first | second) and graph.apart(one, other):
             yield one, other

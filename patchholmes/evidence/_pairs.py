@@ -70,4 +70,7 @@ def joined(size: int, pairs: list[tuple[int, int]]) -> Array:
     for one, other in pairs:
         low, high = sorted((top(one), top(other)))
         root[high] = low
-    return np.array([top(item) for item in range(size)], np.int32)
+    roots = np.array(root, np.int32)
+    while not np.array_equal(roots, higher := roots[roots]):
+        roots = higher
+    return roots

@@ -111,7 +111,12 @@ _BLAMES = r"(?i)\b(?:fixes|introduc\w+|caused by|regress\w+|broken?)\b[^\n]{0,40
 
 def _citations(search: Search, known: Collection[int]) -> Iterator[tuple[int, str, str]]:
     graph, ids, messages = search.graph, search.index.ids, search.graph.commits["message"]
-    for one, other in graph.keep("citations", lambda: list(cited(graph, r"\b([0-9a-f]{7,64})\b"))):
+    pairs = search.index.memo(
+        "citations-1",
+        lambda: {"pairs": np.array([*cited(graph, r"\b([0-9a-f]{7,64})\b")], int).ravel()},
+        "commits",
+    )["pairs"].reshape(-1, 2)
+    for one, other in pairs[np.isin(pairs, list(known)).any(axis=1)].tolist():
         if one in known or other in known:
             blames = re.search(_BLAMES + ids[other][:7], messages[one])
             completes = _COMPLETES.search(messages[one])
