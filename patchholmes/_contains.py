@@ -64,15 +64,15 @@ def _rows(seen: list[Sighting]) -> Iterator[dict[str, Any]]:
         yield place | {"deleted": list(one.edit.deleted), "added": list(one.edit.added)}
 
 
-def _explanation(seen: list[Sighting], target: str) -> str:
+def _explanation(seen: list[Sighting]) -> str:
     if not seen:
         return "the fix changes no line of text, so there is nothing to look for"
     if not any(one.path or one.state != "unknown" for one in seen):
-        return f"{target} has no file like those that the fix changes"
+        return "the target has no file like those that the fix changes"
     words = {"present": "as after the fix", "absent": "as before the fix", "unknown": "like neither"}
     counts = {text: sum(one.state == state for one in seen) for state, text in words.items()}
     places = (f"{text} in {count} place{'s' * (count > 1)}" for text, count in counts.items() if count)
-    return f"the code of {target} is {', and '.join(places)}"
+    return f"the code is {', and '.join(places)}"
 
 # %% ../nbs/internals/pipeline/contains.ipynb #9f4b918c
 def _target(given: Any, repository: Repository | None, settings: Settings) -> tuple[Target, list[str]]:
@@ -178,7 +178,7 @@ def contains(
         notes.append(f"The fix moves the submodule {path}. Ask about that repository's own fix too.")
     seen = look_for(changed_files(diff, objects), tree)
     name = target.name if isinstance(target, Repository) else os.fspath(target)
-    verdict, explanation = verdict_on(seen), _explanation(seen, name)
+    verdict, explanation = verdict_on(seen), _explanation(seen)
     if doubted and verdict == "present":
         verdict, explanation = "unknown", f"{explanation}, but that commit may not be the fix"
     return Containment(

@@ -23,7 +23,8 @@ class Folder:
     "A folder on disk, or a single file."
 
     def __init__(self, path: Path) -> None:
-        self.root, self._only = (path, None) if path.is_dir() else (path.parent, path.name)
+        self.root = path if path.is_dir() else path.parent
+        self._only = None if path.is_dir() else path.name
 
     @cached_property
     def paths(self) -> list[str]:
