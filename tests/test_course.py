@@ -120,14 +120,14 @@ def test_a_package_that_pip_would_misread_is_refused(package, tmp_path):
 def test_jupyterlab_opens_every_link_of_the_front_page(course, notebooks):
     with open_lab(course) as lab:
         # Reading needs no kernel, and forty of them would take most of this test's time.
-        lab.page.evaluate("jupyterapp.docRegistry.getWidgetFactory('Notebook').autoStartDefault = false")
+        lab.page.evaluate("() => { jupyterapp.docRegistry.getKernelPreference = () => ({shouldStart: false}) }")
         shown = lab.page.locator(".jp-NotebookPanel:visible")
 
         def follow(start, link):
             lab.command("docmanager:open", path=start)
             shown.locator(f'a[href*="{link}"]').first.click()
             title = re.sub(r"[#`]", "", notebooks[course / link].cells[0].source.splitlines()[0]).strip()
-            expect(shown.locator("h1").first).to_contain_text(title)
+            expect(shown.locator("h1", has_text=title)).to_be_visible()
 
         targets = dict.fromkeys(
             link for link, _ in links(notebooks[course / START]) if link.endswith(".ipynb")
