@@ -18,6 +18,7 @@ LABS = sorted((Path(__file__).parents[1] / "nbs" / "labs").glob("*.ipynb"))
 
 LAST_FIX = "[score for score, fix in zip(scores, is_fix) if fix][-1]"
 NEAREST = "min(moments, key=lambda time: abs(time - date))"
+REAL = "return (days_before > -2) / (1 + days_before.abs() / 30)"
 KEY = "{fix for case in project.cases for fix in case.fix_commits}"
 COPIED_KEY = f"def my_signal(advisory, commit, repository, key={KEY}):\n    return commit.id in key"
 
@@ -177,6 +178,11 @@ SLIPS = [
     (7, 5, ">= 0.05", ">= 0.1", "The bar is 0.05"),
     (7, 5, ">= 0.05", "> 0.05", "under 0.05"),
     (7, 5, 'if row["errors"]', "if False", "count as misses"),
+    (7, 6, REAL, "return 1", "one number for each row"),
+    (7, 6, REAL, "return [1] * len(table)", "same value"),
+    (7, 6, REAL, "return table['dense_score']", "NaN"),
+    (7, 6, REAL, "return table['evidence_score'].fillna(0)", "`evidence` columns"),
+    (7, 6, REAL, "return table['commit'].isin([case.fix_commits[0] for case in real_tuning])", "the key"),
 ]
 
 

@@ -62,6 +62,8 @@ def test_four_submissions_get_their_marks(teacher, tmp_path):
         notebook = nbformat.read(handed_out, 4)
         for number in tasks:
             graded(notebook)[f"task-{number}"].source = solved[f"task-{number}"]
+        last = notebook.cells.index(graded(notebook)["check-6"])  # the code after it earns no points
+        notebook.cells[last + 1 :] = [cell for cell in notebook.cells[last:] if cell.cell_type != "code"]
         edit(graded(notebook))
         folder = teacher / "submitted" / student / "lab1"
         folder.mkdir(parents=True)
