@@ -120,7 +120,9 @@ def test_a_package_that_pip_would_misread_is_refused(package, tmp_path):
 def test_jupyterlab_opens_every_link_of_the_front_page(course, notebooks):
     with open_lab(course) as lab:
         # Reading needs no kernel, and forty of them would take most of this test's time.
-        lab.page.evaluate("() => { jupyterapp.docRegistry.getKernelPreference = () => ({shouldStart: false}) }")
+        lab.page.evaluate(
+            "() => { jupyterapp.docRegistry.getKernelPreference = () => ({shouldStart: false}) }"
+        )
         shown = lab.page.locator(".jp-NotebookPanel:visible")
 
         def follow(start, link):
@@ -140,5 +142,7 @@ def test_jupyterlab_opens_every_link_of_the_front_page(course, notebooks):
 
         lesson, first_lab = (next(course.glob(pattern)).name for pattern in ("*_time_rank.*", "*_lab1_*"))
         follow(lesson, first_lab)
-        expect(shown).to_contain_text("YOUR CODE HERE")
+        assert "YOUR CODE HERE" in lab.page.evaluate(
+            "jupyterapp.shell.currentWidget.context.model.toString()"
+        )
         expect(lab.page.locator(".jp-Dialog")).to_have_count(0)

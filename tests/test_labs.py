@@ -195,7 +195,7 @@ def names(source):
     "The names that a cell defines at its top level, and those that it uses."
     tree, defined = ast.parse(source), set()
     for node in tree.body:
-        if isinstance(node, ast.FunctionDef):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
             defined.add(node.name)
         elif isinstance(node, ast.Assign):
             defined |= {n.id for target in node.targets for n in ast.walk(target) if isinstance(n, ast.Name)}
