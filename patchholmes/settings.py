@@ -47,7 +47,7 @@ class Settings:
     ranker: str | None = None  # a file from `patchholmes train`; None: the one in the package
     signals: str | None = None  # a Python file that registers the signals of your own that the ranker names
     ignore_links: bool = False
-    siblings: bool = True  # in a batch, the advisories of one release compete for its fixes
+    siblings: bool = False  # in a batch, the advisories of one release compete for its fixes
     # Phase 2
     max_steps: int = setting(15, "phase 2")
     commit_budget: int = setting(8_000, "phase 2")

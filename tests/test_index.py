@@ -303,6 +303,12 @@ def test_list_and_clear(history, tmp_path, capsys):
     assert mine.exists() and len(Repository(other)) == 3
 
 
+def test_the_benchmark_can_time_only_find(history, capsys):
+    assert main(["benchmark", str(history.path), "--only-find"]) == 0
+    table = capsys.readouterr().out
+    assert "at most 0.3 T" in table and "in a kernel" in table and "rank-bm25" not in table
+
+
 def test_the_benchmark_prints_every_row(history, capsys):
     assert main(["benchmark", str(history.path), "--commits", "30", "--skip", "embedding"]) == 0
     table = capsys.readouterr().out

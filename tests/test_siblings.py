@@ -32,7 +32,7 @@ def cases(tmp_path, monkeypatch):
 
 
 def test_a_torn_advisory_yields_to_a_sure_sibling(cases, tmp_path):
-    batch(cases, out := tmp_path / "run.jsonl")
+    batch(cases, out := tmp_path / "run.jsonl", siblings=True)
     scores, torn = score(out, cases), load_run(out)[1]
     assert (scores["recall@1"], scores["alone@1"]) == (1, 0.75)
     assert "suits sure better" in " ".join(torn["notes"]) and torn["confidence"] is None
@@ -40,18 +40,18 @@ def test_a_torn_advisory_yields_to_a_sure_sibling(cases, tmp_path):
 
 
 def test_a_resumed_case_meets_the_siblings_that_are_done(cases, tmp_path):
-    batch(cases, out := tmp_path / "run.jsonl")
+    batch(cases, out := tmp_path / "run.jsonl", siblings=True)
     whole = out.read_text()
     out.write_text("".join(line for line in whole.splitlines(True) if '"id": "torn"' not in line))
-    assert batch(cases, out)["resumed"] == 3
+    assert batch(cases, out, siblings=True)["resumed"] == 3
     assert sorted(out.read_text().splitlines()) == sorted(whole.splitlines())
 
 
-def test_the_competition_can_be_turned_off(cases, tmp_path):
-    batch(cases, out := tmp_path / "run.jsonl", siblings=False)
+def test_the_competition_is_off_unless_asked_for(cases, tmp_path):
+    batch(cases, out := tmp_path / "run.jsonl")
     assert (score(out, cases)["recall@1"], score(out, cases)["alone@1"]) == (0.75, None)
     with pytest.raises(ph.InputError, match="siblings was False"):
-        batch(cases, out)
+        batch(cases, out, siblings=True)
 
 
 def test_the_right_change_is_a_copy_or_a_small_merge(tmp_path):

@@ -181,7 +181,7 @@ def other_hits(lines: Sequence[Line], cases: Sequence[Case]) -> Line:
         "same_change@1": share(lambda line: line["candidates"][:1] + line.get("same_change", []))
         if listed
         else None,
-        "alone@1": share(lambda line: line.get("alone", line["candidates"])[:1]) if competed else None,
+        "alone@1": share(lambda line: (line.get("alone") or line["candidates"])[:1]) if competed else None,
     }
 
 # %% ../../nbs/internals/runs/scoring.ipynb #14edd886

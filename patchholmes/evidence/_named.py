@@ -7,8 +7,8 @@ __all__ = ['advisory_ids', 'own_ids', 'naming']
 
 # %% ../../nbs/internals/evidence/named.ipynb #01b4eb76
 import re
-from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 
 from .._history.graph import Graph
 from ..corpus.advisory import Advisory
@@ -29,10 +29,9 @@ def own_ids(advisory: Advisory | None) -> set[str]:
 def naming(graph: Graph, ids: Iterable[str]) -> list[int]:
     "The commits whose message has any of these ids, oldest first."
 
-    def read() -> dict[str, list[int]]:
-        found = defaultdict(list)
-        for position, match in graph.find(_ID):
-            found[match[0].upper().replace(" ", "-")].append(position)
-        return found
+    def holding(name: str) -> list[int]:
+        tail = re.escape(name.partition("-")[2])  # a plain text is found much faster than `_ID`
+        near = {position for text in {tail, tail.lower()} for position, _ in graph.find(text)}
+        return [position for position in near if name in advisory_ids(graph.commits["message"][position])]
 
-    return sorted({position for one in ids for position in graph.keep("named", read).get(one, ())})
+    return sorted({position for one in ids for position in graph.keep(f"named {one}", partial(holding, one))})
