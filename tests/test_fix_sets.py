@@ -86,8 +86,8 @@ def test_a_reverted_attempt_is_not_in_the_series(tmp_path):
     history.commit(f'Revert "Cut long labels"\n\nThis reverts commit {attempt}.', label())
     fix = history.commit(f"Refuse long labels\n\n{ID}", label(GUARD))
     whole = fix_set(ID, history.path, fix)
-    assert list(whole.commits.commit) == [fix] and list(whole.possibly_also.commit) == [attempt]
-    assert "reverted" in whole.possibly_also.reason[0]
+    assert list(whole.commits.commit) == [fix] and whole.series == [fix]
+    assert "reverted" in whole.possibly_also.set_index("commit").reason[attempt]
 
 
 def test_every_view_shows_the_set(crate, tmp_path, capsys):

@@ -38,7 +38,7 @@ POINTS = {
     "another flaw": -4,
     "reverted": -4,
 }
-SURE, POSSIBLE = 5, 4
+SURE, POSSIBLE = 5, 3
 
 
 def points(clues: Clues) -> int:
