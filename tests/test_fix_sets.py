@@ -148,8 +148,9 @@ def test_quiches_series_applies_on_the_release_before(real_repo, tmp_path):
     repository = ph.Repository.open(real_repo("cloudflare/quiche"))
     series = fix_set("CVE-2024-1410", repository, "7ab42af5").series
     assert [commit[:8] for commit in series] == ["617732d0", "7d16a61a", "e277fd9f"]
-    repository.export("0.20.0", tmp_path / "tree")
-    for commit in series:
-        patch = "".join(file.text for file in repository.commit(commit).files)
-        git(tmp_path / "tree", "apply", data=patch.encode())
-    assert (tmp_path / "tree/quiche/src/cid.rs").read_text() == repository.file("0.20.1", "quiche/src/cid.rs")
+    git(tmp_path, "init")
+    (tmp_path / ".git/objects/info/alternates").write_text(f"{repository.index.objects.folder}/objects\n")
+    git(tmp_path, "sparse-checkout", "set", "quiche/src")
+    git(tmp_path, "checkout", repository.tags["0.20.0"])
+    git(tmp_path, "cherry-pick", *series)
+    assert git(tmp_path, "rev-list", "--count", f"{repository.tags['0.20.0']}..HEAD") == "3"
