@@ -60,7 +60,7 @@ class Lab:
 
 
 @contextlib.contextmanager
-def _server(folder, paths):
+def _server(folder):
     home, token = folder / ".jupyter", secrets.token_hex()
     for plugin, values in LAB_SETTINGS.items():
         file = home / "settings" / (plugin.replace(":", "/") + ".jupyterlab-settings")
@@ -75,7 +75,7 @@ def _server(folder, paths):
         server = subprocess.Popen(
             [sys.executable, "-m", "jupyterlab", *options],
             cwd=folder,
-            env=os.environ | environment | paths,
+            env=os.environ | environment | {"PYTHONPATH": str(ROOT)},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -95,14 +95,12 @@ def _server(folder, paths):
 
 
 @contextlib.contextmanager
-def open_lab(folder, *, width=1100, height=1500, packages=None):
-    """JupyterLab with `folder` as its root. `packages` is a folder that `pip install --target` filled."""
+def open_lab(folder, *, width=1100, height=1500):
+    """JupyterLab with `folder` as its root."""
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=90_000)
-    paths = {"PYTHONPATH": os.pathsep.join(map(str, filter(None, [ROOT, packages])))}
-    paths |= {"JUPYTER_PATH": str(packages / "share" / "jupyter")} if packages else {}
-    with _server(folder, paths) as url, sync_playwright() as playwright:
+    with _server(folder) as url, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
         page = browser.new_page(viewport={"width": width, "height": height})
         page.set_default_timeout(90_000)
