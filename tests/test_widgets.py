@@ -64,6 +64,13 @@ def test_truncation_shows_the_lines_that_truncate_keeps(practice):
     assert "Keeps 0 of 0" in text(widgets.truncation(""))
 
 
+def test_truncation_opens_on_a_buried_fix_and_marks_its_lines():
+    widget = widgets.truncation()
+    assert "keeps 0 of the fix" in text(widget) and markup(widget).count("★") == 6
+    control(widget, "Budget").value = control(widget, "Budget").max
+    assert "keeps 3 of the fix" in text(widget)
+
+
 def test_k_changes_the_winner():
     pair = [["a", "b", "c"], ["d", "e", "c"]]
     widget, winners = widgets.fusion(pair), []

@@ -18,11 +18,12 @@ sys.path.insert(0, str(ROOT / "tests"))
 from jupyter_lab import open_lab
 
 SETUP = "import patchholmes as ph\nfrom patchholmes.display import widgets\npractice = ph.practice()"
+FUSED = [["docs", "fix", "bump", "test"], ["refactor", "fix", "test", "docs"]]  # the fusion lesson's lists
 # The cell, then the buttons to press, each with the text that shows it has worked.
 PICTURES = {
     "widget-weights": ("widgets.weights()", []),
     "widget-truncation": ("widgets.truncation()", []),
-    "widget-fusion": ("widgets.fusion()", []),
+    "widget-fusion": (f"widgets.fusion({FUSED})", []),
     "widget-priority": ("widgets.priority()", []),
     "widget-trace_player": ("widgets.trace_player()", [("Forward", "read_commit(")]),
     "widget-be_the_agent": (

@@ -26,12 +26,14 @@ from ..settings import Settings
 # %% ../../nbs/internals/display/budgets.ipynb #fa24ecc1
 _BUCKET_TONES = {"path": "pink", "hunk": "green", "change": "orange", "context": "sky"}
 _MOST_LINES = 3_000
+_BURIED = {"DEMO-2024-0007": ("ipaddress.ip_address(", "address.is_private", "raise HttpError(400)")}
 
 
-def _line_html(line: Line) -> str:
+def _line_html(line: Line, is_fix: bool = False) -> str:
     colour = TONES[_BUCKET_TONES[line.bucket]]
     look = f"background:{colour}40" if line.kept else "opacity:.55;text-decoration:line-through"
-    return f'<span style="border-left:5px solid {colour};{look}">{escape(line.text[:300].rstrip())}\n</span>'
+    text = "★ " * is_fix + escape(line.text[:300].rstrip())
+    return f'<span style="border-left:5px solid {colour};{look}">{text}\n</span>'
 
 
 def _map_html(lines: list[Line]) -> str:
@@ -46,8 +48,14 @@ def _map_html(lines: list[Line]) -> str:
     return f'<div title="The whole diff" style="height:1em;margin:.4em 0;background:{fill}"></div>'
 
 # %% ../../nbs/internals/display/budgets.ipynb #4fc6dc53
-def _truncation_html(diff: str, budget: int, show_dropped: bool) -> str:
+def _fix_html(fix: list[Line]) -> str:
+    said = f"It keeps {sum(line.kept for line in fix)} of the fix's {len(fix)} lines:"
+    return f"<p><b>{escape(said)}</b></p><pre>{''.join(_line_html(line, True) for line in fix)}</pre>"
+
+
+def _truncation_html(diff: str, budget: int, show_dropped: bool, marks: tuple[str, ...] = ()) -> str:
     lines, rows = explain(diff, budget=budget), []
+    fix = [line for line in lines if line.bucket == "change" and any(mark in line.text for mark in marks)]
     for number, bucket in enumerate(BUCKETS, start=1):
         own = [line for line in lines if line.bucket == bucket]
         kept, tone = [line for line in own if line.kept], _BUCKET_TONES[bucket]
@@ -57,17 +65,19 @@ def _truncation_html(diff: str, budget: int, show_dropped: bool) -> str:
     used = sum(len(line.text) for line in lines if line.kept)
     shown = [line for line in lines if line.kept or show_dropped]
     rest = dim(f"… {len(shown) - _MOST_LINES:,} more lines") if len(shown) > _MOST_LINES else ""
+    listing = "".join(_line_html(line, line in fix) for line in shown[:_MOST_LINES])
     return (
         f'<div class="ph-title">Keeps {used:,} of {len(diff):,} characters</div>'
         + _map_html(lines)
         + table(["Bucket", "Lines kept", "Characters", ""], rows, wide=3)
-        + f'<div class="ph-scroll"><pre>{"".join(map(_line_html, shown[:_MOST_LINES]))}{rest}</pre></div>'
+        + (f"{_fix_html(fix)}<p>{dim('The whole diff:')}</p>" if fix else "")
+        + f'<div class="ph-scroll"><pre>{listing}{rest}</pre></div>'
     )
 
 # %% ../../nbs/internals/display/budgets.ipynb #b0b6bd7e
 def truncation(source: str | Case | None = None, *, settings: Settings | None = None) -> Any:
     "A budget slider over a diff, or over a case's fix, with kept and dropped lines coloured by bucket."
-    examples = None if isinstance(source, str) else Examples(source, 1, settings)
+    examples = None if isinstance(source, str) else Examples(source, 7, settings)
 
     @cache
     def diff(_: int) -> str:
@@ -80,13 +90,17 @@ def truncation(source: str | Case | None = None, *, settings: Settings | None = 
         budget.max = max(len(current()), 1)
         budget.value = min(budget.max * 3 // 5, (settings or Settings()).diff_budget)
 
+    def draw() -> str:
+        marks = _BURIED.get(examples.case.id, ()) if examples else ()
+        return _truncation_html(current(), budget.value, dropped.value, marks)
+
     budget = slider("Budget", 0, 0, 1, 1)
     dropped = w.Checkbox(True, description="Show dropped lines", indent=False)
     menus = [examples.menu] if examples else []
     for menu in menus:
         menu.observe(fit, "value")
     fit()
-    panel = live(lambda: _truncation_html(current(), budget.value, dropped.value), budget, dropped, *menus)
+    panel = live(draw, budget, dropped, *menus)
     return frame(row(*menus), row(budget, dropped), panel)
 
 # %% ../../nbs/internals/display/budgets.ipynb #9dbf0419

@@ -206,7 +206,10 @@ def _fusion_html(legs: dict[str, list[Any]], k: int, name: _Name, fixes: Collect
 def fusion(
     source: Case | Sequence[Sequence[Hashable]] | None = None, *, settings: Settings | None = None
 ) -> Any:
-    "Two rankings joined to the fused one, with k on a slider. `source` is a case or a pair of lists."
+    """Two rankings joined to the fused one, with k on a slider.
+
+    `source` is a pair of lists, or a case. A case, or none, needs the embedder: 90 MB to download at first.
+    """
     k = slider("k", (settings or Settings.load()).rrf_k, 0, 200, 1)
     if source is not None and not isinstance(source, Case):
         if len(source) != 2 or any(isinstance(leg, str) for leg in source):

@@ -247,7 +247,7 @@ class RecordedRepository:
         require_recorded(settings, "embedder", "query_prompt", "document_prompt", "diff_budget")
         if not self.has_dense_leg:
             raise InputError(
-                f"The dense leg is recorded for the small slice only, and {self.advisory.id} is not in it. "
+                f"The dense leg is recorded for small repositories only: {self.advisory.id} has none. "
                 'Run `dense` and `hybrid` on "recorded-small", or live on ph.load_cases("dev").'
             )
         if settings.keep > Settings.keep:
