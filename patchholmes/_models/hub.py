@@ -10,6 +10,7 @@ import contextlib
 import functools
 import hashlib
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -106,7 +107,9 @@ def load(kind: str, name: str, settings: Settings) -> Any:
     for cached in filter(_is_cached, names):
         with contextlib.suppress(ModelAccessError):  # its download was cut short
             return _opened(kind, cached, local=True)
-    return _opened(kind, _downloadable(names, settings), local=False)
+    found = _downloadable(names, settings)
+    print(f"Downloading the model {found} into the Hugging Face cache ...", file=sys.stderr)
+    return _opened(kind, found, local=False)
 
 # %% ../../nbs/internals/models/hub.ipynb #d0155801
 @functools.lru_cache(maxsize=8)
