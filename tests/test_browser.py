@@ -64,8 +64,10 @@ def test_the_workbench_keeps_verdicts_across_a_restart(lab):
     left, right = (bench.locator(".ph-card", has_text=commit[:12]) for commit in (first, third))
     expect(right).to_be_visible()
     assert left.bounding_box()["y"] == right.bounding_box()["y"]
-    click(bench, "Reject", then="1 of 3 reviewed")
-    click(bench, "Accept", then="accepted")
+    reject = bench.get_by_role("button", name="Reject").element_handle()
+    reject.click()
+    reject.wait_for_element_state("hidden")  # the next commit has buttons of its own
+    click(bench, "Accept", then="1 of 3 reviewed")
     click(bench, "Export OSV", then=f'"fixed": "{second}"')
     click(bench, "Save report", then=f"Saved {surest['id']}.html")
     assert lab.page.evaluate("window.ran") is None and lab.page.locator("mjx-container").count() == 0
@@ -82,3 +84,69 @@ def test_the_workbench_keeps_verdicts_across_a_restart(lab):
     report.goto((lab.folder / f"{surest['id']}.html").as_uri())
     expect(report.locator("body")).to_contain_text(NASTY)
     assert requests == [report.url]
+
+
+SLOW = """
+import pathlib, time
+import patchholmes as ph
+from patchholmes.corpus.case import Case
+
+def newest(advisory, repository):
+    while pathlib.Path("hold").exists():
+        time.sleep(0.05)
+    return repository.commits.tail(6)[["commit"]].assign(score=range(6, 0, -1), rank=range(1, 7))
+
+project = ph.practice()
+ph.explore(project.cases[:2], project.path, retriever=newest, verdicts="meant.jsonl")
+"""
+
+
+def test_the_workbench_records_only_what_was_meant(lab):
+    (bench,) = lab.run("meant", SLOW)
+    listing, file = bench.get_by_role("listbox"), lab.folder / "meant.jsonl"
+
+    def on(rank):
+        expect(bench.locator(".ph-card", has_text=f"rank {rank}")).to_be_visible()
+        expect(listing).to_have_js_property("selectedIndex", rank - 1)
+        return bench.locator(".ph-card", has_text=f"rank {rank}").locator("code").first.inner_text()
+
+    on(1)
+    listing.locator("option").first.click()
+    for key, rank in [("ArrowDown", 2), ("ArrowDown", 3), ("ArrowUp", 2)]:
+        lab.page.keyboard.press(key)
+        second = on(rank)
+
+    old = bench.get_by_role("button", name="Reject").element_handle()
+    old.scroll_into_view_if_needed()
+    old.click()
+    on(3)
+    old.wait_for_element_state("hidden")
+    lab.page.mouse.down(click_count=2)  # a double click whose second half meets the next commit's button
+    lab.page.mouse.up(click_count=2)
+    bench.get_by_label("Other commit").fill("0123456789")
+    click(bench, "Accept", then="Nothing was recorded: Other commit")
+    before = file.read_text()
+    line = json.loads(before)
+    assert ([commit[:12] for commit in line["rejected_commits"]], line["fix_commits"]) == ([second], [])
+
+    (lab.folder / "hold").touch()
+    bench.get_by_label("Other commit").fill("")
+    click(bench, "Next", then="Opening")
+    bench.get_by_role("button", name="Accept", exact=True).click()
+    (lab.folder / "hold").unlink()
+    expect(bench).to_contain_text("Nothing was recorded: the page changed")
+    assert file.read_text() == before
+
+    bench.get_by_label("Advisory").press_sequentially("An upload escapes its folder.")
+    lab.page.keyboard.press("Enter")
+    expect(bench).to_contain_text("0 of 3 reviewed")
+    expect(bench.locator(".ph", has_text="An upload escapes its folder.")).to_be_visible()
+    bench.get_by_label("Other commit").fill(ph.practice().cases[0].fix_commits[0])
+    lab.page.keyboard.press("Enter")
+    click(bench, "Accept all 2 commits", then="1 of 3 reviewed")
+    click(bench, "Save report", then="Saved TEXT-")
+
+    phone = lab.page.context.browser.new_page(viewport={"width": 375, "height": 700})
+    phone.goto(next(lab.folder.glob("TEXT-*.html")).as_uri())
+    assert phone.evaluate("document.documentElement.scrollWidth") == 375
+    assert min(cell.bounding_box()["width"] for cell in phone.locator("td.ph-wide").all()) > 300

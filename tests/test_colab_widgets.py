@@ -18,7 +18,7 @@ sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", *sys.argv[1:]]))
 
 @pytest.mark.skipif(not OLD.is_dir(), reason="needs ipywidgets 7.7, from `make install`")
 def test_the_widget_tests_pass_on_ipywidgets_7():
-    tests = ["tests/test_widgets.py", "tests/test_workbench.py"]
+    tests = ["tests/test_widgets.py", "tests/test_workbench.py", "tests/test_verdicts.py"]
     tests += ["tests/test_notebooks.py::test_notebook[7_evaluate/01_metrics.ipynb]"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [OLD, ROOT]))}
     command = [sys.executable, "-c", SCRIPT, *tests]

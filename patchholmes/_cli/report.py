@@ -17,53 +17,74 @@ from ..errors import InputError
 
 if TYPE_CHECKING:
     from patchholmes._workbench.review import QueueItem
+    from patchholmes._workbench.verdicts import Verdicts
 
 # %% ../../nbs/internals/cli/report.ipynb #c252de66
-def _page(items: list["QueueItem"], name: str) -> str:
+def _page(items: list["QueueItem"], verdicts: "Verdicts", name: str) -> str:
+    from patchholmes._workbench.exports import reviewed
+
     from patchholmes.display._html import chip, dim, escape, fold, padded
-    from patchholmes.display._markup import confidence_html, page_html, report_html, result_body
+    from patchholmes.display._markup import confidence_html, page_html, report_html, result_body, review_chip
 
     if len(items) == 1:
-        return report_html(items[0].data, items[0].commits(5))
+        return report_html(*reviewed(items[0], verdicts, 5))
     lines = [
         f'<div class="ph-title">{escape(name)}</div><p>{dim(f"{len(items)} results, least sure first")}</p>'
     ]
     for item in items:
-        data, first = item.data, (item.data["candidates"] or [{}])[0]
+        data, commits = reviewed(item, verdicts, 1)
+        answers = [] if verdicts.state(item.case) == "no fix found" else data["candidates"]
+        subject = (answers[0].get("subject") or "") if answers else ""
         state = chip("error", "red") if data.get("error") else confidence_html(data.get("confidence"))
         state += " " + chip("abstained", "orange") if data.get("outcome") == "abstained" else ""
         summary = (
-            f"<b>{escape(item.case.id)}</b> &ensp;{state} &ensp;{escape((first.get('subject') or '')[:80])}"
+            f"<b>{escape(item.case.id)}</b> &ensp;{review_chip(data) or state} &ensp;{escape(subject[:80])}"
         )
-        lines.append(fold(summary, padded(result_body(data, item.commits(1), top=10))))
+        lines.append(fold(summary, padded(result_body(data, commits, top=10))))
     return page_html(f"{name} · PatchHolmes", "".join(lines))
 
-# %% ../../nbs/internals/cli/report.ipynb #78840036
+# %% ../../nbs/internals/cli/report.ipynb #2ffa0ff8
 def _run(args: argparse.Namespace) -> None:
-    from patchholmes._workbench.review import from_run, least_sure_first, load_results
+    from patchholmes._workbench.exports import file_name
 
-    lines, out = load_results(args.results), Path(args.out or Path(args.results).with_suffix(".html"))
-    check_output(out, "report", inputs=[args.results])
-    if args.id:
-        ids, wanted = [str(line.get("id")).upper() for line in lines], args.id.strip().upper()
-        if wanted not in ids:
-            raise InputError(f"{args.results} has no result for {args.id}.{suggestion(wanted, ids)}")
-        lines = [line for line, name in zip(lines, ids, strict=True) if name == wanted]
+    from patchholmes._workbench.review import from_run, least_sure_first, load_results
+    from patchholmes._workbench.verdicts import Verdicts
+    from patchholmes.evaluate.cases import load_cases
+
+    lines, run, wanted = load_results(args.results), Path(args.results), (args.id or "").strip().upper()
+    out = Path(args.out or run.with_suffix(f".{file_name(wanted)}.html" if wanted else ".html"))
+    check_output(out, "report", inputs=[run, args.verdicts, args.cases])
     if not lines:
-        raise InputError(f"{args.results} holds no results.")
+        raise InputError(f"{run} holds no results.")
     if args.repos and not Path(args.repos).is_dir():
         raise InputError(f"There is no folder {args.repos}.")
-    items = least_sure_first(from_run(lines, (), args.repos, settings_from(args).replace(offline=True)))
-    write_output(out, "report", _page(items, Path(args.results).name))
+    if args.verdicts and not Path(args.verdicts).expanduser().is_file():
+        raise InputError(f"There is no file {args.verdicts}.")
+    settings = settings_from(args).replace(offline=True)
+    verdicts = Verdicts(args.verdicts or run.with_suffix(".verdicts.jsonl"), settings.cache_dir / "locks")
+    verdicts.refuse_a_list_of_cases()
+    items = least_sure_first(
+        from_run(lines, load_cases(args.cases) if args.cases else (), args.repos, settings)
+    )
+    verdicts.follow(items)
+    ids = [item.case.id.upper() for item in items]
+    if wanted and wanted not in ids:
+        raise InputError(f"{run} has no result for {args.id}.{suggestion(wanted, ids)}")
+    items = [item for item, name in zip(items, ids, strict=True) if wanted in ("", name)]
+    write_output(out, "report", _page(items, verdicts, run.name))
     if missing := [item.missing for item in items if item.missing]:
         share = f"{len(missing)} of {len(items)} results"
         say(f"warning: no diff for {share}. {missing[0]} --repos DIR names the folder of your clones.")
     print(out)
 
-
+# %% ../../nbs/internals/cli/report.ipynb #7013dc12
 def register(commands: Any) -> None:
     command = add_command(commands, "report", _run, "Write saved results as one self-contained HTML file.")
     command.add_argument("results", metavar="RUN", help="a file from `batch`, or the output of `find --json`")
-    command.add_argument("--out", metavar="FILE", help="the report (default: RUN with the ending .html)")
+    command.add_argument("--out", metavar="FILE", help="the report (default: RUN.html, or RUN.ID.html)")
     command.add_argument("--id", metavar="ID", help="report this advisory only")
     command.add_argument("--repos", metavar="DIR", help="clones as DIR/OWNER/NAME, to read the diffs from")
+    command.add_argument(
+        "--cases", metavar="FILE", help="the cases, if the run does not name their repositories"
+    )
+    command.add_argument("--verdicts", metavar="FILE", help="the workbench's (default: RUN.verdicts.jsonl)")

@@ -9,7 +9,6 @@ __all__ = ['explore']
 import dataclasses
 import json
 import os
-import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import count
@@ -18,12 +17,14 @@ from typing import Any
 
 import ipywidgets as w
 
+from .._history.clones import repository_key
 from .._outputs import write_output
 from .._setting_rules import with_changes
-from .candidates import detail_html, members, queue_label, row_label, rows, unlisted_row
-from .osv import osv_fragment
-from .review import QueueItem, from_result, kind_of, load_items
-from .verdicts import Verdict, Verdicts
+from .candidates import queue_label
+from .exports import file_name, osv_record, reviewed
+from .judging import CandidatePanel, browser_script
+from .review import QueueItem, from_search, kind_of, load_items
+from .verdicts import Verdicts
 from ..corpus.case import Case
 from ..corpus.repository import Repository
 from ..display._controls import button, dropdown, frame, refill, reporting, row, textbox
@@ -35,59 +36,31 @@ from ..pipeline import find
 from ..result import Result
 from ..settings import Settings
 
-# %% ../../nbs/internals/workbench/explore.ipynb #cd8ddca2
-class _CandidatePanel:
-    def __init__(self, verdicts: Verdicts, status: Any) -> None:
-        self.verdicts, self.status = verdicts, status
-        self.item: QueueItem
-        self.rows: list[dict[str, Any]] = []
-        self.members: list[str] = []  # the chosen commit and the rest of its fix
-        self.listing = w.Select(rows=7, layout={"width": "auto"})
-        self.other, self.detail = dropdown("Compare with"), w.HTML()
-        self.drawing = False
-        for control in (self.listing, self.other):
-            control.observe(self._moved, "index")
-        self.accept_all = w.Button(layout={"width": "auto"})
-
-    def _moved(self, _: Any) -> None:
-        if not self.drawing:
-            with reporting(self.status):
-                self.draw()
-
-    def fill(self, item: QueueItem, chosen: str | None = None, other: str | None = None) -> None:
-        "List the candidates of `item`, with the cursor on `chosen`."
-        self.item, judged = item, self.verdicts.of(item.case)
-        self.rows = rows(item, [*judged, *filter(None, [chosen, other])])
-        options = [(row_label(entry, judged.get(entry["commit"])), entry["commit"]) for entry in self.rows]
-        place = {commit: number for number, (_, commit) in enumerate(options)}
-        self.drawing = True
-        refill(self.listing, options, place.get(chosen, 0))
-        refill(self.other, [("nothing", None), *options], place.get(other, -1) + 1)
-        self.drawing = False
-        self.draw()
-
-    def draw(self) -> None:
-        by_id, chosen = {entry["commit"]: entry for entry in self.rows}, self.listing.value
-        shown = [by_id[commit] for commit in dict.fromkeys([chosen, self.other.value]) if commit]
-        self.detail.value = detail_html(self.item, shown, self.verdicts.of(self.item.case))
-        self.members = members(self.item, chosen) if chosen else []
-        self.accept_all.description = f"Accept all {len(self.members)} commits"
-        self.accept_all.layout.display = None if len(self.members) > 1 else "none"
-
 # %% ../../nbs/internals/workbench/explore.ipynb #0bb8dd0c
 class _Queue:
-    def __init__(self, items: list[QueueItem], panel: _CandidatePanel, search: Callable[..., Result]) -> None:
+    def __init__(self, items: list[QueueItem], panel: CandidatePanel, search: Callable[..., Result]) -> None:
         self.items, self.panel, self.search = items, panel, search
         self.menu, self.tally, self.heading = dropdown("Queue"), w.HTML(), w.HTML()
         self.drawing = False
         self.menu.observe(lambda _: None if self.drawing else self.open(), "index")
+        panel.changed = lambda: self.relabel(self.menu.index)
+        panel.leave = lambda: self.go(self.waiting(self.menu.index + 1))
+
+    def waiting(self, start: int = 0) -> int:
+        "The first open case from `start` on, or failing that the first that was skipped."
+        order = [index % len(self.items) for index in range(start, start + len(self.items))]
+        urgency = {"open": 0, "skipped": 1}
+        return min(order, key=lambda index: urgency.get(self.panel.verdicts.state(self.items[index].case), 2))
 
     def relabel(self, index: int) -> None:
-        judged = [self.panel.verdicts.of(item.case) for item in self.items]
+        states = [self.panel.verdicts.state(item.case) for item in self.items]
         self.drawing = True
-        refill(self.menu, map(queue_label, count(1), self.items, judged), index)
+        refill(self.menu, map(queue_label, count(1), self.items, states), index)
         self.drawing = False
-        self.tally.value = view(dim(f"{sum(map(bool, judged))} of {len(self.items)} reviewed"))
+        done, skipped = states.count("accepted") + states.count("no fix found"), states.count("skipped")
+        self.tally.value = view(
+            dim(f"{done} of {len(states)} reviewed" + f", {skipped} skipped" * bool(skipped))
+        )
 
     def open(self) -> None:
         item = self.items[self.menu.index]
@@ -95,83 +68,67 @@ class _Queue:
             data = item.data
             try:
                 data = item.data = data or self.search(item.case.advisory, item.connect()).to_dict()
-            except PatchHolmesError as error:
+            except (PatchHolmesError, OSError) as error:
                 data = {"id": item.case.id, "description": item.case.advisory.description}
                 data["error"] = str(error)
+            self.panel.buttons.show(None, [])
             self.heading.value = view(advisory_html(data), remarks_html(data))
+            self.panel.verdicts.refresh()
             self.relabel(self.menu.index)
             self.panel.fill(item)
+
+    def go(self, index: int) -> None:
+        self.relabel(index)
+        self.open()
 
     def step(self, by: int) -> None:
         self.menu.index = (self.menu.index + by) % len(self.items)
 
-    def add(self, item: QueueItem) -> None:
-        same = [(queued.case.id, queued.case.repo) == (item.case.id, item.case.repo) for queued in self.items]
-        index = same.index(True) if any(same) else len(self.items)
-        self.items[index : index + 1] = [item]
-        self.relabel(index)
-        self.open()
+    def place(self, name: str, repo: str) -> int | None:
+        "Where the advisory with this id waits, unless it failed or `repo` names another repository."
+        for index, item in enumerate(self.items):
+            same = not repo or repository_key(repo) == repository_key(item.case.repo)
+            if same and item.case.id.upper() == name.upper() and not (item.data.get("error") or item.missing):
+                return index
+        return None
 
-# %% ../../nbs/internals/workbench/explore.ipynb #e9b15218
-def _verdict_row(queue: _Queue) -> Any:
+    def add(self, item: QueueItem) -> int:
+        "Give `item` a place. A case that has one keeps it, and keeps the name that its verdicts are under."
+        index = next((i for i, queued in enumerate(self.items) if queued.is_about(item)), len(self.items))
+        if index < len(self.items):
+            item.case = self.items[index].case
+        self.items[index : index + 1] = [item]
+        self.panel.verdicts.refresh()
+        self.panel.verdicts.follow(self.items)
+        return index
+
+# %% ../../nbs/internals/workbench/explore.ipynb #f2f6b7db
+def _export_buttons(queue: _Queue) -> list[Any]:
     panel = queue.panel
 
-    def judge(verdict: Verdict | None, commits: list[str] | None = None) -> None:
+    def export(suffix: str) -> None:
         with reporting(panel.status):
-            if (chosen := panel.listing.value) is None:
-                raise InputError("There is no candidate to judge.")
-            panel.verdicts.record(panel.item.case, commits or [chosen], verdict)
-            if verdict == "rejected":
-                chosen = panel.rows[min(panel.listing.index + 1, len(panel.rows) - 1)]["commit"]
-            panel.fill(panel.item, chosen, panel.other.value)
-            queue.relabel(queue.menu.index)
-
-    def add(_: Any) -> None:
-        if revision := extra.value.strip():
-            with reporting(panel.status):
-                commit = unlisted_row(panel.item, revision)["commit"]
-                panel.fill(panel.item, commit, panel.other.value)
-                extra.value = ""
-
-    extra = textbox("Other commit", "id, then Enter", continuous_update=False)
-    extra.observe(add, "value")
-    panel.accept_all.tooltip = "Accept this commit, the rest of its series and their backports"
-    panel.accept_all.on_click(lambda _: judge("accepted", panel.members))
-    accept = button("Accept", partial(judge, "accepted"), primary=True, tip="This commit is a fix")
-    reject = button("Reject", partial(judge, "rejected"), tip="This commit is not a fix")
-    clear = button("Clear", partial(judge, None), tip="Take back the verdict on this commit")
-    return row(accept, panel.accept_all, reject, clear, panel.other, extra)
-
-# %% ../../nbs/internals/workbench/explore.ipynb #608437f4
-def _export_buttons(panel: _CandidatePanel) -> list[Any]:
-    def write(suffix: str, text: str, preview: str = "") -> None:
-        name = re.sub(r"[^\w-]+", "_", panel.item.case.id)[:80]
-        path = panel.verdicts.path.with_name(name + suffix)
-        write_output(path, "report" if suffix == ".html" else "OSV record", text)
-        panel.status.value = view(card(f"Saved {code(_shown(path))}{preview}", "green"))
-
-    def osv() -> None:
-        with reporting(panel.status):
-            judged = panel.verdicts.of(panel.item.case)
-            urls = {entry["commit"]: entry.get("url") for entry in panel.rows}
-            fixes = {commit: url for commit, url in urls.items() if judged.get(commit) == "accepted"}
-            case, repository = panel.item.case, panel.item.repository
-            if repository is not None:  # another tool's run can hold short ids
-                case = dataclasses.replace(case, repo=repository.url or case.repo)
-                fixes = {repository.resolve(commit): url for commit, url in fixes.items()}
-            whole = panel.item.whole(next(iter(fixes))) if fixes else {}
-            text = json.dumps(osv_fragment(case, fixes, whole), indent=2) + "\n"
-            write(".osv.json", text, plain(text))
-
-    def report() -> None:
-        with reporting(panel.status):
-            if not panel.item.data:
+            item, verdicts = panel.item, panel.verdicts
+            verdicts.refresh()
+            panel.fill(item, panel.listing.value, panel.other.value)
+            panel.changed()
+            if suffix != ".html":
+                kind, text = "OSV record", json.dumps(osv_record(item, verdicts), indent=2) + "\n"
+            elif item.data or verdicts.of(item.case) or verdicts.state(item.case) != "open":
+                data, commits = reviewed(item, verdicts, 5)
+                asked = {"id": item.case.id, "description": item.case.advisory.description}
+                kind, text = "report", report_html(asked | data, commits)
+            else:
                 raise InputError("There is no result to save.")
-            write(".html", report_html(panel.item.data, panel.item.commits(5)))
+            several = sum(other.case.id == item.case.id for other in queue.items) > 1
+            name = file_name(item.case.id + f"-{repository_key(item.case.repo)}" * several)
+            write_output(path := verdicts.path.with_name(name + suffix), kind, text)
+            preview = "" if kind == "report" else plain(text)
+            panel.status.value = view(card(f"Saved {code(_shown(path))}{preview}", "green"))
 
     return [
-        button("Export OSV", osv, tip="Write the accepted fixes as an OSV record"),
-        button("Save report", report, tip="Write this result as one HTML file"),
+        button("Export OSV", partial(export, ".osv.json"), tip="Write the accepted fixes as an OSV record"),
+        button("Save report", partial(export, ".html"), tip="Write this result and your verdicts as HTML"),
     ]
 
 
@@ -179,47 +136,58 @@ def _shown(path: Path) -> Path:
     here = Path.cwd().resolve()
     return path.relative_to(here) if path.is_relative_to(here) else path
 
-# %% ../../nbs/internals/workbench/explore.ipynb #30de3ee3
-def _search_row(queue: _Queue, body: Any, advisory: Any, repo: Any) -> Any:
-    def text(value: Any) -> str:
-        return os.fspath(value) if isinstance(value, str | os.PathLike) else ""
-
-    advisory_box = textbox("Advisory", "an id, a file, or a description", value=text(advisory))
-    where = repo.source if isinstance(repo, Repository) else text(repo)
-    repo_box = textbox("Repository", "a path or URL; blank takes the advisory's", value=str(where))
+# %% ../../nbs/internals/workbench/explore.ipynb #9c3f6a96
+def _search_row(
+    queue: _Queue, body: Any, find_item: Callable[..., QueueItem], advisory: Any, repo: Any
+) -> Any:
+    def box(name: str, hint: str, value: Any) -> Any:
+        text = os.fspath(value) if isinstance(value, str | os.PathLike) else ""
+        made = textbox(name, hint, value=text, continuous_update=False)
+        made.on_msg(lambda _, message, __: search() if message.get("event") == "submit" else None)
+        return made
 
     def search() -> None:
-        found = None
+        asked, where, index = advisory_box.value.strip(), repo_box.value.strip(), None
         with reporting(queue.panel.status, "Searching… The first search of a repository indexes it."):
-            if not advisory_box.value.strip():
+            if not asked:
                 raise InputError("Give an advisory: an id, a file, or a description.")
-            found = from_result(queue.search(advisory_box.value.strip(), repo_box.value.strip() or None))
-        if found:
+            if (index := queue.place(asked, where)) is None:
+                index = queue.add(find_item(asked, where or None))
+        if index is not None:
             notices, body.layout.display = queue.panel.status.value, None
-            queue.add(found)
+            queue.go(index)
             queue.panel.status.value += notices
 
+    advisory_box = box("Advisory", "an id, a file, or a description", advisory)
+    repo = repo.source if isinstance(repo, Repository) else repo
+    repo_box = box("Repository", "a path or URL; blank takes the advisory's", repo)
     return row(advisory_box, repo_box, button("Find", search, primary=True))
 
-
-def _workbench(
-    items: list[QueueItem], verdicts: Verdicts, search: Callable[..., Result], typed: tuple[Any, Any]
-) -> Any:
-    status = w.HTML()
-    panel = _CandidatePanel(verdicts, status)
-    queue = _Queue(items, panel, search)
+# %% ../../nbs/internals/workbench/explore.ipynb #80008492
+def _workbench(queue: _Queue, find_item: Callable[..., QueueItem], advisory: Any, repo: Any) -> Any:
+    panel = queue.panel
     steps = [button("Previous", partial(queue.step, -1)), button("Next", partial(queue.step, 1))]
-    top = row(queue.menu, *steps, queue.tally, *_export_buttons(panel))
-    footer = w.HTML(
-        view(f"<p>{dim('Verdicts are saved at once, as cases, in')} {code(_shown(verdicts.path))}</p>")
-    )
-    above = w.VBox([top, queue.heading, panel.listing, _verdict_row(queue)])
-    if items:
-        queue.relabel(next((i for i, item in enumerate(items) if not verdicts.of(item.case)), 0))
-        queue.open()
+    top = row(queue.menu, *steps, queue.tally, *_export_buttons(queue))
+    where = code(_shown(panel.verdicts.path))
+    footer = w.HTML(view(f"<p>{dim('Verdicts are saved at once, as cases, in')} {where}</p>"))
+    above = w.VBox([top, queue.heading, panel.controls])
+    if queue.items:
+        panel.verdicts.follow(queue.items)
+        queue.go(queue.waiting())
     else:
         above.layout.display = "none"
-    return frame(_search_row(queue, above, *typed), above, status, panel.detail, footer)
+    boxes = _search_row(queue, above, find_item, advisory, repo)
+    return frame(boxes, above, panel.status, panel.detail, footer, browser_script())
+
+
+def _open_verdicts(path: Any, source: Any, cases: Any, settings: Settings) -> Verdicts:
+    if path is None:
+        path = Path(source).with_suffix(".verdicts.jsonl") if kind_of(source) == "run" else "verdicts.jsonl"
+    inputs = [one for one in (source, cases) if kind_of(one) == "cases"]
+    is_queue = any(Path(one).expanduser().resolve() == Path(path).expanduser().resolve() for one in inputs)
+    verdicts = Verdicts(path, settings.cache_dir / "locks", is_queue=is_queue)
+    verdicts.refuse_a_list_of_cases()
+    return verdicts
 
 # %% ../../nbs/internals/workbench/explore.ipynb #257b4c7a
 def explore(
@@ -240,11 +208,8 @@ def explore(
     seams = {name: options.pop(name) for name in ("retriever", "selector", "model") if name in options}
     settings = with_changes(settings, options)
     search: Callable[..., Result] = partial(find, settings=settings, **seams)
-    if verdicts is None:
-        verdicts = (
-            Path(source).with_suffix(".verdicts.jsonl") if kind_of(source) == "run" else "verdicts.jsonl"
-        )
-    store = Verdicts(verdicts, settings.cache_dir / "locks")
+    find_item = partial(from_search, repos=repos, settings=settings, search=search)
+    panel = CandidatePanel(_open_verdicts(verdicts, source, cases, settings), w.HTML())
     if source is None and cases is None and repo is None:
         from patchholmes.corpus.practice import practice
 
@@ -255,8 +220,8 @@ def explore(
         source = [dataclasses.replace(case, repo=named) for case in load_cases(source, key_only=True)]
     items = [] if source is None else load_items(source, cases, repos, settings)
     if items is None:
-        return _workbench([from_result(search(source, repo))], store, search, (source, repo))
+        return _workbench(_Queue([find_item(source, repo)], panel, search), find_item, source, repo)
     if repo is not None:
         for item in items:
             item.connect = partial(Repository.open, repo, settings)
-    return _workbench(items, store, search, (None, repo))
+    return _workbench(_Queue(items, panel, search), find_item, None, repo)

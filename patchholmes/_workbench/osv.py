@@ -7,13 +7,16 @@ __all__ = ['osv_fragment']
 
 # %% ../../nbs/internals/workbench/osv.ipynb #a1bd62c7
 import re
+import warnings
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
+from pathlib import PureWindowsPath
 from typing import Any
 from urllib.parse import quote
 
+from .._history.clones import parse_remote
 from ..corpus.case import Case
-from ..errors import InputError
+from ..errors import InputError, PatchHolmesWarning
 
 # %% ../../nbs/internals/workbench/osv.ipynb #638d3313
 _DATABASES = re.compile(
@@ -33,6 +36,15 @@ def _remarks(whole: Mapping[str, Any]) -> dict[str, Any]:
     members = [{key: one[key] for key in ("commit", "role", "reason")} for one in whole.get("fix_set") or ()]
     return {"fix_set": members, "lacking_branches": whole.get("lacking_branches", [])} if members else {}
 
+# %% ../../nbs/internals/workbench/osv.ipynb #1465c789
+def _public_address(repo: str) -> str:
+    if (remote := parse_remote(repo)) and remote.web:
+        return remote.web
+    draft = f"https://unknown.invalid/{quote(PureWindowsPath(repo).name)}"
+    message = f"The repository has no web address, so the record says {draft} and has no FIX reference."
+    warnings.warn(f"{message} Give the clone a remote named origin.", PatchHolmesWarning, stacklevel=2)
+    return draft
+
 # %% ../../nbs/internals/workbench/osv.ipynb #910e3c9e
 def osv_fragment(
     case: Case, fixes: Mapping[str, str | None], whole: Mapping[str, Any] | None = None
@@ -46,7 +58,7 @@ def osv_fragment(
         {"introduced": "0"},
         *({"fixed": commit} for commit in _last_of_each_series(fixes, whole or {})),
     ]
-    repo = re.sub(r"^(https?://)[^/]*@", r"\1", case.repo)  # a URL can hold a password
+    repo = _public_address(case.repo)
     names = list(dict.fromkeys([case.id, *case.advisory.aliases]))
     known = next(filter(_DATABASES.match, names), f"OSV-0000-{case.id}")
     record = {
@@ -56,7 +68,7 @@ def osv_fragment(
         "aliases": [name for name in names if name != known],
         "details": case.advisory.description,
         "affected": [{"ranges": [{"type": "GIT", "repo": repo, "events": events}]}],
-        "references": [{"type": "FIX", "url": quote(url, ":/%+~")} for url in fixes.values() if url],
+        "references": [{"type": "FIX", "url": quote(url, ":/%+~?=&;")} for url in fixes.values() if url],
         "database_specific": _remarks(whole or {}),
     }
     return {name: value for name, value in record.items() if value}

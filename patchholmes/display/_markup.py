@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Data', 'patch_html', 'diff_html', 'change_html', 'short', 'commit_html', 'percent', 'confidence_html',
            'releases_html', 'flags_html', 'reasons_of', 'candidate_html', 'fix_set_html', 'candidates_html',
-           'validation_html', 'advisory_html', 'remarks_html', 'result_body', 'result_html', 'page_html', 'report_html']
+           'validation_html', 'advisory_html', 'remarks_html', 'review_chip', 'result_body', 'result_html', 'page_html',
+           'report_html']
 
 # %% ../../nbs/internals/display/markup.ipynb #c6e92221
 from collections.abc import Iterable, Mapping, Sequence
@@ -299,31 +300,59 @@ def remarks_html(data: Data) -> str:
     folded = fold("How the answer was chosen", padded(process)) if process else ""
     return _outcome_html(data) + (f"<p><small>{dim(notes)}</small></p>" if notes else "") + folded
 
-# %% ../../nbs/internals/display/markup.ipynb #a7aae5c7
+# %% ../../nbs/internals/display/markup.ipynb #39aec074
 def _folded_change(commit: Data) -> str:
     subject = commit["message"].strip().partition("\n")[0][:200]
     return fold(f"{short(commit['id'])} &ensp;{escape(subject)}", padded(change_html(commit)))
 
 
+def review_chip(data: Data) -> str:
+    "Where an analyst's review of a result stands, if one has begun."
+    if not (review := data.get("review")):
+        return ""
+    words = {"open": "not yet accepted"}.get(review["state"], review["state"])
+    return chip(words, {"accepted": "green", "no fix found": "red"}.get(words, "grey")) + " &ensp;"
+
+
+def _answer_html(data: Data, best: Data) -> str:
+    review, confidence = data.get("review"), data.get("confidence")
+    verdict = "" if review and confidence is None else confidence_html(confidence)
+    verdict += releases_html(data.get("releases"))
+    if review:
+        return candidate_html(
+            best, review_chip(data) + verdict, tone="green" if review["accepted"] else "grey"
+        )
+    if data.get("outcome") in (None, "answer"):
+        return candidate_html(best, verdict)
+    return candidate_html(best, f"{chip('best guess')} {verdict}", tone="grey")
+
+# %% ../../nbs/internals/display/markup.ipynb #a7aae5c7
 def result_body(data: Data, commits: Iterable[Data], *, top: int = 20) -> str:
-    "The first `top` candidates, with the diffs of those among `commits`."
+    "The first `top` candidates, with the diffs of those among `commits`. A `review` puts the accepted first."
     head, notes = advisory_html(data) + _outcome_html(data), section("Notes", _bullets(_notes(data)))
-    if not data.get("candidates"):
-        return f"{head}<p>{dim('No candidates.')}</p>{notes}"
-    best, *others = data["candidates"]
+    review, candidates = data.get("review") or {}, data.get("candidates") or []
+    rejected = section("Rejected in review", candidates_html(review.get("rejected", [])))
+    if review.get("state") == "no fix found":
+        unjudged = section("Candidates with no verdict", candidates_html(candidates[:top]))
+        return head + card("<b>No fix found</b> in review.", "red") + rejected + unjudged + notes
+    if not candidates:
+        said = review_chip(data) + dim("Every candidate was rejected." if rejected else "No candidates.")
+        return f"{head}<p>{said}</p>{rejected}{notes}"
+    best, leading = candidates[0], max(review.get("accepted", 0), 1)
     changes = {commit["id"]: commit for commit in commits}
-    own = changes.pop(best["commit"], None)
-    answered = data.get("outcome") in (None, "answer")
-    verdict = confidence_html(data.get("confidence")) + releases_html(data.get("releases"))
+    own, also = changes.pop(best["commit"], None), ""
+    for one in candidates[1:leading]:
+        also += candidate_html(one, chip("accepted", "green"), tone="green")
+        also += change_html(changes.pop(one["commit"]), opened=0) if one["commit"] in changes else ""
     parts = [
         head,
-        candidate_html(best, verdict)
-        if answered
-        else candidate_html(best, f"{chip('best guess')} {verdict}", tone="grey"),
+        _answer_html(data, best),
         _process_html(data),
         fix_set_html(data, best),
         section("The change", change_html(own) if own else ""),
-        section("Runners-up", candidates_html(others[: top - 1])),
+        section("Also accepted", also),
+        rejected,
+        section("Runners-up", candidates_html(candidates[leading:top])),
         section("Their changes", "".join(map(_folded_change, changes.values()))),
         notes,
     ]
@@ -335,6 +364,17 @@ def result_html(data: Data, commit: Data | None) -> str:
     return view(result_body(data, [commit] if commit else [], top=5))
 
 # %% ../../nbs/internals/display/markup.ipynb #b086febe
+_NARROW = (
+    "@media(max-width:640px){body{margin:1rem auto;padding:0 .6rem}.ph-pad{padding:.3em .4em!important}"
+    ".ph table,.ph thead,.ph tbody{display:block}"
+    ".ph tr{display:flex;flex-wrap:wrap;gap:.1em .8em;padding:.4em .3em;border-bottom:1px solid #8884}"
+    ".ph td,.ph th{padding:0!important;border:0!important;white-space:normal!important}"
+    ".ph td:empty{display:none}.ph td.ph-wide{order:1}"
+    ".ph-chip{display:inline-block;white-space:normal!important}"
+    ".ph pre{font-size:11.5px!important;tab-size:2!important}}"
+)
+
+
 def page_html(title: str, body: str) -> str:
     "A whole document around the HTML `body`."
     policy = "default-src 'none'; style-src 'unsafe-inline'"
@@ -343,7 +383,7 @@ def page_html(title: str, body: str) -> str:
         '<meta name="viewport" content="width=device-width,initial-scale=1">'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
         f"<title>{escape(title)}</title><style>:root{{color-scheme:light dark}}"
-        "body{max-width:60rem;margin:2rem auto;padding:0 1rem}</style></head>\n"
+        f"body{{max-width:60rem;margin:2rem auto;padding:0 1rem}}{_NARROW}</style></head>\n"
         f"<body>{view(body)}</body></html>\n"
     )
 
