@@ -176,7 +176,8 @@ def test_failed_cases_can_be_skipped_or_closed():
     again = ph.explore(cases)
     assert "1 of 3 reviewed, 1 skipped" in text(again) and control(again, "Queue").index == 2
     press(again, "No fix found")
-    assert control(last := ph.explore(cases), "Queue").index == 0
+    last = ph.explore(cases)
+    assert control(last, "Queue").index == 0
     press(last, "Reopen")
     assert [line["review_status"] for line in saved("verdicts.jsonl")] == ["no fix found"] * 2
 

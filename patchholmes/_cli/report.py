@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 # %% ../../nbs/internals/cli/report.ipynb #c252de66
 def _page(items: list["QueueItem"], verdicts: "Verdicts", name: str) -> str:
     from patchholmes._workbench.exports import reviewed
-
     from patchholmes.display._html import chip, dim, escape, fold, padded
     from patchholmes.display._markup import confidence_html, page_html, report_html, result_body, review_chip
 
@@ -46,7 +45,6 @@ def _page(items: list["QueueItem"], verdicts: "Verdicts", name: str) -> str:
 # %% ../../nbs/internals/cli/report.ipynb #2ffa0ff8
 def _run(args: argparse.Namespace) -> None:
     from patchholmes._workbench.exports import file_name
-
     from patchholmes._workbench.review import from_run, least_sure_first, load_results
     from patchholmes._workbench.verdicts import Verdicts
     from patchholmes.evaluate.cases import load_cases
