@@ -174,7 +174,7 @@ def carry_out_recorded(planned: Planned, cases: list[Case], track: str) -> None:
         _check(system)
         if system.selector is None and system.settings.selector == "auto":
             trial.status = "Phase 1 only"
-        about = {"recorded": True, "phase_two": system.selector is not None}
+        about: Line = {"recorded": True, "phase_two": system.selector is not None}
         deep = system.settings.replace(top_k=max(system.settings.top_k, 100))  # for Recall@100
         ready.append((trial, dataclasses.replace(system, settings=deep), record(system, track) | about))
     with progress(len(cases)) as bar, explaining_text():
