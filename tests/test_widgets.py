@@ -9,6 +9,7 @@ from controls import control, markup, only, press, text
 
 import patchholmes as ph
 from patchholmes.display import widgets
+from patchholmes.evidence.families import family
 from patchholmes.retrieve.fusion import rrf
 from patchholmes.retrieve.retrievers import bm25_time
 from patchholmes.retrieve.truncation import truncate
@@ -97,11 +98,11 @@ def test_priority_follows_the_budget_and_the_description(practice):
 
 def test_the_player_steps_through_a_run():
     widget = widgets.trace_player()
-    assert "list_candidates()" in text(widget) and "not an LLM" in text(widget)
+    assert "list_candidates()" in text(widget) and "a frontier model" in text(widget)
     press(widget, "Back", "Forward")
     assert "read_commit(" in text(widget) and "Stop:" not in text(widget)
     control(widget, "Step").value = 99
-    assert "submit_answer(" in text(widget) and "Stop: submitted" in text(widget)
+    assert "submit_answer(" in text(widget) and "Stop: an answer was submitted" in text(widget)
 
 
 def test_the_player_takes_a_saved_line_and_a_failed_step():
@@ -132,6 +133,25 @@ def test_be_the_agent_has_the_agents_budgets():
     assert int(re.search(r"Reply: (\d+) characters", text(widget))[1]) <= 300
     press(widget, "list_candidates")
     assert "stopped with no answer" in text(widget)
+
+
+def test_be_the_agent_credits_a_backport_and_shows_the_models_run(practice):
+    case, widget = practice.cases[0], widgets.be_the_agent(practice.cases[0])
+    relatives = family(practice.repository, case.fix_commits[0]).set_index("role")["commit"]
+    press(widget, "list_candidates")
+    control(widget, "Commit").value = relatives["backport"]
+    press(widget, "submit_answer")
+    assert "the right change" in text(widget) and "a copy of the fix" in text(widget)
+    assert "A frontier model" in text(widget) and "The model's reasoning" in text(widget)
+
+
+def test_be_the_agent_does_not_count_a_reply_that_it_never_showed(practice):
+    widget = widgets.be_the_agent(practice.cases[0], settings=ph.Settings(retriever="bm25-time", max_steps=2))
+    press(widget, "list_candidates")
+    control(widget, "Commit").value = practice.cases[0].fix_commits[0]
+    press(widget, "read_commit")
+    assert "the steps ran out" in text(widget) and "max_steps" not in text(widget)
+    assert "did not read it" in text(widget) and re.search(r"You \d+( [\d.]+){4} 2 0 ", text(widget))
 
 
 def test_text_stays_text(practice):

@@ -12,8 +12,10 @@ from functools import partial
 from typing import Any
 
 import ipywidgets as w
+from ..select.real_runs import practice_run
 
 from ..corpus.case import Case
+from ..corpus.practice import practice
 from patchholmes.display._controls import (
     button,
     dropdown,
@@ -33,6 +35,7 @@ from ..errors import InputError
 from ..evaluate.metrics import fix_ranks, measure
 from ..pipeline import find
 from ..result import Result
+from ..select._rows import History
 from ..select.selection import Selection
 from ..select.tools import Toolbox
 from ..settings import Settings
@@ -42,8 +45,24 @@ _TOOL_TONES = {
     "list_candidates": "pink",
     "read_commit": "sky",
     "read_file_diff": "orange",
+    "search_history": "blue",
     "submit_answer": "green",
 }
+_ENDINGS = {
+    "submitted": "an answer was submitted",
+    "none_of_these": "the answer was that no commit is the fix",
+    "max_steps": "the steps ran out",
+    "repeated": "the same call was made twice in a row",
+    "no_tool_call": "two replies in a row called no tool",
+    "context_full": "the conversation outgrew the model's context window",
+    "model_error": "the model failed",
+    "abandoned": "the case was given up",
+}
+
+
+def _ending(selection: Selection) -> str:
+    "Why a run ended, in words."
+    return _ENDINGS.get(selection.stop_reason or "", selection.stop_reason or "not recorded")
 
 
 def _step_html(step: Mapping[str, Any]) -> str:
@@ -81,9 +100,12 @@ def _timeline(trace: Sequence[Mapping[str, Any]], current: int) -> str:
 
 # %% ../../nbs/internals/display/agent.ipynb #371f2069
 def _practice_run(settings: Settings | None) -> tuple[Selection | None, str]:
+    examples = Examples(None, 1, settings)
+    if settings is None:
+        player = chip("recorded: a frontier model, blind, over MCP")
+        return practice_run(examples.case.id), f"{examples.heading()}<p>{player}</p>"
     from patchholmes.select.rule_model import RuleModel
 
-    examples = Examples(None, 1, settings)
     asked = (examples.case.advisory, examples.repository, examples.settings)
     result = find(*asked, retriever="bm25-time", selector="agent", model=RuleModel())
     return result.selection, examples.heading() + f"<p>{chip('played by fixed rules, not an LLM')}</p>"
@@ -103,7 +125,7 @@ def trace_player(
     trace, step = selection.trace, slider("Step", 1, 1, len(selection.trace), 1)
     answer = code(selection.commit[:12]) if selection.commit else "none, so Phase 1's order stands"
     ending = card(
-        f"<b>Stop:</b> {escape(selection.stop_reason)}. <b>Answer:</b> {answer} {escape(selection.error)}"
+        f"<b>Stop:</b> {escape(_ending(selection))}. <b>Answer:</b> {answer} {escape(selection.error)}"
     )
 
     def draw() -> str:
@@ -122,41 +144,64 @@ def trace_player(
     ]
     return frame(row(*moves, play, step), live(draw, step))
 
-# %% ../../nbs/internals/display/agent.ipynb #47a908ab
+# %% ../../nbs/internals/display/agent.ipynb #83d14e06
+def _seen(selection: Selection) -> list[str]:
+    "The commits whose text was shown."
+    shown = selection.trace[:-1] if selection.stop_reason == "max_steps" else selection.trace
+    opened = tuple(step["arguments"]["commit_id"] for step in shown if step["tool"].startswith("read_"))
+    return [commit for commit in selection.read if commit.startswith(opened)]
+
+
+def _verdict(examples: Examples, selection: Selection) -> tuple[str, str, str]:
+    "A title, an explanation and a tone."
+    fixes, commit = set(examples.fixes), selection.commit
+    if commit in fixes:
+        return "You found the fix.", "", "green"
+    relatives = History(examples.repository, examples.case.advisory).relatives(commit) if commit else {}
+    if roles := [relatives[fix] for fix in fixes if fix in relatives and "revert" not in relatives[fix]]:
+        kind = {
+            "copy": "a copy of the fix, such as a backport",
+            "merges": "the merge that brought the fix in",
+        }
+        what = kind.get(roles[0], "a commit that the recorded fix merges")
+        why = "It is a useful answer, but the score below counts only the commit that the key records."
+        return f"You found the right change: {str(commit)[:12]} is {what}.", why, "sky"
+    if not fixes & set(selection.ranking):
+        why = "The fix was not retrieved, so these tools could not reach it."
+    elif fixes & set(_seen(selection)):
+        why = "You read the fix and did not choose it."
+    else:
+        why = "The fix was on the list, but you did not read it."
+    if commit:
+        return f"{commit[:12]} is not the recorded fix.", why, "orange"
+    return f"The run stopped with no answer: {_ending(selection)}. Phase 1's order stands.", why, "orange"
+
+# %% ../../nbs/internals/display/agent.ipynb #e948959c
+def _score_row(who: str, selection: Selection, fixes: list[str]) -> list[str]:
+    scores, ranks = measure(list(selection.ranking), fixes), fix_ranks(list(selection.ranking), fixes)
+    numbers = [f"{scores[name]:.2f}" for name in ("recall@1", "recall@10", "mrr", "ndcg@10")]
+    effort = [str(len(selection.trace)), str(len(_seen(selection)))]
+    return [who, str(ranks[0]) if ranks else "none", *numbers, *effort]
+
+
 def _reveal(examples: Examples, toolbox: Toolbox) -> str:
-    selection, fixes, before = toolbox.selection(), examples.fixes, toolbox.ids
-    right = selection.commit in fixes
-    if selection.commit:
-        title = "You found the fix." if right else f"{selection.commit[:12]} is not the recorded fix."
-    else:
-        title = f"The run stopped with no answer ({selection.stop_reason}), so Phase 1's order stands."
-    if not set(fixes) & set(before):
-        why = "It was not retrieved, so no agent could have chosen it."
-    else:
-        why = (
-            ""
-            if right
-            else "You read it and did not choose it."
-            if set(fixes) & set(selection.read)
-            else "It was on the list, but you did not read it."
+    case, fixes = examples.case, examples.fixes
+    players = {"You": toolbox.selection(), "Phase 1 alone": Selection(None, tuple(toolbox.ids))}
+    (title, why, tone), said = _verdict(examples, players["You"]), ""
+    if case in practice(examples.settings).cases:
+        model = players["A frontier model"] = practice_run(case.id)
+        how = dim(
+            "It played blind, with these tools at their usual budgets and the candidates of BM25 with time."
         )
+        said = f"<p>{escape(model.reasoning)}</p><p>{how}</p>"
     keys = "".join(f"<p>The fix: {code(fix[:12])} {escape(examples.subject(fix))}</p>" for fix in fixes)
-    rows = []
-    for who, ranking in [("You", list(selection.ranking)), ("Phase 1 alone", before)]:
-        scores, ranks = measure(ranking, fixes), fix_ranks(ranking, fixes)
-        numbers = [f"{scores[name]:.2f}" for name in ("recall@1", "recall@10", "mrr", "ndcg@10")]
-        rows.append([who, str(ranks[0]) if ranks else "none", *numbers])
-    story = dim(f"{why} {examples.case.extra.get('note', '')}")
-    effort = dim(f"Steps used: {toolbox.steps}. Commits read: {len(selection.read)}.")
+    story = dim(f"{why} {case.extra.get('note', '')}")
+    heads = ["", "Rank of the fix", "Recall@1", "Recall@10", "MRR", "NDCG@10", "Steps", "Read"]
+    rows = [_score_row(who, selection, fixes) for who, selection in players.items()]
     return (
-        card(
-            f'<div class="ph-title">{escape(title)}</div>{keys}<p>{story}</p>', "green" if right else "orange"
-        )
-        + section(
-            "Your score",
-            table(["", "Rank of the fix", "Recall@1", "Recall@10", "MRR", "NDCG@10"], rows, wide=5),
-        )
-        + f"<p>{effort}</p>"
+        card(f'<div class="ph-title">{escape(title)}</div>{keys}<p>{story}</p>', tone)
+        + section("Your score", table(heads, rows, wide=7))
+        + section("The model's reasoning", said)
     )
 
 # %% ../../nbs/internals/display/agent.ipynb #9642670a
