@@ -117,8 +117,8 @@ def tables(_):
         scores = {"Phase 1 alone": percent(alone), "with the agent": percent(table["correct"])}
         rows.append({"system": SYSTEMS[name], "CVEs": len(table), **scores})
         tests.append(mcnemar(table["correct"], alone))
-    show("Recall@1", with_tests(rows, tests))
-    show("Effort, for one CVE", [effort(name, table) for name, table in played.items()])
+    show("Recall@1 in percent. Wins and losses are against Phase 1 alone.", with_tests(rows, tests))
+    show("Effort, for one CVE:", [effort(name, table) for name, table in played.items()])
     rows, tests = [], []
     for name, other in (pair for pair in PAIRS if played.keys() >= set(pair)):
         ours, theirs = played[name].align(played[other], join="inner", axis="index")
@@ -127,9 +127,12 @@ def tables(_):
         row = {"systems": f"`{name}` against `{other}`", "CVEs": len(ours), "gain in Recall@1": gain}
         rows.append(row | {"ratio of characters": f"{ratio:.2f}"})
         tests.append(mcnemar(ours["correct"], theirs["correct"]))
-    show("Pairs, on the CVEs that both played", with_tests(rows, tests))
+    show("Pairs, on the CVEs that both played:", with_tests(rows, tests))
     if "extended" in played:
-        show("The cascade", [cascade(played["extended"], bar) for bar in (0, 0.3, 0.5, 0.7, 0.9, None)])
+        show(
+            "The cascade, with the extended tools:",
+            [cascade(played["extended"], bar) for bar in (0, 0.3, 0.5, 0.7, 0.9, None)],
+        )
     print("\nPlayed with a ranker that had trained on the repository:", outcomes()["trained_on"].sum())
 
 
@@ -187,7 +190,11 @@ def reading(args):
                 rows.append((way, large, share > 0, share >= 1, max(shares) > 0, len(text)))
     columns = ["main file appears", "all its changed lines", "any source appears"]
     table = pd.DataFrame(rows, columns=["way", "large", *columns, "characters"])
-    for title, part in {"All": table, "Diffs of over 8,000 characters": table[table["large"]]}.items():
+    large = table[table["large"]]
+    for title, part in {
+        "All the fixes:": table,
+        "Those whose diff has over 8,000 characters:": large,
+    }.items():
         summary = [
             {"reading": way, "fixes": len(rows)}
             | {name: f"{rows[name].sum()} ({rows[name].mean():.0%})" for name in columns}
