@@ -1,7 +1,7 @@
 """Measure the agent. nbs/results/agent.qmd has the commands and the method.
 
-`record` turns the runs of `patchholmes mcp` into the files that ship, `tables` prints the results page's tables from
-those files, and `reading` asks how much of a real fix `read_commit` shows.
+`record` turns the runs of `patchholmes mcp` into the files that ship, `tables` prints the results page's
+tables from those files, and `reading` asks how much of a real fix `read_commit` shows.
 """
 
 import argparse

@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any
 
 import ipywidgets as w
-from ..select.real_runs import practice_run
 
 from ..corpus.case import Case
 from ..corpus.practice import practice
@@ -36,6 +35,7 @@ from ..evaluate.metrics import fix_ranks, measure
 from ..pipeline import find
 from ..result import Result
 from ..select._rows import History
+from ..select.real_runs import practice_run
 from ..select.selection import Selection
 from ..select.tools import Toolbox
 from ..settings import Settings
