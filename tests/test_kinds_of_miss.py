@@ -112,7 +112,7 @@ def test_a_phrase_beats_a_newer_commit_to_a_file_named_after_the_project(crate, 
 
 
 def test_the_projects_name_stays_inside_a_name():
-    text = "Py-Crate is a tool. In py_crate, PyCrate.load() and pycrate/io.py leak. There are no known workarounds."
+    text = "Py-Crate is a tool. In py_crate, PyCrate.load() and pycrate/io.py leak. No known workarounds."
     assert query(without_the_project(text, "py-crate")) == query("PyCrate.load() and pycrate/io.py leak")
 
 
@@ -164,5 +164,7 @@ def test_weak_evidence_reads_further():
 def test_a_released_ranker_still_searches_every_diff(crate):
     files = {f"src/many{number}.c": lines("same", 1) for number in range(120)}
     large = crate.commit("Tidy", files | {"src/a.c": "frobnicate_label();\n"})
-    result = crate.find("A flaw in frobnicate_label.", ranker=Path(__file__).parent / "samples/ranker-v1.json")
+    result = crate.find(
+        "A flaw in frobnicate_label.", ranker=Path(__file__).parent / "samples/ranker-v1.json"
+    )
     assert "`frobnicate_label`" in " ".join(result.candidates.set_index("commit").reasons[large])

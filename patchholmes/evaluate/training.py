@@ -95,9 +95,11 @@ def _cross_validated(
     examples: list[_learn.Example], measured: int, folds: int, seed: int, ablate: bool
 ) -> Training:
     projects = [one.project for one in examples]
-    ranker = replace(_learn.fit_ranker(examples, seed), repositories=tuple(sorted(set(projects))))
-    fold = _learn.folds_of(projects, folds)
-    scores = _learn.held_out_scores(examples, fold, seed) if fold.any() else []
+    fold, sample = _learn.folds_of([one.root for one in examples], folds), _learn.sampler(seed)
+    ranker = replace(
+        _learn.fit_ranker(examples, seed, sample=sample), repositories=tuple(sorted(set(projects)))
+    )
+    scores = _learn.held_out_scores(examples, fold, seed, sample=sample) if fold.any() else []
     rankers, rows = _calibrated(examples, scores, fold, ranker, seed), []
     for at, values in enumerate(scores):
         outcome = _learn.outcome(examples[at], values, rankers[fold[at]])

@@ -23,6 +23,9 @@ from ._ranker_file import ranker_fields, write_ranker
 from ._trees import Trees
 
 # %% ../../nbs/3_evidence/10_ranker.ipynb #bcac19ce
+_RULES = {"ids.affected": 10.0}
+
+
 @dataclass(frozen=True)
 class Ranker:
     "Trees and a network that score a shortlist, and a model of how often their winner is right."
@@ -41,7 +44,8 @@ class Ranker:
     def score(self, columns: Signals) -> Array:
         signals = in_context(columns, self.reads(), self.weights)
         scores = self.ranking.predict(signals)
-        return (scores + 2 * self.network.predict(signals)) / 3 if self.network else scores
+        scores = (scores + 2 * self.network.predict(signals)) / 3 if self.network else scores
+        return scores - sum(cost * columns[name] for name, cost in _RULES.items() if name in columns)
 
     def confidence(self, columns: Signals, scores: Array) -> float | None:
         row = summary(columns, scores, self.reads(), self.weights) if self.calibration else {}
