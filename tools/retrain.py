@@ -11,6 +11,7 @@ import pandas as pd
 import patchholmes as ph
 from patchholmes._runs.scoring import same_change
 from patchholmes._text import data_path
+from patchholmes.corpus.case import Case
 from patchholmes.evaluate._examples import training_examples
 from patchholmes.evaluate.cases import clone_path
 from patchholmes.evaluate.training import Training, _cross_validated
@@ -21,7 +22,7 @@ from patchholmes.evidence._learn import Example
 FOLDS = 5
 
 
-def read_sets(files: list[str]) -> dict[str, list[ph.Case]]:
+def read_sets(files: list[str]) -> dict[str, list[Case]]:
     "The cases of each file, without those that an earlier file has under any of their ids."
     sets, seen = {}, set()
     for file in files:
@@ -87,7 +88,7 @@ def fit(
     )
 
 
-def right_change(rows: pd.DataFrame, cases: dict[str, ph.Case], repos: str) -> pd.Series:
+def right_change(rows: pd.DataFrame, cases: dict[str, Case], repos: str) -> pd.Series:
     "Whether each search's first commit makes the change of a recorded fix, as `patchholmes score` counts it."
     right = rows["hit"].copy()
     for at, row in rows[(rows["setting"] == "right") & ~rows["hit"]].sort_values("repo").iterrows():
@@ -112,7 +113,7 @@ def report(rows: pd.DataFrame) -> None:
 
 
 def retrain(
-    sets: dict[str, list[ph.Case]], dev: list[Example], extra: list[Example], args: argparse.Namespace
+    sets: dict[str, list[Case]], dev: list[Example], extra: list[Example], args: argparse.Namespace
 ) -> None:
     rest, aside = split(dev, extra)
     trial, final = fit(dev, rest, aside, args.seed)
