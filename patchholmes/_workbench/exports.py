@@ -55,7 +55,9 @@ def _about_another(item: QueueItem, commit: str | None) -> dict[str, Any]:
 def reviewed(item: QueueItem, verdicts: Verdicts, diffs: int) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     "The result as a report shows it, and the commits to show in full: the accepted, and the first `diffs`."
     judged, state = verdicts.on(item), verdicts.state(item.case)
-    listed = [row | {"url": row.get("url") or item.url(row["commit"])} for row in rows(item, list(judged))]
+    listed: list[dict[str, Any]] = [
+        row | {"url": row.get("url") or item.url(row["commit"])} for row in rows(item, list(judged))
+    ]
     accepted, unjudged, rejected = (
         [row for row in listed if judged.get(row["commit"]) == kind]
         for kind in ("accepted", None, "rejected")
