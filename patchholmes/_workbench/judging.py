@@ -122,14 +122,14 @@ class CandidatePanel:
 
     def _actions(self, chosen: str | None) -> list[_Action]:
         whole = members(self.item, chosen) if chosen else []
-        actions: list[_Action] = [("Accept", "This commit is a fix", partial(self._judge, "accepted"))]
-        if len(whole) > 1:
-            tip = "Accept the series and its backports"
-            actions += [(f"Accept all {len(whole)} commits", tip, partial(self._judge, "accepted", whole))]
-        actions += [
+        actions: list[_Action] = [  # these three never shift under the pointer
+            ("Accept", "This commit is a fix", partial(self._judge, "accepted")),
             ("Reject", "This commit is not a fix", partial(self._judge, "rejected")),
             ("Clear", "Take back the verdict on this commit", partial(self._judge, None)),
         ]
+        if len(whole) > 1:
+            tip = "Accept the series and its backports"
+            actions += [(f"Accept all {len(whole)} commits", tip, partial(self._judge, "accepted", whole))]
         state = self.verdicts.state(self.item.case)
         if state in ("open", "skipped"):
             actions += [("No fix found", "End this review with no fix", partial(self._mark, "no fix found"))]

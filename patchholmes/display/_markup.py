@@ -369,7 +369,7 @@ _NARROW = (
     ".ph table,.ph thead,.ph tbody{display:block}"
     ".ph tr{display:flex;flex-wrap:wrap;gap:.1em .8em;padding:.4em .3em;border-bottom:1px solid #8884}"
     ".ph td,.ph th{padding:0!important;border:0!important;white-space:normal!important}"
-    ".ph td:empty{display:none}.ph td.ph-wide{order:1}"
+    ".ph td:empty{display:none}.ph td.ph-wide,.ph th:nth-child(3){order:1}"
     ".ph-chip{display:inline-block;white-space:normal!important}"
     ".ph pre{font-size:11.5px!important;tab-size:2!important}}"
 )
