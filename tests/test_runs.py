@@ -71,13 +71,14 @@ def key(*fixes):
     ]
 
 
-def test_batch_then_score(command, cases, out, capsys):
+def test_batch_then_score(command, cases, repos, out, capsys):
     assert main(command) == 0
     assert capsys.readouterr().out == ""
     lines = {line["id"]: line for line in map(json.loads, out.read_text().splitlines())}
     assert ids(out) == [case.id for case in cases]
     for case in cases:
-        line, found = lines[case.id], ph.find(case.advisory, ph.practice().path, ignore_links=True)
+        clone = repos / case.repo.removeprefix("https://example.org/")
+        line, found = lines[case.id], ph.find(case.advisory, clone, ignore_links=True)
         assert [one["commit"] for one in line["candidates"]] == found.candidates.commit.tolist()
         assert (len(line["candidates"]), line["error"], line["confidence"]) == (100, None, found.confidence)
         assert line["run"]["heads"] == ph.practice().repository.branches
