@@ -11,6 +11,7 @@ from patchholmes._history import diffs
 from patchholmes.corpus.repository import Repository
 from patchholmes.corpus.tokens import code_words
 from patchholmes.errors import PatchHolmesWarning
+from patchholmes.trust._patches import propose, twin
 
 
 @pytest.fixture
@@ -77,3 +78,17 @@ def test_the_sample_of_diffs_opens(history, monkeypatch):
     shutil.copy(Path(__file__).parent / "samples/diffs-v1.sqlite", index.cache_dir / "diffs.sqlite")
     monkeypatch.setattr(diffs, "read_diffs", None)
     assert "+  checkBounds(length);" in index.diffs([1])[0].text
+
+
+def test_a_patch_is_matched_to_its_commit_without_reading_every_diff(history):
+    text = "".join(f"line {number}\n" for number in range(20))
+    history.commit("Add a file", {"a.c": text})
+    history.commit("As many lines", {"a.c": f"{text}one\n"})
+    edit = history.commit("Edit it", {"a.c": f"{text}one\ntwo\n"})
+    move = history.commit("Move it", {"a.c": None, "b.c": f"{text}one\ntwo\nthree\n"})
+    repository = Repository(history.path)
+    for commit in (edit, move):
+        assert twin(propose(repository.commit(commit).diff, repository, None), repository).id == commit
+    other = repository.commit(edit).diff.replace("+two", "+five")
+    assert twin(propose(other, repository, None), repository) is None
+    assert not list(repository.index.cache_dir.glob("code-*"))

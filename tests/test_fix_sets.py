@@ -154,3 +154,18 @@ def test_quiches_series_applies_on_the_release_before(real_repo, tmp_path):
     git(tmp_path, "checkout", repository.tags["0.20.0"])
     git(tmp_path, "cherry-pick", *series)
     assert git(tmp_path, "rev-list", "--count", f"{repository.tags['0.20.0']}..HEAD") == "3"
+
+
+@pytest.mark.parametrize("same_file", [True, False])
+def test_a_security_release_backports_several_fixes_side_by_side(tmp_path, same_file):
+    history = History(tmp_path / "crate")
+    start = history.commit("Start", label())
+    history.git("branch", "1.x", start)
+    neighbour = label(copy="memmove(out, in, size);") if same_file else {"src/queue.c": "int limit = 9;\n"}
+    changes = {"Stop an overflow": neighbour, "Bound the label": label(GUARD, "memmove(out, in, size);")}
+    if not same_file:
+        changes["Bound the label"] = label(GUARD)
+    made = [history.commit(message, files) for message, files in changes.items()]
+    for message, files in changes.items():
+        history.commit(message, files, branch="1.x")
+    assert fix_set(ID, history.path, made[1]).series == (made if same_file else made[1:])

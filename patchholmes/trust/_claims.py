@@ -27,7 +27,8 @@ def names_another(commit: Commit, advisory: Advisory, repository: Repository) ->
         return None
     graph, position = graph_of(repository.index), repository.index.position.get(commit.id)
     kin = [] if position is None else [*events_of(repository, position), graph.brought_by[position]]
-    said = f"its message names {', '.join(others[:3])}, and not {advisory.id}"
+    alias = min(one for one in ours if one.partition("-")[0] == others[0].partition("-")[0])
+    said = f"its message names {', '.join(others[:3])}, and not {alias}"
     for rival in naming(graph, ours):
         if rival not in kin and not advisory_ids(graph.commits["message"].iloc[rival]) & set(others):
             return "fail", f"{said}, which {repository.index.ids[rival][:12]} names"

@@ -20,10 +20,10 @@ POINTS = {
     "ticket": 4,
     "port": 3,  # much the same change, on another branch
     "small request": 3,  # the same pull request, of up to three commits
-    "request": 1,
-    "together": 2,  # it lies next to the fix on several branches
-    "cites": 2,
+    "together": 3,  # it changes the same files, next to the fix on several branches
+    "cites": 3,  # one of the two names the other
     "lines": 2,  # one of the two rewrites what the other added
+    "request": 1,  # the same larger pull request
     "files": 1,
     "author": 1,
     "soon": 1,
@@ -38,7 +38,7 @@ POINTS = {
     "another flaw": -4,
     "reverted": -4,
 }
-SURE, POSSIBLE = 5, 3
+SURE, POSSIBLE = 6, 3
 
 
 def points(clues: Clues) -> int:

@@ -10,13 +10,14 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import dropwhile
 from pathlib import Path
 
 from .._history import git, trees
+from .._history.index import Index
 from .._text import decode, read_bytes
 from ..corpus.diff import Commit, FileDiff, parse_diff
 from ..corpus.repository import Repository
@@ -133,14 +134,23 @@ def _edits(files: Iterable[FileDiff]) -> list[tuple[str, list[str]]]:
     return sorted((file.path, changed_lines(file)) for file in files)
 
 
+def _same_files(files: Sequence[FileDiff], index: Index) -> list[int]:
+    "The commits that change these files alone. A rename may count under both of its names."
+    paths = {path for file in files for path in (file.path, file.old_path) if path}
+    numbers = [number for number, path in enumerate(index.touched_paths) if path in paths]
+    ours = index.touches["path"].isin(numbers).groupby(index.touches["position"]).agg(["all", "size"])
+    return list(ours.index[ours["all"] & (ours["size"] >= len(files))])
+
+
 def twin(proposal: Proposal, repository: Repository) -> Commit | None:
     "The oldest commit of the history that makes exactly this change."
-    first, changes = proposal.change.files[0], repository.index.changes
-    if first.path not in repository.index.paths:
-        return None
-    alike = changes["path"] == repository.index.paths.index(first.path)
-    alike &= (changes["added"] == first.added) & (changes["deleted"] == first.deleted)
-    ids = repository.commits["commit"].iloc[changes["position"][alike].to_numpy()]
+    first, index = proposal.change.files[0], repository.index
+    positions = _same_files(proposal.change.files, index)
+    ids = [
+        index.ids[position]
+        for position, patch in zip(positions, index.diffs(positions), strict=True)
+        if (first.path, first.added, first.deleted) in map(tuple, patch.files)
+    ]
     wanted = _edits(proposal.change.files)
     same = [
         commit.id

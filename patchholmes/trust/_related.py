@@ -39,7 +39,8 @@ class _Content(NamedTuple):
 
 def _content(patch: Patch) -> _Content:
     lines: dict[str, set[str]] = {"+": set(), "-": set()}
-    words, in_code = set(), False
+    words: set[str] = set()
+    in_code = False
     for line in patch.text.split("\n"):
         if line.startswith("diff --git "):
             in_code = kind_of(line.rpartition(" b/")[2]) in _CODE
@@ -248,7 +249,7 @@ def clues_for(search: Search, known: Collection[int]) -> dict[int, Clues]:
     parents = set(graph.first_parent[list(known)].tolist())
     beside = Counter(copy[one] for one in pool if one in parents or graph.first_parent[one] in known)
     for one, clues in found.items():
-        if beside[copy[one]] > 1:
+        if beside[copy[one]] > 1 and "files" in clues:
             clues["together"] = "was backported together with the fix"
         if "soon" in clues:
             clues.pop("distant", None)
