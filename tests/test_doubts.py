@@ -225,3 +225,12 @@ def test_a_sweep_runs_no_checks(monkeypatch):
     assert not asked
     ph.find(project.cases[0].advisory, project.repository)
     assert len(asked) == 1
+
+
+def test_a_release_that_only_the_prose_names_is_no_contradiction(crate):
+    crate.release("v1.0.1")
+    fix = crate.fix()
+    crate.release("v1.0.2")
+    repository, text = ph.Repository(crate.path), f"{TEXT} A like flaw was fixed in 1.0.1."
+    assert check_link(advisory(fixed=("1.0.2",), text=text), repository, fix, []).contradiction is None
+    assert "v1.0.1" in check_link(advisory(fixed=("1.0.1", "1.0.2")), repository, fix, []).contradiction

@@ -14,6 +14,7 @@ from patchholmes._runs.engine import Runner
 from patchholmes._runs.systems import system_of
 from patchholmes._workbench.osv import osv_fragment
 from patchholmes.corpus.case import Case
+from patchholmes.evaluate.audit import audit
 from patchholmes.trust.fix_sets import fix_set
 
 ID, URL, DAY = "CVE-2099-0001", "https://github.com/acme/crate", 86_400
@@ -159,13 +160,43 @@ def test_quiches_series_applies_on_the_release_before(real_repo, tmp_path):
 @pytest.mark.parametrize("same_file", [True, False])
 def test_a_security_release_backports_several_fixes_side_by_side(tmp_path, same_file):
     history = History(tmp_path / "crate")
-    start = history.commit("Start", label())
-    history.git("branch", "1.x", start)
-    neighbour = label(copy="memmove(out, in, size);") if same_file else {"src/queue.c": "int limit = 9;\n"}
-    changes = {"Stop an overflow": neighbour, "Bound the label": label(GUARD, "memmove(out, in, size);")}
-    if not same_file:
-        changes["Bound the label"] = label(GUARD)
+    tip = history.commit("Start", label())
+    history.clock += 100 * DAY
+    copy = "memmove(out, in, size);" if same_file else "memcpy(out, in, size);"
+    changes = {
+        "Stop an overflow": label(copy=copy) if same_file else {"src/queue.c": "int limit = 9;\n"},
+        "Bound the label": label(GUARD, copy),
+    }
     made = [history.commit(message, files) for message, files in changes.items()]
     for message, files in changes.items():
-        history.commit(message, files, branch="1.x")
+        tip = history.commit(message, files, branch="1.x", parents=[tip])
     assert fix_set(ID, history.path, made[1]).series == (made if same_file else made[1:])
+
+
+def audited(tmp_path, link, fixed="1.0.1"):
+    span = {"type": "ECOSYSTEM", "events": [{"introduced": "0"}, {"fixed": fixed}]}
+    record = {"id": ID, "details": TEXT, "affected": [{"ranges": [span]}]}
+    (tmp_path / "a.json").write_text(json.dumps(record | {"references": [{"url": f"{URL}/commit/{link}"}]}))
+    [row] = audit(tmp_path / "a.json", tmp_path).to_dict("records")
+    return row
+
+
+def test_neither_a_test_nor_another_branchs_version_is_a_missing_part(tmp_path):
+    history = History(tmp_path / "acme/crate")
+    start = history.commit("Start", label())
+    history.clock += 100 * DAY
+    fix = history.commit(f"Bound the label\n\n{ID}", label(GUARD))
+    test = history.commit(f"Test {ID}", {"tests/test_label.c": "int main() { return long_label(); }\n"})
+    port = history.commit(f"Cut labels\n\n{ID}", label("    size &= 255;\n"), branch="1.x", parents=[start])
+    assert fix_set(ID, history.path, fix).series == [fix, test]
+    for link, other in (fix, port), (port, fix):
+        row = audited(tmp_path, link)
+        assert (row["missing"], row["missing_backports"]) == ([], [other])
+
+
+def test_a_clone_that_is_too_old_offers_no_better_commit(tmp_path):
+    history = History(tmp_path / "acme/crate")
+    history.commit("Start", label())
+    history.git("tag", "v1.0.0", history.commit("Fix a heap overflow in read_label", label(GUARD)))
+    assert audited(tmp_path, "ab12" * 10)["better"] is None
+    assert audited(tmp_path, "ab12" * 10, fixed="1.0.0")["better"] == history.git("rev-parse", "v1.0.0")

@@ -30,7 +30,7 @@ from ..evidence._carriers import with_copies
 from ..evidence._search import Search
 from ..settings import Settings
 from ..trust._links import check_link, unlinked_ranking
-from ..trust._related import parts_of
+from ..trust._related import changes_code, parts_of
 from ..trust.fix_sets import fix_set
 
 _FORMAT = 1
@@ -78,19 +78,31 @@ class _Record:
 
     def _missing(self, commit: str) -> _Row:
         whole, at = fix_set(self.advisory, self.repository, commit), self.repository.index.position
+        search = Search(self.advisory, self.repository)
         covered = set(with_copies(self.repository, np.array(self.linked, int)).tolist()) | {at[commit]}
-        backports = whole.commits["commit"][whole.commits["role"] == "backport"]
+        missing = [one for one in whole.series if at[one] not in covered]
+        backports = list(whole.commits["commit"][whole.commits["role"] == "backport"])
+        if missing == whole.series and any(at[one] in covered for one in backports):
+            missing, backports = [], missing + backports
+        backports = [one for one in backports if at[one] not in self.linked]
         return {
-            "missing": [one for one in whole.series if at[one] not in covered],
-            "missing_backports": [one for one in backports if at[one] not in self.linked],
+            name: [one for one in commits if changes_code(search, at[one])]
+            for name, commits in {"missing": missing, "missing_backports": backports}.items()
         }
+
+    def _instead(self) -> str | None:
+        "The ranker's choice, unless it fails a check, as in a clone that ends before the fix."
+        for one in self.ranking[:1]:
+            if check_link(self.advisory, self.repository, one, self.ranking, self.settings).verdict != "fail":
+                return one
+        return None
 
     def row(self, link: str) -> _Row:
         commit = _resolved(self.repository, link)
         row: _Row = {"commit": commit, "subject": commit and self.repository.commit(commit).subject}
         if commit is None or commit not in self.repository.index.position:
             finding = "it is on no branch or tag" if commit else "the clone has no such commit"
-            better = next(iter(self.ranking), None)
+            better = self._instead()
             return row | {"verdict": "unknown", "reachable": False, "better": better, "findings": [finding]}
         report = check_link(self.advisory, self.repository, commit, self.ranking, self.settings)
         status = {check.name: {"pass": True, "fail": False}.get(check.status) for check in report.checks}

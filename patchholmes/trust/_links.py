@@ -17,6 +17,7 @@ from ..evidence._carriers import carriers, events_of
 from ..evidence._named import advisory_ids, own_ids
 from ..evidence.families import first_releases
 from ..evidence.retriever import evidence
+from ..evidence.versions import parse_tag
 from ..settings import Settings
 from ._checks import Check, Status, releases_of, run_checks
 from ._claims import brought_the_flaw, names_another, only_words
@@ -86,7 +87,9 @@ def _contradiction(commit: str, advisory: Advisory, repository: Repository) -> s
         return None
     releases = releases_of(advisory, repository, position)
     carries, said = carriers(repository, position, releases.names), []
-    if lacking := [tag.name for tag in releases.stated if not carries[tag.ref]]:
+    listed = {parsed[1] for text in advisory.fixed_versions if (parsed := parse_tag(text))}
+    stated = [tag for tag in releases.stated if tag.version in listed] or releases.stated
+    if lacking := [tag.name for tag in stated if not carries[tag.ref]]:
         said.append(f"fixed in {', '.join(lacking[:4])}, where this change was not found")
     if having := [tag.name for tag in releases.affected if carries[tag.ref]]:
         said.append(f"still in {', '.join(having[:4])}, where this change already is")
