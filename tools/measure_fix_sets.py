@@ -68,7 +68,7 @@ def main() -> None:
         if for_tuning(name) == args.tuning and (args.repos / name).is_dir():
             rows[args.repos / name].append(row)
     pairs = defaultdict(list)
-    for count, clone in enumerate(sorted(rows, key=objects_in), 1):  # a run that is cut short still has figures
+    for count, clone in enumerate(sorted(rows, key=objects_in), 1):  # a cut run still has figures
         try:
             repository = ph.Repository.open(clone)
             results = [result for row in rows[clone] for result in sets_of(row, repository)]
