@@ -269,11 +269,11 @@ def test_a_teacher_hands_out_a_cache(history, tmp_path, reads, capsys):
     shutil.move(tmp_path / "cache", tmp_path / "handout")
     git(tmp_path, "clone", history.path, "student")
     reads.clear()
-    contents(tmp_path / "student", cache=tmp_path / "handout")
+    contents(tmp_path / "student", ("commits", "outline", "plain"), cache=tmp_path / "handout")
     assert not reads
     git(tmp_path, "clone", history.path, "keen")
     git(tmp_path / "keen", "commit", "--allow-empty", "-m", "Mine")
-    contents(tmp_path / "keen", cache=tmp_path / "handout")
+    contents(tmp_path / "keen", ("commits", "outline", "plain"), cache=tmp_path / "handout")
     contents(history.path, cache=tmp_path / "handout")
     assert reads == dict.fromkeys(KINDS, 1)
 

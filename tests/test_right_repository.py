@@ -55,7 +55,6 @@ def test_the_choice_and_its_reason(fields, expected, because):
         "https://github.com/reporter/Shelf/blob/main/CVE-2099-0001",
         "https://github.com/reporter/shelf/blob/main/notes.md",
         "https://github.com/reporter/shelf",
-        f"{OTHER}/commit/{FIX}",
     ],
 )
 def test_a_doubtful_repository_is_offered_and_not_chosen(link):
@@ -73,6 +72,13 @@ def test_a_doubtful_repository_is_offered_and_not_chosen(link):
 )
 def test_a_gerrit_page_is_no_clone_address(page):
     assert repository_url(page) is None
+
+
+def test_a_commit_in_one_of_several_unnamed_repositories_settles_nothing():
+    references = (f"{OTHER}/commit/{FIX}", "https://github.com/reporter/proof")
+    with pytest.raises(InputError, match=f"one of:\n  {OTHER}\n  https://github.com/reporter/proof"):
+        choose_repository(ph.Advisory(TEXT, references=references))
+    assert choose_repository(ph.Advisory(TEXT, references=references[:1])).url == OTHER
 
 
 def test_the_packages_metadata_settles_it(tmp_path, monkeypatch):

@@ -80,11 +80,12 @@ def _mentioned(url: str, advisory: Advisory) -> bool:
 
 
 def _agrees(url: str, advisory: Advisory, linked: list[tuple[str, str]]) -> bool:
-    "Whether anything besides a link to a commit points to this repository."
+    "Whether more than a link to a commit points to this repository, or it is the only one linked."
     texts = [*advisory.packages, _prose(advisory)]
     words = [word for word in re.split(r"[-_./]", url.split("/", 3)[-1]) if len(word) > 3]
     others = any(same.lower() == url.lower() and not commit_in(link) for link, same in linked)
-    return others or _is_named(url, texts) or any(_is_named(word, texts) for word in words)
+    alone = {same.lower() for same in filter(None, map(repository_url, links(advisory)))} == {url.lower()}
+    return alone or others or _is_named(url, texts) or any(_is_named(word, texts) for word in words)
 
 
 def _from_metadata(advisory: Advisory, settings: Settings | None) -> list[str]:
