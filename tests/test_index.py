@@ -269,13 +269,14 @@ def test_a_teacher_hands_out_a_cache(history, tmp_path, reads, capsys):
     shutil.move(tmp_path / "cache", tmp_path / "handout")
     git(tmp_path, "clone", history.path, "student")
     reads.clear()
-    contents(tmp_path / "student", ("commits", "outline", "plain"), cache=tmp_path / "handout")
+    kinds = ("commits", "outline", "plain")
+    contents(tmp_path / "student", kinds, cache=tmp_path / "handout")
     assert not reads
     git(tmp_path, "clone", history.path, "keen")
     git(tmp_path / "keen", "commit", "--allow-empty", "-m", "Mine")
-    contents(tmp_path / "keen", ("commits", "outline", "plain"), cache=tmp_path / "handout")
-    contents(history.path, cache=tmp_path / "handout")
-    assert reads == dict.fromkeys(KINDS, 1)
+    contents(tmp_path / "keen", kinds, cache=tmp_path / "handout")
+    contents(history.path, kinds, cache=tmp_path / "handout")
+    assert reads == dict.fromkeys(kinds, 1)
 
 
 def test_a_cache_that_cannot_be_written(history, tmp_path):

@@ -168,6 +168,7 @@ def test_heavy_libraries_wait_for_their_first_use(code, unwanted):
 
 
 FORMATS = "cases index ranker recording reply run settings trace validation vectors verdicts"
+FORMATS += " audit diffs recorded"
 
 
 @pytest.mark.parametrize("name", FORMATS.split())
