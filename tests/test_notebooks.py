@@ -1,5 +1,6 @@
 """Run every notebook from top to bottom, with the exported module's objects in place of its own."""
 
+import atexit
 import importlib
 import re
 import sys
@@ -22,6 +23,7 @@ def test_notebook(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
     shell, module = CaptureShell(), None
+    atexit.unregister(shell.atexit_operations)  # each would collect garbage at exit: minutes in all
     for number, cell in enumerate(nbformat.read(path, 4).cells):
         if cell.cell_type != "code" or directive(cell.source, "eval: *false"):
             continue
