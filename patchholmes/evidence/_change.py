@@ -144,7 +144,8 @@ def _has_source(search: Search) -> Array:
 # %% ../../nbs/3_evidence/07_change.ipynb #e07c7d47
 _INERT = re.compile(
     r"^.[ \t]*(?:$|//|/?\*(?:[ */]|$)|#(?: |$)"
-    r"|.{0,60}(?:version|release|copyright|patch_?level).{0,40}[=: (][ \"'v]*\d[^a-z]{0,20}\w{0,8}\W*$)",
+    r"|(?!.*(?:\bif\b|[=!<>]=))"  # a test of the version is real code
+    r".{0,60}(?:version|release|copyright|patch_?level).{0,40}[=: (][ \"'v]*\d[^a-z]{0,20}\w{0,8}\W*$)",
     re.M,
 )
 

@@ -279,7 +279,9 @@ def affected_ids(advisory: Advisory) -> list[str]:
     fixing = re.compile(
         r"\b(?:fix|patch|resolv|address|remed|correct|mitigat|before|prior|until|see\b)", re.I
     )
-    parts = [part for one in sentences for part in re.split(r",? (?:and|but) (?=\w+ )", one)]
+    parts = [
+        part for one in sentences for part in re.split(r" (?:and|but) (?=(?:\w+ ){0,2}(?:fix|patch))", one)
+    ]
     text = " ".join([*(part for part in parts if not fixing.search(part)), *advisory.last_affected])
     found, fixes = re.findall(r"\b(?=\d*[a-f]|\d{7}\b)[0-9a-f]{7,40}\b", text, re.A), linked_commits(advisory)
     return [one for one in found if not any(fix.startswith(one) or one.startswith(fix) for fix in fixes)][:10]

@@ -66,7 +66,7 @@ def _sample(one: Example, seed: int) -> Sample:
     "The names of what the ranker reads, a matrix of it for some candidates, and which of those are fixes."
     columns, rows = in_context(one.columns), np.arange(len(one.is_fix))
     random = np.random.default_rng([seed, zlib.crc32(one.id.encode())])
-    kept = (rows < 25) | one.is_kin | (random.random(len(rows)) < 0.1)
+    kept = np.sort(np.lexsort((random.random(len(rows)), rows >= 24, ~one.is_kin, ~one.is_fix))[:32])
     return list(columns), matrix(columns, list(columns))[kept], one.is_fix[kept]
 
 
