@@ -76,9 +76,9 @@ def test_no_spelling_of_a_repository_is_on_both_sides_of_a_fold(clones, monkeypa
     respelt = [replace(case, repo=forms[n % 4].format(names[n])) for n, case in enumerate(cases)]
     trained, fit = [], _learn.fit_ranker
 
-    def watched(some, *rest):
+    def watched(some, *rest, **options):
         trained.append(frozenset(one.id for one in some if one.setting == "right"))
-        return fit(some, *rest)
+        return fit(some, *rest, **options)
 
     monkeypatch.setattr(_learn, "fit_ranker", watched)
     others = {frozenset(case.id for case in cases if name not in case.id) for name in names}

@@ -111,6 +111,17 @@ def test_a_phrase_beats_a_newer_commit_to_a_file_named_after_the_project(crate, 
     assert crate.find(text).commit == fix
 
 
+def test_a_fix_may_come_long_after_the_last_affected_release(crate):
+    published = datetime.fromtimestamp(crate.clock + 2 * DAY, UTC)
+    for number in range(1, 5):
+        crate.noise(3)
+        crate.git("tag", f"v1.0.{number}", crate.tips["main"])
+        crate.clock += 60 * DAY
+    fix = crate.commit("Quote shell patterns", {"src/label.c": SAFE})
+    report = ph.Advisory("Crate through 1.0.0 expands shell patterns.", published=published)
+    assert ph.find(report, crate.path).commit == fix
+
+
 def test_the_projects_name_stays_inside_a_name():
     text = "Py-Crate is a tool. In py_crate, PyCrate.load() and pycrate/io.py leak. No known workarounds."
     assert query(without_the_project(text, "py-crate")) == query("PyCrate.load() and pycrate/io.py leak")
