@@ -6,6 +6,7 @@
 __all__ = ['OBJECTION', 'LinkReport', 'check_link', 'unlinked_ranking']
 
 # %% ../../nbs/internals/trust/links.ipynb #e822c054
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -122,7 +123,8 @@ def check_link(
     )
     better = next(sound, None) if _doubts(checks) else None
     contradiction = _contradiction(change.id, advisory, repository)
-    advice = better and f"A better candidate may be {better[:12]} ({repository.commit(better).subject[:80]})."
+    subject = better and textwrap.shorten(repository.commit(better).subject, 80, placeholder=" ...")
+    advice = better and f"A better candidate may be {better[:12]} ({subject})."
     return LinkReport(checks, better, contradiction, list(filter(None, [advice, contradiction])))
 
 
