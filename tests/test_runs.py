@@ -267,8 +267,10 @@ def test_a_failing_server_leaves_phase_one_and_counts_as_a_miss(command, cases, 
     assert score(out, cases)["recall@100"] == 0
 
 
-def test_a_cascade_reports_the_calls_saved(command, cases, out, capsys):
-    sure = sorted(ph.find(case.advisory, ph.practice().path, ignore_links=True).confidence for case in cases)
+def test_a_cascade_reports_the_calls_saved(command, cases, repos, out, capsys):
+    sure = sorted(
+        ph.find(case.advisory, repos / "acme" / case.repo[-1], ignore_links=True).confidence for case in cases
+    )
     saved = sum(confidence >= sure[-2] for confidence in sure)
     assert 0 < saved < 6
     with MockLLM(picks(1)) as server:
