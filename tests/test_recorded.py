@@ -18,7 +18,9 @@ from patchholmes._text import data_path
 from patchholmes.errors import InputError, PatchHolmesError, PatchHolmesWarning
 from patchholmes.evaluate._recorded_examples import recorded_examples
 from patchholmes.evaluate.cases import save_cases
+from patchholmes.evaluate.files import file_recall
 from patchholmes.evaluate.recorded import candidates
+from patchholmes.evaluate.runs import batch, load_run
 from patchholmes.retrieve import _recorded, _recorded_files, retrievers, time_rank
 from patchholmes.retrieve._recorded import Recording
 from patchholmes.select.rule_model import RuleModel
@@ -214,7 +216,9 @@ def test_a_damaged_or_mismatched_file_is_refused(practice_recording, tmp_path, m
         Recording(data).part("lexical")
 
 
-def test_the_live_cases_are_looked_up_and_cloned(tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def live(tmp_path, monkeypatch):
+    "Settings under which the small slice has two CVEs of the practice project, of which one has a record."
     project = ph.practice()
     fix, ids = project.cases[0].fix_commits[0], ["CVE-2099-0001", "CVE-2099-0002", "CVE-2099-0003"]
     rows = [
@@ -233,14 +237,29 @@ def test_the_live_cases_are_looked_up_and_cloned(tmp_path, monkeypatch, capsys):
         monkeypatch.setenv(f"GIT_CONFIG_{name}", value)
     monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
 
-    with serve_nothing() as url, pytest.warns(PatchHolmesWarning, match=f"Leaving out {ids[1]},"):
+    with serve_nothing() as url:
         services = dict.fromkeys(["cve_url", "osv_url", "nvd_url", "packages_url"], url)
-        settings = ph.Settings(records=str(tmp_path / "records"), cache=str(tmp_path / "cache"), **services)
-        [case] = ph.load_cases("small", settings=settings)
+        yield ph.Settings(records=str(tmp_path / "records"), cache=str(tmp_path / "cache"), **services)
+
+
+def test_the_live_cases_are_looked_up_and_cloned(live, capsys):
+    project, fix = ph.practice(), ph.practice().cases[0].fix_commits[0]
+    with pytest.warns(PatchHolmesWarning, match="Leaving out CVE-2099-0002,"):
+        [case] = ph.load_cases("small", settings=live)
     assert case.fix_commits == (fix,) and fix[:7] not in repr(case.advisory) + case.advisory.report
     assert case.advisory.published == project.cases[0].advisory.published
     assert "[1/1] https://github.com/acme/shelf" in capsys.readouterr().err
-    assert len(ph.Repository(case.repo, settings.replace(offline=True))) == len(project.repository)
+    assert len(ph.Repository(case.repo, live.replace(offline=True))) == len(project.repository)
+
+
+@pytest.mark.filterwarnings("ignore:Leaving out")
+def test_the_live_cases_are_not_cloned_when_the_clones_are_given(live, tmp_path):
+    repos = tmp_path / "repos"
+    shutil.copytree(ph.practice().path, repos / "acme" / "shelf")
+    batch("small", tmp_path / "run.jsonl", live, repos=repos, retriever="bm25")
+    assert [line["id"] for line in load_run(tmp_path / "run.jsonl")] == ["CVE-2099-0001"]
+    assert len(file_recall("small", repos=repos, settings=live))
+    assert not list((tmp_path / "cache").glob("clones/*"))
 
 
 @contextmanager

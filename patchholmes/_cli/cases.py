@@ -44,7 +44,7 @@ def _gather(args: argparse.Namespace, settings: Any, findings: Any) -> list[Any]
         cause = "is not a record" if os.path.exists(others[0]) else "does not exist"
         raise InputError(f"{others[0]} {cause}. Give folders or files of records, or else lists of cases.")
     wanted = {case.id for case in only}
-    cases = load_cases(others if len(others) > 1 else others[0], settings=settings)
+    cases = load_cases(others if len(others) > 1 else others[0], settings=settings, clone=False)
     return [hidden(case) if args.hide_links else case for case in cases if not only or case.id in wanted]
 
 # %% ../../nbs/internals/cli/cases.ipynb #0275ee2b

@@ -38,7 +38,7 @@ def _files(args: argparse.Namespace) -> None:
     repo, why = given_or_chosen(args.repo, advisory, settings)
     for note in why:
         say(note)
-    history = None if args.history is None else load_cases(args.history, settings=settings)
+    history = None if args.history is None else load_cases(args.history, settings=settings, clone=False)
     table = likely_files(advisory, repo, settings, revision=args.revision, history=history)
     rows, revision = table.head(args.top).to_dict("records"), table.attrs["revision"]
     if args.json:

@@ -22,7 +22,7 @@ def _mcp(args: argparse.Namespace) -> None:
     from patchholmes.evaluate.runs import _check
 
     settings, out = settings_from(args), Path(args.out).expanduser()
-    cases = load_cases(args.cases, settings=settings)
+    cases = load_cases(args.cases, settings=settings, clone=not args.repos)
     _check(cases, args.repos, args.track, None)
     with sole_writer(out):
         try:

@@ -62,7 +62,7 @@ def _run(args: argparse.Namespace) -> None:
     verdicts = Verdicts(args.verdicts or run.with_suffix(".verdicts.jsonl"), settings.cache_dir / "locks")
     verdicts.refuse_a_list_of_cases()
     items = least_sure_first(
-        from_run(lines, load_cases(args.cases) if args.cases else (), args.repos, settings)
+        from_run(lines, load_cases(args.cases, clone=False) if args.cases else (), args.repos, settings)
     )
     verdicts.follow(items)
     ids = [item.case.id.upper() for item in items]

@@ -21,8 +21,10 @@ def _train(args: argparse.Namespace) -> None:
     if args.outcomes:
         check_output(args.outcomes, "list of outcomes", inputs=[args.cases, *args.extra, args.out])
     settings = settings_from(args)
-    extra = [case for source in args.extra for case in load_cases(source, settings=settings)]
-    cases = load_cases(args.cases, settings=settings)
+    extra = [
+        case for source in args.extra for case in load_cases(source, settings=settings, clone=not args.repos)
+    ]
+    cases = load_cases(args.cases, settings=settings, clone=not args.repos)
     training = train(
         cases, repos=args.repos, extra=extra, settings=settings, folds=args.folds, ablate=args.ablate
     )

@@ -263,9 +263,9 @@ def load_results(path: Location) -> list[dict[str, Any]]:
 # %% ../../nbs/internals/workbench/review.ipynb #db8d88d3
 def load_items(source: Any, cases: Any, repos: Location | None, settings: Settings) -> list[QueueItem] | None:
     "The queue that `source` holds, or `None` when it is one advisory."
-    known = load_cases(cases) if isinstance(cases, str | os.PathLike) else list(cases or ())
+    known = load_cases(cases, clone=False) if isinstance(cases, str | os.PathLike) else list(cases or ())
     if (kind := kind_of(source)) != "advisory":
-        source = load_results(source) if kind == "run" else load_cases(source)
+        source = load_results(source) if kind == "run" else load_cases(source, clone=not repos)
     given = [source] if isinstance(source, Result | Case) else source
     if not isinstance(given, list | tuple):
         return None

@@ -48,7 +48,7 @@ class Learned(ABC):
     ) -> dict[str, list[Example]]:
         "By project, the cases that have both a fix and another commit among their candidates."
         examples: dict[str, list[Example]] = {}
-        for case in load_cases(cases, settings=settings):
+        for case in load_cases(cases, settings=settings, clone=not repos):
             repository = Repository.open(clone_path(case, repos, settings), settings)
             features = self._features(case.on_track(track), repository, settings)
             is_fix = (

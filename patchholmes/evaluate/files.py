@@ -63,7 +63,7 @@ def file_recall(
     "A row for each case and method: BM25, TF-IDF, history, and the hybrid at each of `alphas`."
     settings = settings or Settings.load()
     rows: list[dict[str, Any]] = []
-    for case in load_cases(cases, settings=settings):
+    for case in load_cases(cases, settings=settings, clone=not repos):
         rows += _replay(
             case, Repository.open(clone_path(case, repos, settings), settings), settings, alphas, ks
         )

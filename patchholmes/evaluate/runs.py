@@ -106,7 +106,7 @@ def batch(
 
     system, path = system_of(settings, **changes), Path(out).expanduser()
     check_output(out, "run", inputs=[cases])
-    listed = load_cases(cases, settings=system.settings)
+    listed = load_cases(cases, settings=system.settings, clone=not repos)
     _check(listed, repos, track, concurrency)
     if system.lacks_model:
         raise InputError("These settings need a model: give --llm-url and --llm-model.")
