@@ -145,3 +145,9 @@ def test_a_ranker_file_keeps_its_repositories_and_weights(tmp_path):
         (tmp_path / "r.json").write_text(json.dumps(stored | change))
         with pytest.raises(ph.InputError, match="not a ranker"):
             find(ranker=tmp_path / "r.json")
+
+
+def test_running_a_lesson_again_does_not_reorder_the_signals():
+    before, first = _signals.declared(), _signals.SIGNALS["time.near"]
+    _signals.signal("time.near")(lambda search: first.function(search))
+    assert _signals.declared() == before

@@ -58,7 +58,9 @@ def signal(
         for name in names:
             if (kind := name.partition(".")[0].partition("+")[0]) not in KINDS:
                 raise InputError(f"The name {name!r} must begin with a kind: {', '.join(KINDS)}.")
-            place = (shortlist_only, KINDS.index(kind), next(_COUNTER))
+            # A lesson declares its signals again as it runs. They keep their order, as training needs.
+            turn = SIGNALS[name].place[2] if name in SIGNALS else next(_COUNTER)
+            place = (shortlist_only, KINDS.index(kind), turn)
             SIGNALS[name] = Signal(
                 function, direction, weight, pooling.split(), shortlist_only, place, retired
             )
