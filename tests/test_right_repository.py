@@ -54,6 +54,7 @@ def test_the_choice_and_its_reason(fields, expected, because):
     [
         "https://github.com/reporter/Shelf/blob/main/CVE-2099-0001",
         "https://github.com/reporter/shelf/blob/main/notes.md",
+        "https://github.com/reporter/shelf/blob/main/exploit.py",
         "https://github.com/reporter/shelf",
     ],
 )
@@ -72,13 +73,37 @@ def test_a_doubtful_repository_is_offered_and_not_chosen(link):
 )
 def test_a_gerrit_page_is_no_clone_address(page):
     assert repository_url(page) is None
+    with pytest.raises(InputError, match="names no repository"):
+        choose_repository(ph.Advisory(TEXT, repositories=(page,)))
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        "https://shelf.example/download",
+        "https://pypi.org/project/shelf",
+        "https://svn.example.org/shelf/trunk",
+        "https://github.com/orgs/acme/repositories",
+        "https://review.example.org/#/c/1234/",
+    ],
+)
+def test_a_field_that_is_no_repository_gives_way_to_a_commit(field):
+    advisory = ph.Advisory(TEXT, repositories=(field,), references=(f"{REPO}/commit/{FIX}",))
+    assert choose_repository(advisory).url == REPO
+
+
+def test_a_self_hosted_repository_beats_another_projects_commit():
+    home = "https://code.example.org/acme/shelf"
+    advisory = ph.Advisory(TEXT, repositories=(home,), references=(f"{OTHER}/commit/{FIX}",))
+    assert choose_repository(advisory).url == home
 
 
 def test_a_commit_in_one_of_several_unnamed_repositories_settles_nothing():
     references = (f"{OTHER}/commit/{FIX}", "https://github.com/reporter/proof")
     with pytest.raises(InputError, match=f"one of:\n  {OTHER}\n  https://github.com/reporter/proof"):
         choose_repository(ph.Advisory(TEXT, references=references))
-    assert choose_repository(ph.Advisory(TEXT, references=references[:1])).url == OTHER
+    alone = choose_repository(ph.Advisory(TEXT, references=references[:1]))
+    assert alone.url == OTHER and "Nothing else points there" in alone.note
 
 
 def test_the_packages_metadata_settles_it(tmp_path, monkeypatch):
@@ -120,6 +145,9 @@ def test_find_says_why_it_chose_the_repository():
         ("https://git.savannah.gnu.org/git/shelf", "https://git.savannah.gnu.org/cgit/shelf.git/commit/?id="),
         ("https://go.googlesource.com/net", "https://go.googlesource.com/net/+/"),
         ("https://bitbucket.org/acme/shelf", "https://bitbucket.org/acme/shelf/commits/"),
+        ("https://sourceware.org/git/shelf", "https://sourceware.org/git/?p=shelf.git;a=commit;h="),
+        ("https://git.postgresql.org/git/shelf", "https://git.postgresql.org/gitweb/?p=shelf.git;a=commit;h="),
+        ("https://git.ffmpeg.org/shelf", "https://git.ffmpeg.org/gitweb/shelf.git/commit/"),
         (REPO, f"{REPO}/commit/"),
     ],
 )

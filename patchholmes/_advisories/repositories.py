@@ -32,17 +32,24 @@ def _go_repository(package: str) -> str | None:
 
 _NO_REPOSITORY = re.compile(
     r"\w+://[^/]*/?(pub/scm/?)?$|\w+://(www\.)?git(hub|lab)\.com/[^/]*/?$|[^/\\:]*$|n/a$"
+    r"|svn[:+]|\w+://[^/]*\b(svn|pypi|npmjs|rubygems|crates\.io|packagist|metacpan|nuget|wordpress)\b"
+    r"|\w+://(www\.)?github\.com/(orgs|advisories)/"
 )
+_GERRIT_PAGE = re.compile(r"-review\.googlesource\.com|://.*/(c/.+/\+/\d|#/[cq]/|q/\w+:)")
 
 
 def _usable(field: str) -> str | None:
-    if "-review.googlesource.com" in field or (commit_in(field) and "://" in field):
+    if _GERRIT_PAGE.search(field) or (commit_in(field) and "://" in field):
         return repository_url(field)
     return None if _NO_REPOSITORY.match(field.strip()) else repository_address(field)
 
+
+def _is_vague(url: str) -> bool:
+    return url.startswith("http") and "git" not in url and not repository_url(url)
+
 # %% ../../nbs/internals/advisories/repositories.ipynb #90c2ae2f
 _DATABASE = re.compile(r"advisor|vuln|[-_/]cves?(?![a-z])|[-_/]pocs?\b|exploit|disclosure", re.I)
-_WRITE_UP = re.compile(r"/(?:blob|tree|raw)/.*(?:cve-?\d{4}|\bpocs?\b|\.pdf$)", re.I)
+_WRITE_UP = re.compile(r"/(?:blob|tree|raw)/.*(?:cve-?\d{4}|\bpocs?\b|\bexploits?\b|\.pdf$)", re.I)
 _PROJECT_PAGE = re.compile(
     r"/(?:issues|pulls?|merge_requests|releases|tags|compare|commits|milestone|discussions)\b"
     r"|/(?:blob|src|tree)/.*(?:change|news|history|release|#L\d|\.(?!md|txt)\w+$)",
@@ -80,12 +87,11 @@ def _mentioned(url: str, advisory: Advisory) -> bool:
 
 
 def _agrees(url: str, advisory: Advisory, linked: list[tuple[str, str]]) -> bool:
-    "Whether more than a link to a commit points to this repository, or it is the only one linked."
+    "Whether more than a link to a commit points to this repository."
     texts = [*advisory.packages, _prose(advisory)]
     words = [word for word in re.split(r"[-_./]", url.split("/", 3)[-1]) if len(word) > 3]
     others = any(same.lower() == url.lower() and not commit_in(link) for link, same in linked)
-    alone = {same.lower() for same in filter(None, map(repository_url, links(advisory)))} == {url.lower()}
-    return alone or others or _is_named(url, texts) or any(_is_named(word, texts) for word in words)
+    return others or _is_named(url, texts) or any(_is_named(word, texts) for word in words)
 
 
 def _from_metadata(advisory: Advisory, settings: Settings | None) -> list[str]:
@@ -96,13 +102,22 @@ def _from_metadata(advisory: Advisory, settings: Settings | None) -> list[str]:
         return []
 
 # %% ../../nbs/internals/advisories/repositories.ipynb #e9263e05
+_ONLY_A_COMMIT = (
+    "the record links a commit in it. Nothing else points there, so give --repo if that is another project"
+)
+
+
 def _evidence(advisory: Advisory, settings: Settings | None) -> Iterator[tuple[str, list[str]]]:
     linked = _linked(advisory)
-    yield "the record names it as the repository", list(filter(None, map(_usable, advisory.repositories)))
+    fields = list(filter(None, map(_usable, advisory.repositories)))
+    yield "the record names it as the repository", [url for url in fields if not _is_vague(url)]
     commits = [url for link, url in linked if commit_in(link)]
     curated = bool(advisory.purls)
     yield "the record links a commit in it", [u for u in commits if curated or _agrees(u, advisory, linked)]
     yield "it holds the affected Go module", list(filter(None, map(_go_repository, advisory.packages)))
+    yield "the record names it as the repository", fields
+    if len(_distinct(list(filter(None, map(repository_url, links(advisory)))))) == 1:
+        yield _ONLY_A_COMMIT, commits
     yield "it published the advisory", [url for link, url in linked if "/security/advisories/" in link]
     yield "the package's metadata names it as the source", _from_metadata(advisory, settings)
     pages = [url for link, url in linked if _PROJECT_PAGE.search(link)]

@@ -12,12 +12,26 @@ _CGIT = re.compile(
     r"\w+://(?:cgit\.|[^/]+/cgit/|git\.(?:kernel\.org|zx2c4\.com|busybox\.net|netfilter\.org|musl-libc\.org"
     r"|yoctoproject\.org|openembedded\.org|alpinelinux\.org|launchpad\.net|libssh\.org|infradead\.org/cgit)/)"
 )
+_GITWEB = {  # where a host's repositories are cloned from, and where they are shown
+    "sourceware.org/git": "sourceware.org/git/",
+    "git.postgresql.org/git": "git.postgresql.org/gitweb/",
+    "git.postgresql.org": "git.postgresql.org/gitweb/",
+    "gitbox.apache.org/repos/asf": "gitbox.apache.org/repos/asf",
+    "git.openssl.org": "git.openssl.org/gitweb/",
+    "git.samba.org": "git.samba.org/",
+}
 
 
 def commit_page(url: str, commit: str) -> str:
     "The web page of a commit in the repository at `url`."
     if found := re.match(r"\w+://(?:https\.)?git\.savannah\.(\w+)\.org/(?:c?git/|r/)?(.+)", url):
         return f"https://git.savannah.{found[1]}.org/cgit/{found[2]}.git/commit/?id={commit}"
+    address = url.partition("://")[2]
+    for clones, pages in _GITWEB.items():
+        if address.startswith(clones + "/"):
+            return f"https://{pages}?p={address[len(clones) + 1 :]}.git;a=commit;h={commit}"
+    if address.startswith("git.ffmpeg.org/"):
+        return f"https://git.ffmpeg.org/gitweb/{address.rpartition('/')[2]}.git/commit/{commit}"
     if _CGIT.match(url):
         suffix = ".git" if re.search(r"kernel\.org|libssh\.org", url) else ""
         return f"{url}{suffix}/commit/?id={commit}"
