@@ -146,7 +146,10 @@ def test_find_says_why_it_chose_the_repository():
         ("https://go.googlesource.com/net", "https://go.googlesource.com/net/+/"),
         ("https://bitbucket.org/acme/shelf", "https://bitbucket.org/acme/shelf/commits/"),
         ("https://sourceware.org/git/shelf", "https://sourceware.org/git/?p=shelf.git;a=commit;h="),
-        ("https://git.postgresql.org/git/shelf", "https://git.postgresql.org/gitweb/?p=shelf.git;a=commit;h="),
+        (
+            "https://git.postgresql.org/git/shelf",
+            "https://git.postgresql.org/gitweb/?p=shelf.git;a=commit;h=",
+        ),
         ("https://git.ffmpeg.org/shelf", "https://git.ffmpeg.org/gitweb/shelf.git/commit/"),
         (REPO, f"{REPO}/commit/"),
     ],

@@ -27,7 +27,7 @@ def parser() -> argparse.ArgumentParser:
     )
     top.add_argument("--version", action="version", version=f"patchholmes {patchholmes.__version__}")
     commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in pkgutil.iter_modules(patchholmes._cli.__path__):
+    for module in sorted(pkgutil.iter_modules(patchholmes._cli.__path__), key=lambda one: one.name != "find"):
         if module.name not in ("main", "options") and not module.name.startswith("_"):
             importlib.import_module(f"patchholmes._cli.{module.name}").register(commands)
     return top

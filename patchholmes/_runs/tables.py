@@ -115,6 +115,13 @@ def _profile(trial: Trial) -> list[Line]:
     ]
     return profile + shared if held else []
 
+# %% ../../nbs/internals/runs/tables.ipynb #150c3457
+_HEADLINE = ("recall@1", "low", "high", "recall@10", "recall@100", "ndcg@10", "mrr")
+_TEST = ("wins", "losses", "p", "p_holm")
+_OTHERS = ("recall@3", "recall@5", "ndcg@3", "ndcg@5", "micro_f1", "cost", "ceiling")
+_COUNTS = ("abstained", "calls", "calls_saved", "requests", "requests_saved", "cases", "errors")
+_FOLDED = {"base", "ndcg@10", *_OTHERS, *_COUNTS} - {"errors"}
+
 # %% ../../nbs/internals/runs/tables.ipynb #9cffbb97
 class Experiment(Table):
     "The table that `experiment` returns."
@@ -132,6 +139,21 @@ class Experiment(Table):
     def _estimate(self, scores: Any) -> tuple[float, float, float]:
         "The mean, and the ends of its interval."
         return float(np.mean(scores)), *bootstrap_interval(scores, seed=self._seed)
+
+    def _shown(self) -> tuple[pd.DataFrame, str]:
+        "The columns that fit a screen, and a line that names the others."
+        rest = [name for name in self.columns if name in _FOLDED]
+        return pd.DataFrame(self).drop(columns=rest), f"More columns: {', '.join(rest)}." * bool(rest)
+
+    def __repr__(self) -> str:
+        table, rest = self._shown()
+        text = table.to_string(float_format="{:.3f}".format, max_rows=pd.get_option("display.max_rows"))
+        return f"{text}\n{rest}".rstrip()
+
+    def _repr_html_(self) -> str:
+        table, rest = self._shown()
+        with pd.option_context("display.max_columns", None, "display.precision", 3):
+            return f"{table._repr_html_()}<p><small>{rest}</small></p>"
 
     @property
     def per_case(self) -> Table:
@@ -216,12 +238,6 @@ def trials_of(result: Experiment) -> list[Trial]:
     return result._trials
 
 # %% ../../nbs/internals/runs/tables.ipynb #c9a7cc9b
-_HEADLINE = ("recall@1", "low", "high", "recall@10", "recall@100", "ndcg@10", "mrr")
-_TEST = ("wins", "losses", "p", "p_holm")
-_OTHERS = ("recall@3", "recall@5", "ndcg@3", "ndcg@5", "micro_f1", "cost", "ceiling")
-_COUNTS = ("abstained", "calls", "calls_saved", "requests", "requests_saved", "cases", "errors")
-
-
 def _in_full(line: Line) -> Line:
     listed = enumerate(line.get("candidates") or (), 1)
     return line | {

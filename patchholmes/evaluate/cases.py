@@ -249,6 +249,19 @@ def _our_cases(name: str, settings: Settings | None, key_only: bool, clone: bool
         clone_cases(cases, settings=settings)
     return cases
 
+# %% ../../nbs/7_evaluate/07_cases.ipynb #062ec1a0
+def _check_complete(placed: list[_Placed], published: bool) -> None:
+    for place, case in placed:
+        if not case.repo:
+            raise InputError(f"{place}: {case.id} has no repo.")
+        if case.advisory.description:
+            continue
+        if published or case.pool:
+            warnings.warn(f"{place}: {case.id} has no description.", PatchHolmesWarning, stacklevel=3)
+        else:
+            advice = "Add one, or join a file that has it: `patchholmes cases THIS THAT --out cases.jsonl`."
+            raise InputError(f"{place}: {case.id} has no description. {advice}")
+
 # %% ../../nbs/7_evaluate/07_cases.ipynb #1bf15b1d
 def load_cases(
     source: Any, *, settings: Settings | None = None, key_only: bool = False, clone: bool = True
@@ -279,20 +292,12 @@ def load_cases(
         placed = _grouped([(f"item {number}", _located(row, Path())) for number, row in enumerate(rows, 1)])
     else:
         raise InputError(f"Cases come as a file, an address, a table or a list, not {quoted(source)}.")
-    for place, case in [] if key_only else placed:
-        if not case.repo:
-            raise InputError(f"{place}: {case.id} has no repo.")
-        if case.advisory.description:
-            continue
-        if published or case.pool:  # a published set keeps its denominator
-            warnings.warn(f"{place}: {case.id} has no description.", PatchHolmesWarning, stacklevel=2)
-        else:
-            advice = "Add one, or join a file that has it: `patchholmes cases THIS THAT --out cases.jsonl`."
-            raise InputError(f"{place}: {case.id} has no description. {advice}")
+    if not key_only:
+        _check_complete(placed, published)
     cases = [case for _, case in placed]
     return with_dates(cases, settings or Settings.load()) if published and not key_only else cases
 
-
+# %% ../../nbs/7_evaluate/07_cases.ipynb #26914348
 def save_cases(cases: Iterable[Case], path: str | os.PathLike[str]) -> None:
     "Write `cases` as JSON Lines."
     write_output(

@@ -40,7 +40,8 @@ _LANGUAGES = {
 
 
 def _language(case: Case, repository: Repository, settings: Settings) -> str:
-    votes = Counter(_LANGUAGES.get(PurePosixPath(path).suffix.lower()) for path in repository.index.paths)
+    suffixes = (PurePosixPath(path).suffix.lower() for path in repository.index.touched_paths)
+    votes = Counter(map(_LANGUAGES.get, suffixes))
     return next((language for language, _ in votes.most_common() if language), "Other")
 
 

@@ -137,7 +137,7 @@ def _newest_if_behind(fixed: Sequence[Version], search: Search) -> list[Tag]:
         return []
     return tags[-1:] if min(fixed).numbers[0] <= tags[-1].version.numbers[0] + 1 else []
 
-
+# %% ../../nbs/5_trust/03_checks.ipynb #0d514475
 def releases_of(advisory: Advisory, repository: Repository, position: int | None = None) -> Releases:
     "Match the advisory's versions to tags. Among several packages, the commit at `position` helps to choose."
     packages = {tag.package for tag in version_tags(graph_of(repository.index))}
