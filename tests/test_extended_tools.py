@@ -7,7 +7,9 @@ import warnings
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pandas as pd
 import pytest
+from histories import History, lines
 from mock_llm import MockLLM, call, picks
 
 import patchholmes as ph
@@ -51,10 +53,56 @@ def test_the_pages_name_every_candidate_and_a_row_is_one_change(parts, fix):
 
 def test_a_reading_gives_the_commits_standing_and_keeps_its_budget(parts, fix):
     reply = ExtendedToolbox(*parts, LEXICAL).call("read_commit", {"commit_id": fix})
-    assert "first release: v2.0.1\nbranches: main" in reply and "relatives: copy" in reply
+    assert "first release: v2.0.1\nbranches: main" in reply and "relatives:\n  copy" in reply
     assert reply.endswith("14 steps left.")
     for budget in range(1, 1_500, 83):
         assert len(ExtendedToolbox(*parts, LEXICAL.replace(commit_budget=budget)).read_commit(fix)) <= budget
+
+
+@pytest.fixture(scope="module")
+def merged(tmp_path_factory):
+    "A fix and its test, their merge, and a backport that is merged alone."
+    history, safe = History(tmp_path_factory.mktemp("merged") / "r"), {"a.c": lines("safe", 3)}
+    start = history.commit("Start", {"a.c": "old\n"})
+    ids = {"fix": history.commit("Check the length of a header", safe, branch="side", parents=[start])}
+    ids["test"] = history.commit("Test it", {"t.c": "test\n"}, branch="side")
+    ids["merge"] = history.commit("Merge side", safe | {"t.c": "test\n"}, parents=[start, ids["test"]])
+    ids["copy"] = history.commit("Check the length of a header", safe, branch="pick", parents=[start])
+    ids["copy's merge"] = history.commit("Merge pick", safe, branch="1.x", parents=[start, ids["copy"]])
+    history.git("tag", "v2.0.1", ids["merge"])
+    history.git("tag", "v1.0.1", ids["copy's merge"])
+
+    def toolbox(*order):
+        table = pd.DataFrame({"commit": [ids[name] for name in order] + [start]})
+        return ExtendedToolbox(ph.Advisory("A long header."), table, ph.Repository(history.path), LEXICAL)
+
+    return toolbox, {name: id[:12] for name, id in ids.items()}
+
+
+@pytest.mark.parametrize(
+    ("order", "read", "named"),
+    [
+        (("merge", "fix", "copy"), "fix", "merge"),
+        (("merge", "copy"), "copy", "merge"),
+        (("test", "fix", "merge"), "fix", "fix"),
+        (("copy's merge", "merge", "fix"), "fix", "copy's merge"),
+        (("merge", "test"), "merge", "merge"),
+        (("fix", "merge"), "merge", None),
+    ],
+)
+def test_a_reading_names_the_best_ranked_id_of_the_change(merged, order, read, named):
+    toolbox, ids = merged
+    reply = toolbox(*order).read_commit(ids[read])
+    assert re.findall(r"submit: (\w+)", reply) == ([ids[named]] if named else [])
+
+
+def test_a_search_row_begins_as_the_lists_does_or_else_with_the_original(merged):
+    toolbox, ids = merged
+    ranked = toolbox("copy's merge", "fix")
+    row = ranked.list_candidates().split("\n")[1]
+    assert "v1.0.1 Merge pick: Check the length" in row and f"copy {ids['fix']} in v2.0.1" in row
+    assert ranked.search_history("length").split("\n")[2:4] == [row, "</data>"]
+    assert toolbox().search_history("Merge pick").split("\n")[2].startswith(ids["fix"])
 
 
 def new_file(path, lines):

@@ -31,8 +31,9 @@ few, and repeating a call straight away ends the run.
 - Start with list_candidates. The fix is usually on its first page, but often not in the first row.
 - Read the likeliest, and stop once a diff removes the cause. A message can mislead, many fixes never
   mention security, and two commits to one module may be for different flaws.
-- A row is one change. Submit the id that begins it, even if it is a merge or a copy was released sooner.
-  If a merge and its commits have separate rows, take the one commit that makes the fix, or else the merge.
+- One change can have several ids: a commit, its merge, and copies on other branches. Find the commit that
+  makes the fix, then submit the best-ranked of its ids, even if that is a merge of several commits or is
+  in another release. read_commit names that id. If no one commit of a merge makes the fix, take the merge.
 - If no candidate fits, use search_history. If the fix is nowhere, submit "none".
 
 {DATA_RULE}"""
@@ -85,9 +86,7 @@ class ExtendedToolbox(Toolbox):
         if (number := str(page).strip().removesuffix(".0")) not in map(str, range(1, pages + 1)):
             return f"Error: page must be a whole number from 1 to {pages}."
         shown = changes[(int(number) - 1) * _PAGE_ROWS :][:_PAGE_ROWS]
-        rows = [
-            f"{self.ids.index(id) + 1}. {text}" for id, text in zip(shown, self._rows(shown), strict=True)
-        ]
+        rows = self._rows(shown)
         more = f" For more, call list_candidates with page={int(number) + 1}." * (int(number) < pages)
         footer = f"\nPage {number} of {pages}.{more}"
         if number == "1" and self.settings.show_reasons and "reasons" in self.candidates:
@@ -135,8 +134,9 @@ class ExtendedToolbox(Toolbox):
 
     @cached_property
     def _history(self) -> NoHistory:
-        repository = self.repository
-        return History(repository, self.advisory) if isinstance(repository, Repository) else NoHistory()
+        if isinstance(self.repository, Repository):
+            return History(self.repository, self.advisory, self.ids)
+        return NoHistory(self.ids)
 
     def _allowed(self) -> Sequence[str]:
         return list(self._named)
@@ -145,7 +145,7 @@ class ExtendedToolbox(Toolbox):
         self._named |= dict.fromkeys([*ids, *(one for id in ids for one in self._history.relatives(id))])
         commits = self.repository.read(ids)
         rows = {commit.id: row(commit, self._history, self.advisory, self.priority) for commit in commits}
-        return [rows.get(id, f"{id[:12]} [unreadable]") for id in ids]
+        return [rows.get(id, f"{self._history.ranks.get(id, '?')}. {id[:12]} [unreadable]") for id in ids]
 
     def _cited(self, message: str) -> list[str]:
         starts = tuple(re.findall(r"\b[0-9a-f]{7,64}\b", message)[:50])

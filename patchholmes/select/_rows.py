@@ -6,6 +6,7 @@
 __all__ = ['LONGEST_ROW', 'NoHistory', 'History', 'row', 'standing']
 
 # %% ../../nbs/internals/select/rows.ipynb #60973580
+import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -26,11 +27,26 @@ _SMALL_MERGE = 12  # a larger one merges a branch, and not one piece of work
 
 
 class NoHistory:
-    "What is known of commits that came without their history."
+    "What is known of commits that came without their history. `candidates` are Phase 1's, best first."
+
+    def __init__(self, candidates: Iterable[str] = ()) -> None:
+        self.ranks = {commit: rank for rank, commit in enumerate(candidates, 1)}
+
+    def rank(self, commit: str) -> float:
+        "Its rank. A commit that is no candidate comes after them all."
+        return self.ranks.get(commit, math.inf)
 
     def changes(self, commits: Iterable[str]) -> list[str]:
-        "The first of `commits` from each family."
+        "One commit for each family of `commits`: its best-ranked member, or else its original."
         return list(commits)
+
+    def to_submit(self, commit: str) -> str:
+        "The best-ranked of the commit's family and the small merges that brought it, or else its original."
+        return commit
+
+    def subject(self, commit: str) -> str:
+        "The first line of its message."
+        return ""
 
     def release(self, commit: str) -> str:
         "The first release that holds the commit."
@@ -48,7 +64,8 @@ class NoHistory:
 class History(NoHistory):
     "What a repository's graph says of its commits."
 
-    def __init__(self, repository: Repository, advisory: Advisory) -> None:
+    def __init__(self, repository: Repository, advisory: Advisory, candidates: Iterable[str] = ()) -> None:
+        super().__init__(candidates)
         self._advisory, self._index = advisory, repository.index
         self._graph, self._kin = graph_of(repository.index), kin(repository)
 
@@ -60,11 +77,19 @@ class History(NoHistory):
         return sorted(tags, key=lambda tag: (liked[tag.package], tag.version.stage >= 0), reverse=True)
 
     def changes(self, commits: Iterable[str]) -> list[str]:
-        firsts: dict[object, str] = {}
-        for commit in commits:
-            at = self._index.position.get(commit)
-            firsts.setdefault(commit if at is None else int(self._kin["family"][at]), commit)
-        return list(firsts.values())
+        at = self._index.position
+        return list(dict.fromkeys(self._best(self._family(at[id])) if id in at else id for id in commits))
+
+    def to_submit(self, commit: str) -> str:
+        if (at := self._index.position.get(commit)) is None:
+            return commit
+        graph, members = self._graph, self._family(at)
+        merges = [int(graph.brought_by[one]) for one in members if not graph.is_merge[one]]
+        small = [merge for merge in merges if merge >= 0 and graph.brought[merge] <= _SMALL_MERGE]
+        return self._best([*members, *(one for merge in small for one in self._family(merge))])
+
+    def subject(self, commit: str) -> str:
+        return str(self._graph.commits["subject"].iloc[self._index.position[commit]])
 
     def release(self, commit: str) -> str:
         if (at := self._index.position.get(commit)) is None or not self._tags:
@@ -79,8 +104,7 @@ class History(NoHistory):
     def relatives(self, commit: str) -> dict[str, str]:
         if (at := self._index.position.get(commit)) is None:
             return {}
-        graph, family, undoes = self._graph, self._kin["family"], self._kin["undoes"]
-        members = np.flatnonzero(family == family[at])
+        graph, members, undoes = self._graph, self._family(at), self._kin["undoes"]
         roles = dict.fromkeys(np.flatnonzero(np.isin(undoes, members)).tolist(), "reverted by")
         if undoes[at] >= 0:
             roles[int(undoes[at])] = "reverts"
@@ -88,9 +112,21 @@ class History(NoHistory):
             roles |= dict.fromkeys(np.flatnonzero(graph.brought_by == at).tolist(), "merges")
         if (merge := int(graph.brought_by[at])) >= 0 and graph.brought[merge] <= _SMALL_MERGE:
             roles[merge] = "merged by"
-        for one in sorted(members.tolist(), key=lambda one: graph.is_merge[one]):
+        for one in sorted(members, key=lambda one: graph.is_merge[one]):
             roles.setdefault(one, "merge" if graph.is_merge[one] else "copy")
         return {self._index.ids[one]: role for one, role in roles.items() if one != at}
+
+    def _family(self, at: int) -> list[int]:
+        family = self._kin["family"]
+        return [int(one) for one in np.flatnonzero(family == family[at])]
+
+    def _best(self, members: list[int]) -> str:
+        graph, ids = self._graph, self._index.ids
+
+        def order(at: int) -> tuple[float, bool, bool, int]:
+            return self.rank(ids[at]), graph.is_merge[at], not graph.on_trunk[at], at
+
+        return ids[min(members, key=order)]
 
 # %% ../../nbs/internals/select/rows.ipynb #78928dd9
 LONGEST_ROW = 280
@@ -105,30 +141,50 @@ def _some(words: Sequence[str], room: int) -> str:
     return f"+{len(words)}" if words else ""
 
 
-def _named(history: NoHistory, commit: str) -> list[str]:
-    names = []
-    for id, role in history.relatives(commit).items():
-        tag = history.release(id) if role == "copy" else ""
-        names.append(f"{role} {id[:12]}" + f" in {one_line(tag, 20)}" * (tag not in ("", _UNRELEASED)))
-    return names
+def _released(history: NoHistory, commit: str, besides: str = "") -> str:
+    tag = history.release(commit)
+    return f" in {one_line(tag, 20)}" * (tag not in ("", _UNRELEASED, besides))
 
 
 def row(commit: Commit, history: NoHistory, advisory: Advisory, priority: Priority | None) -> str:
-    "The commit's id, date, first release, subject, main paths and relatives."
+    "The commit's rank, id, date, first release, subject, main paths and relatives."
     paths = [one_line(file.path) for file, _ in by_priority(commit.files, advisory, priority)]
     short = [path if len(path) <= 40 else "..." + path[-37:] for path in paths]
     date = commit.date.date().isoformat() if commit.date.timestamp() else ""
-    facts = [commit.id[:12], date, one_line(history.release(commit.id), 20), one_line(commit.subject, 80)]
+    release, roles = history.release(commit.id), history.relatives(commit.id)
+    subject, merged = one_line(commit.subject, 80), [id for id, role in roles.items() if role == "merges"]
+    if len(merged) == 1:
+        subject = f"{one_line(commit.subject, 48)}: {one_line(history.subject(merged[0]), 70)}"
+    rank = f"{history.ranks[commit.id]}." if commit.id in history.ranks else ""
+    facts = [rank, commit.id[:12], date, one_line(release, 20), subject]
     text = f"{' '.join(filter(None, facts))} [{_some(short, 50) or 'no files'}]"
-    relatives = _some(_named(history, commit.id), min(100, LONGEST_ROW - len(text) - 3))
+    names = [f"{role} {id[:12]}{_released(history, id, besides=release)}" for id, role in roles.items()]
+    relatives = _some(names, min(100, LONGEST_ROW - len(text) - 3))
     return f"{text} ({relatives})" if relatives else text
+
+# %% ../../nbs/internals/select/rows.ipynb #66415c76
+_RELATIVES = 6
+
+
+def _relative(commit: str, role: str, history: NoHistory) -> str:
+    rank = f", rank {history.ranks[commit]}" if commit in history.ranks else ""
+    subject = f": {one_line(history.subject(commit), 50)}" * (role != "copy")
+    return f"\n  {role} {commit[:12]}{_released(history, commit)}{rank}{subject}"
 
 
 def standing(commit: str, history: NoHistory) -> str:
     "The lines of `read_commit` that say where a commit is."
+    roles = history.relatives(commit)
+    ranked, best = sorted(roles, key=history.rank), history.to_submit(commit)
+    settled = roles and not any(
+        role == "merges" and history.rank(id) < history.rank(best) for id, role in roles.items()
+    )
+    lines = [_relative(id, roles[id], history) for id in ranked[:_RELATIVES]]
+    more = f"\n  and {len(roles) - _RELATIVES} more" * (len(roles) > _RELATIVES)
     facts = {
         "first release": one_line(history.release(commit), 60),
         "branches": _some([one_line(name, 40) for name in history.branches(commit)], 80),
-        "relatives": _some(_named(history, commit), 500),
+        "if this is the fix, submit": best[:12] if settled else "",
     }
-    return "".join(f"{name}: {value}\n" for name, value in facts.items() if value)
+    known = "".join(f"{name}: {value}\n" for name, value in facts.items() if value)
+    return known + f"relatives:{''.join(lines)}{more}\n" * bool(roles)
