@@ -6,9 +6,9 @@
 __all__ = ['Array', 'Signals', 'DAY', 'Graph', 'graph_of']
 
 # %% ../../nbs/internals/history/graph.ipynb #867ce571
-import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -76,7 +76,8 @@ class Graph:
     "What the evidence knows about one state of a repository. Every array is by position."
 
     def __init__(self, index: Index) -> None:
-        known = index.position
+        index.arrays("outline")  # asked for first, it is built in one pass with the commits
+        known, self._stored = index.position, index.arrays("commits")
         self.tags = sorted(name for name, commit in index.tags.items() if commit in known)
         self.branches = sorted(name for name, commit in index.branches.items() if commit in known)
         self.tips = [known[index.tags[name]] for name in self.tags]
@@ -145,16 +146,20 @@ class Graph:
         return kept
 
     @cached_property
-    def _messages(self) -> tuple[str, Array]:
-        messages = self.commits["message"].tolist()
-        return "\0".join(messages), np.cumsum([len(message) + 1 for message in messages])
+    def sorted_ids(self) -> tuple[Array, Array]:
+        "The commits' ids as bytes, in alphabetical order, and the position of each."
+        order = np.argsort(self._stored["keys"])
+        return self._stored["keys"][order], order
 
-    def find(self, pattern: str) -> list[tuple[int, re.Match[str]]]:
-        "Each match of a regular expression in any message, with the commit's position."
-        text, ends = self._messages
-        matches = list(re.finditer(pattern, text))
-        positions = np.searchsorted(ends, [match.start() for match in matches], side="right")
-        return list(zip(positions.tolist(), matches, strict=True))
+    def saying(self, text: str) -> list[int]:
+        "The commits whose message holds this text."
+        data, ends = self._stored["messages.data"], self._stored["messages.ends"]
+        found, wanted = set(), text.encode()
+        for start, end in pairwise([*ends[::4096].tolist(), len(data)]):
+            block, at = data[start:end].tobytes(), -1
+            while (at := block.find(wanted, at + 1)) >= 0:
+                found.add(start + at)
+        return sorted(set((np.searchsorted(ends, list(found), side="right") - 1).tolist()))
 
 # %% ../../nbs/internals/history/graph.ipynb #2b98eacb
 _GRAPHS: WeakKeyDictionary[Index, Graph] = WeakKeyDictionary()

@@ -22,6 +22,7 @@ import numpy as np
 from .arrays import FORMAT, Array, Arrays, Unusable, load, save
 from .clones import locked
 from .git import Objects
+from .log import read_headers
 from .refs import digest, read_graph
 from .segments import cell, merge, read_segment, row_keys, strings
 from .workers import Job, cores, run_jobs
@@ -108,8 +109,17 @@ class Folder:
             repositories.glob(f"*/{self._marker}"), repositories.glob(f"*/commits-{self.history}.index")
         ):
             return known.parent
-        roots = self.objects.run(["rev-list", "--max-parents=0", "--timestamp", "--stdin"], self.tips).split()
-        return repositories / min(zip(map(int, roots[::2]), roots[1::2], strict=True))[1].decode()[:16]
+        return repositories / self.graph[0][0][:16]  # the first commit is the oldest root
+
+    @cached_property
+    def graph(self) -> tuple[list[str], Arrays]:
+        "The commits in order, and the positions of their parents."
+        ids, parents, counts = read_graph(self.objects, self.tips)
+        ends = np.cumsum([0, *counts], dtype=np.int64)
+        return ids, {"parents": np.array(parents, np.int32), "parent_ends": ends}
+
+    def file(self, kind: str) -> Path:
+        return self.path / f"{kind}-{self.history}.index"
 
     def mark(self) -> None:
         "Say that this clone uses this folder. A read-only cache goes without."
@@ -126,21 +136,22 @@ class Folder:
                 _remove(file)
 
 # %% ../../nbs/internals/history/indexing.ipynb #166e4e68
-def _read_commits(folder: Folder, kind: str, ids: list[str]) -> list[Arrays]:
-    workers = folder.settings.workers or cores()
+def _read_commits(folder: Folder, kinds: list[str], ids: list[str]) -> list[Arrays]:
+    workers, kind = folder.settings.workers or cores(), kinds[0]
     most = min(max(len(ids) // 200, 1_500), 5_000)  # git starts more slowly in a huge history
-    least = 2_500 if kind == "outline" else 250
-    size = 10_000 if kind == "commits" else min(max(len(ids) // (8 * workers), least), max(most, least))
-    files = (str(folder.path / f"{kind}-{uuid.uuid4().hex}.segment") for _ in ids)
+    least, most = {"commits": (10_000, 10_000), "outline": (2_500, 5_000)}.get(kind, (250, most))
+    size = min(max(len(ids) // (8 * workers), least), most)
+    files = ({one: str(folder.path / f"{one}-{uuid.uuid4().hex}.segment") for one in kinds} for _ in ids)
     place = folder.objects.folder, folder.objects.algorithm
-    jobs = [Job(*place, kind, ids[at : at + size], next(files)) for at in range(0, len(ids), size)][::-1]
+    jobs = [Job(*place, ids[at : at + size], next(files)) for at in range(0, len(ids), size)][::-1]
     with _progress(folder.name, 0 if kind == "commits" else len(ids)) as done:
         run_jobs(jobs, workers if len(jobs) > 2 else 1, done)
-    return [load(Path(job.file)) for job in jobs]
+    return [load(Path(job.files[kind])) for job in jobs]
 
 # %% ../../nbs/internals/history/indexing.ipynb #959fc8ba
-def _build(folder: Folder, kind: str, ids: list[str], extra: Arrays, target: Path) -> None:
-    keys = row_keys(ids, folder.boundary)
+def _build(folder: Folder, kinds: list[str], ids: list[str], extra: Arrays) -> None:
+    "Write the index of the first kind. For the others, leave segments of the commits that were read."
+    kind, keys = kinds[0], row_keys(ids, folder.boundary)
     wanted = {key: position for position, key in enumerate(keys)}
     segments: list[Arrays] = []
     source, row = np.zeros(len(ids), np.int32), np.zeros(len(ids), np.int32)
@@ -158,26 +169,17 @@ def _build(folder: Folder, kind: str, ids: list[str], extra: Arrays, target: Pat
     for file in sorted(files, key=os.path.getmtime, reverse=True):
         if wanted and (segment := sound(file, folder.name)):
             draw_on(segment, _repairable(folder.objects, segment))
-    for segment in _read_commits(folder, kind, [ids[position] for position in wanted.values()]):
+    for segment in _read_commits(folder, kinds, [ids[position] for position in wanted.values()]):
         draw_on(segment, [])
     if wanted:
         raise InputError(f"{folder.name} changed while it was being indexed. Try again.")
     head = {"keys": np.array(keys), "packs": _packs(folder.objects)} | extra
-    save(target, chain(head.items(), merge(segments, source, row)))
+    save(folder.file(kind), chain(head.items(), merge(segments, source, row)))
 
 # %% ../../nbs/internals/history/indexing.ipynb #3bb9ab83
-def _graph(folder: Folder) -> tuple[list[str], Arrays]:
-    "The commits in order, and the positions of their parents."
-    ids, parents, counts = read_graph(folder.objects, folder.tips)
-    return ids, {
-        "parents": np.array(parents, np.int32),
-        "parent_ends": np.cumsum([0, *counts], dtype=np.int64),
-    }
-
-
 def index(folder: Folder, kind: str, ids: Callable[[], list[str]]) -> Arrays:
     "The current index of one kind. Only one process builds it; the others wait and then load it."
-    target = folder.path / f"{kind}-{folder.history}.index"
+    target = folder.file(kind)
 
     def current() -> Arrays | None:
         found = sound(target, folder.name)
@@ -186,18 +188,22 @@ def index(folder: Folder, kind: str, ids: Callable[[], list[str]]) -> Arrays:
     if found := current():
         folder.mark()
         return found
-    known = None if kind == "commits" else ids()
-    if (
-        known and kind == "outline" and not os.access(folder.path, os.W_OK)
-    ):  # quick enough to do without a cache
-        rows = np.arange(len(known))
-        return dict(merge([read_segment(folder.objects, kind, known)], np.zeros_like(rows), rows))
+    together = kind == "outline" and not folder.file("commits").exists()
+    known = None if kind == "commits" or together else ids()
+    if known and kind == "outline" and not os.access(folder.path, os.W_OK):  # quick enough without a cache
+        segment = read_segment(folder.objects, kind, read_headers(folder.objects, known))
+        return dict(merge([segment], np.zeros(len(known), int), np.arange(len(known))))
     with locked(folder.path.with_suffix(".lock")):
         folder.mark()
         if found := current():
             return found
-        _build(folder, kind, *(_graph(folder) if known is None else (known, {})), target)
-        folder.sweep(kind)
+        if kind != "commits":
+            _build(folder, [kind] + ["commits"] * together, known or folder.graph[0], {})
+            folder.sweep(kind)
+        if known is None:
+            _build(folder, ["commits"], *folder.graph)
+            folder.sweep("commits")
+            del folder.graph
         for draft in folder.path.glob("*.part"):
             _remove(draft)
         return load(target)

@@ -139,11 +139,16 @@ class Touch(NamedTuple):
 _RAW = re.compile(rb":(\d+) (\d+) (\w+) (\w+) (\w)\0([^\0]*)\0|(\w+)\0")
 
 
-def read_touches(objects: Objects, headers: Sequence[Header]) -> dict[str, list[Touch]]:
-    "The changed paths of each commit whose trees can be read."
+def _with_trees(objects: Objects, headers: Sequence[Header]) -> list[Header]:
+    "Those that have their top tree, and their parent's. Asking takes git as long as comparing them."
     names = list({name: None for header in headers for name in (header.id, *header.parents[:1])})
     there = dict(zip(names, objects.look_up([f"{name}^{{tree}}" for name in names]), strict=True))
-    rest = [h for h in headers if there[h.id] and (not h.parents or there[h.parents[0]])]
+    return [h for h in headers if there[h.id] and (not h.parents or there[h.parents[0]])]
+
+
+def read_touches(objects: Objects, headers: Sequence[Header]) -> dict[str, list[Touch]]:
+    "The changed paths of each commit whose trees can be read."
+    rest, checked = headers, False
     args = ["diff-tree", "--stdin", "--always", "--root", "-r", "--raw", "--no-abbrev", "--no-renames", "-z"]
     touches: dict[str, list[Touch]] = {}
     while rest:
@@ -157,6 +162,8 @@ def read_touches(objects: Objects, headers: Sequence[Header]) -> dict[str, list[
             else:
                 own.append(Touch(*fields))
         rest = rest[len(touches) - seen + 1 :]  # git prints a commit after its trees, so the next is at fault
+        if rest and not checked:
+            rest, checked = _with_trees(objects, rest), True
     return touches
 
 # %% ../../nbs/internals/history/log.ipynb #db677f12

@@ -19,7 +19,7 @@ import numpy as np
 from .arrays import Array, Arrays
 from .caps import BATCH, INDEX, Change
 from .git import Objects
-from .log import Diff, Header, read_diffs, read_headers, read_touches
+from .log import Diff, Header, read_diffs, read_touches
 from .postings import Tally, merge_fields, weights
 from .._text import git_text
 from ..corpus.tokens import code_words, words
@@ -132,13 +132,14 @@ def row_keys(ids: Sequence[str], boundary: frozenset[str]) -> list[bytes]:
     return [(f"{commit}~" if commit in boundary else commit).encode() for commit in ids]
 
 
-def read_segment(objects: Objects, kind: str, ids: Sequence[str]) -> Arrays:
+def read_segment(objects: Objects, kind: str, headers: list[Header]) -> Arrays:
     "Read some commits from git."
+    ids = [header.id for header in headers]
     tallies = {
         name: Tally(words if kind == "plain" else code_words) for name in FIELDS if FIELDS[name] == kind
     }
     cells = defaultdict(list)
-    for row in _READERS[kind](objects, read_headers(objects, ids)[::-1]):  # git is faster from new to old
+    for row in _READERS[kind](objects, headers[::-1]):  # git is faster from new to old
         for name, value in row.items():
             if name in tallies:
                 tallies[name].add(value)

@@ -6,6 +6,7 @@
 __all__ = ['Job', 'serve', 'cores', 'run_jobs']
 
 # %% ../../nbs/internals/history/workers.ipynb #27924664
+import gc
 import json
 import os
 import subprocess
@@ -19,25 +20,29 @@ from typing import NamedTuple
 
 from .arrays import save
 from .git import Objects
+from .log import read_headers
 from .postings import hashes
 from .segments import read_segment
 
 # %% ../../nbs/internals/history/workers.ipynb #5fe32f41
 class Job(NamedTuple):
-    "Some commits to read, and the file for them."
+    "Some commits to read, and the file for each kind of index."
 
     folder: str
     algorithm: str
-    kind: str
     ids: list[str]
-    file: str
+    files: dict[str, str]
 
     def run(self) -> None:
-        save(Path(self.file), read_segment(Objects(self.folder, self.algorithm), self.kind, self.ids).items())
+        objects = Objects(self.folder, self.algorithm)
+        headers = read_headers(objects, self.ids)
+        for kind, file in self.files.items():
+            save(Path(file), read_segment(objects, kind, headers).items())
 
 
 def serve() -> None:
     "The life of a worker."
+    gc.set_threshold(100_000)
     print("ready", flush=True)
     for line in sys.stdin:
         Job(*json.loads(line)).run()
@@ -84,7 +89,7 @@ def _feed(worker: "subprocess.Popen[bytes]", queue: deque[Job], done: Callable[[
 
 # %% ../../nbs/internals/history/workers.ipynb #6696399c
 def run_jobs(jobs: list[Job], workers: int, done: Callable[[Job], object]) -> None:
-    "Write every job's file, on up to `workers` cores."
+    "Write every job's files, on up to `workers` cores."
     queue, feeders = deque(jobs), []
     with ExitStack() as stack:
         stack.callback(hashes.cache_clear)
@@ -100,5 +105,5 @@ def run_jobs(jobs: list[Job], workers: int, done: Callable[[Job], object]) -> No
         for feeder in feeders:
             feeder.join()
         for job in jobs:
-            if not os.path.exists(job.file):
+            if not all(map(os.path.exists, job.files.values())):
                 job.run()

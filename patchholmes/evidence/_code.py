@@ -7,17 +7,22 @@ __all__ = ['Run', 'READINGS', 'extension_of', 'Code']
 
 # %% ../../nbs/internals/evidence/code.ipynb #51df3842
 import re
-from bisect import bisect_right
+import sys
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from functools import cached_property
-from itertools import accumulate, chain
+from functools import cached_property, lru_cache
+from itertools import accumulate, chain, repeat
+
+import numpy as np
+
+from .._history.arrays import Array
 
 Run = tuple[str, ...]  # a few tokens in a row
 
 # %% ../../nbs/internals/evidence/code.ipynb #55bda11e
-_STRING = r""""(?:[^"\\\n]|\\.){0,500}"|'(?:[^'\\\n]|\\.){0,500}'"""
-_SLASHES = r"(?<![\\:])//.*|(?<![\\\w/])/\*(?s:.*?)(?:\*/|\Z)"
-_HASH = r"(?<!\S)#(?![{\[]).*"
+_STRING = r""""(?:[^"\\\n]|\\.){0,500}"()|'(?:[^'\\\n]|\\.){0,500}'()"""
+_SLASHES = r"/(?<![\\:]/)/.*|/(?<![\\\w/]/)\*(?s:.*?)(?:\*/|\Z)"
+_HASH = r"#(?<!\S#)(?![{\[]).*"
 _SYNTAXES = {
     _SLASHES: """c h cc cpp cxx hh hpp hxx inc m mm go rs java kt kts scala groovy cs swift dart js jsx mjs
         cjs ts tsx sol zig proto""",
@@ -26,14 +31,14 @@ _SYNTAXES = {
     r"--.*": "lua sql hs",
 }
 _COMMENTS = {
-    extension: re.compile(f"({_STRING})|{comment}")
+    extension: re.compile(f"{_STRING}|{comment}")
     for comment, extensions in _SYNTAXES.items()
     for extension in extensions.split()
 }
 _LONG_STRING = "|".join(rf"{quotes}(?s:.*?){quotes}" for quotes in ('"""', "'''"))
 _DOCSTRING = rf"(?:\A|(?<=:\n)|(?<=:\r\n))\s*r?(?:{_LONG_STRING})(?=\s*\n)"
 _COMMENTS |= dict.fromkeys(
-    ["py", "pyx", "pyi", "vy"], re.compile(f"{_DOCSTRING}|({_LONG_STRING}|{_STRING})|{_HASH}")
+    ["py", "pyx", "pyi", "vy"], re.compile(f"{_DOCSTRING}|({_LONG_STRING})|{_STRING}|{_HASH}")
 )
 
 
@@ -44,9 +49,11 @@ def extension_of(path: str) -> str:
 def _without_comments(text: str, path: str) -> str:
     "The same number of lines."
     pattern = _COMMENTS.get(extension_of(path))
-    return pattern.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text) if pattern else text
+    if not pattern:
+        return text
+    return pattern.sub(lambda found: found[0] if found.lastindex else "\n" * found[0].count("\n"), text)
 
-# %% ../../nbs/internals/evidence/code.ipynb #f1815680
+# %% ../../nbs/internals/evidence/code.ipynb #3358194e
 _READINGS = {
     "words": re.compile(r"""\w+|->|::|[<>=!]=+|&&|\|\||[^\s(){};,'"`\\]"""),
     "punctuation": re.compile(r"\w+|\S"),
@@ -56,22 +63,53 @@ _READINGS = {
 READINGS = tuple(_READINGS)
 
 
+@lru_cache(maxsize=1 << 17)  # the versions of a file share most of their lines
+def _tokens(line: str, reading: str) -> tuple[str, ...]:
+    return tuple(map(sys.intern, _READINGS[reading].findall(line)))
+
+# %% ../../nbs/internals/evidence/code.ipynb #7961587f
+_FACTOR = 0x9E3779B97F4A7C15
+
+
+@lru_cache(maxsize=1 << 15)
+def _number(run: Run) -> int:
+    number = 0
+    for token in run:
+        number = number * _FACTOR + hash(token)
+    return number % 2**64
+
+
+def _numbers(hashes: Array, length: int) -> Array:
+    "`_number` for the run that starts at each token."
+    numbers = np.zeros(max(0, len(hashes) - length + 1), np.uint64)
+    for skip in range(length):
+        numbers *= np.uint64(_FACTOR)
+        numbers += hashes[skip : skip + len(numbers)]
+    return numbers
+
+# %% ../../nbs/internals/evidence/code.ipynb #f1815680
 class Code:
     "The tokens of a file."
 
     def __init__(self, text: str, path: str, reading: str = "words") -> None:
         text = text if reading == "comments" else _without_comments(text, path)
-        lines = list(map(_READINGS[reading].findall, text.split("\n")))
+        lines = list(map(_tokens, text.split("\n"), repeat(reading)))
         self.tokens: Sequence[str] = list(chain.from_iterable(lines))
         self.starts = [0, *accumulate(map(len, lines))]  # the number of tokens before each line
-        self._runs: dict[int, dict[Run, int]] = {}
+        self._hashes = np.fromiter(map(hash, self.tokens), np.int64, len(self.tokens)).view(np.uint64)
+        self._runs: dict[int, memoryview] = {}
 
-    def runs(self, length: int) -> dict[Run, int]:
-        "Every run of this length, with a place where it starts."
+    def runs(self, length: int) -> memoryview:
+        "The numbers of the distinct runs of this length, in ascending order."
         if length not in self._runs:
-            rows = zip(*(self.tokens[skip:] for skip in range(length)), strict=False)
-            self._runs[length] = dict(zip(rows, range(len(self.tokens)), strict=False))
+            numbers = np.sort(_numbers(self._hashes, length))
+            self._runs[length] = np.delete(numbers, np.flatnonzero(numbers[1:] == numbers[:-1])).data
         return self._runs[length]
+
+    def shared(self, other: "Code", length: int) -> int:
+        "How many distinct runs of this length both files have."
+        both = np.sort(np.concatenate([self.runs(length), other.runs(length)]), kind="stable")
+        return int(np.count_nonzero(both[1:] == both[:-1]))
 
     def runs_over(self, start: int, end: int, length: int) -> set[Run]:
         "The runs that overlap these tokens. Over no tokens, they are the runs that cross that point."
@@ -80,7 +118,8 @@ class Code:
 
     def line_of(self, run: Run) -> int:
         "The number of a line on which the run has its middle."
-        return bisect_right(self.starts, self.runs(len(run))[run] + len(run) // 2)
+        start = np.flatnonzero(_numbers(self._hashes, len(run)) == np.uint64(_number(run)))[-1]
+        return bisect_right(self.starts, int(start) + len(run) // 2)
 
     @cached_property
     def _vocabulary(self) -> str:
@@ -91,4 +130,6 @@ class Code:
         return (word,) in self or (len(word) >= 6 and word.lower() in self._vocabulary)
 
     def __contains__(self, run: Run) -> bool:
-        return run in self.runs(len(run))
+        runs, number = self.runs(len(run)), _number(run)
+        at = bisect_left(runs, number)
+        return at < len(runs) and runs[at] == number

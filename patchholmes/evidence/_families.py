@@ -44,8 +44,8 @@ def _same_files(repository: Repository, graph: Graph) -> Iterator[tuple[int, int
 def _copies(repository: Repository, graph: Graph, every_diff: bool) -> Iterator[tuple[int, int]]:
     "Pairs of commits that are the same change."
     subjects = graph.commits["subject"].tolist()
-    yield from cited(graph, r"picked from(?: commit)? ([0-9a-f]{7,64})\b")
-    yield from cited(graph, r"ackport of (?:commit )?([0-9a-f]{7,64})\b")
+    yield from cited(graph, r"picked from(?: commit)? ([0-9a-f]{7,64})\b", graph.saying("picked from"))
+    yield from cited(graph, r"ackport of (?:commit )?([0-9a-f]{7,64})\b", graph.saying("ackport of"))
     yield from alike(repository.index.patch_ids.tolist()) if every_diff else _same_files(repository, graph)
     for one, other in alike(list(zip(subjects, graph.author_time.tolist(), strict=True))):
         if graph.apart(one, other):
@@ -56,14 +56,14 @@ def _copies(repository: Repository, graph: Graph, every_diff: bool) -> Iterator[
             yield one, other
 
 # %% ../../nbs/3_evidence/09_families.ipynb #1fb63f06
-_DECORATION = re.compile(
-    r"^(?:\[[^\]]*\]:? *|\(?backport[^ ]*:? +|\d+\.[\dx.]+:? +)+| *\((?:#|backport|cherry)[^)]*\)|\.$"
-)
+_LABELS = re.compile(r"^(?:\[[^\]]*\]:? *|\(?backport[^ ]*:? +|\d+\.[\dx.]+:? +)+")
+_REQUEST = re.compile(r" *\((?:#|backport|cherry)[^)]*\)")
 
 
 def _bare(subject: str) -> str:
     "A subject without branch labels and request numbers; nothing if it is too short to tell commits apart."
-    bare = _DECORATION.sub("", subject[:300].lower())
+    bare = _LABELS.sub("", subject[:300].lower().removesuffix("."))
+    bare = _REQUEST.sub("", bare) if "(" in bare else bare
     return (
         bare if len(bare) >= 24 and not bare.startswith(("merge b", "merge r", "merge c", "merge t")) else ""
     )
@@ -86,7 +86,7 @@ def _adapted(graph: Graph, sizes: Array, one: int, other: int) -> bool:
 # %% ../../nbs/3_evidence/09_families.ipynb #bbfdabba
 def _reverts(graph: Graph) -> dict[int, int]:
     "Each revert, with the commit that it undoes."
-    found = dict(cited(graph, r"everts? commit\s+([0-9a-f]{7,64})\b"))
+    found = dict(cited(graph, r"everts? commit\s+([0-9a-f]{7,64})\b", graph.saying("evert")))
     latest: dict[str, int] = {}
     for position, subject in enumerate(graph.commits["subject"].tolist()):
         if subject.startswith('Revert "') and (victim := subject[8:].rpartition('"')[0]) in latest:
@@ -109,7 +109,7 @@ def kin(repository: Repository, every_diff: bool = False) -> Signals:
         undoes, reverts = np.full(graph.size, -1, np.int32), _reverts(graph)
         undoes[list(reverts)] = list(reverts.values())
         picked = np.zeros(graph.size, bool)
-        picked[[position for position, _ in graph.find("picked from|ackport")]] = True
+        picked[graph.saying("picked from") + graph.saying("ackport")] = True
         return {
             "copy": joined(graph.size, copies),
             "family": joined(graph.size, copies + merges),

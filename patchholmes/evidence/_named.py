@@ -30,8 +30,8 @@ def naming(graph: Graph, ids: Iterable[str]) -> list[int]:
     "The commits whose message has any of these ids, oldest first."
 
     def holding(name: str) -> list[int]:
-        tail = re.escape(name.partition("-")[2])  # a plain text is found much faster than `_ID`
-        near = {position for text in {tail, tail.lower()} for position, _ in graph.find(text)}
+        tail = name.partition("-")[2]  # a plain text is found much faster than `_ID`
+        near = {position for text in {tail, tail.lower()} for position in graph.saying(text)}
         return [position for position in near if name in advisory_ids(graph.commits["message"][position])]
 
     return sorted({position for one in ids for position in graph.keep(f"named {one}", partial(holding, one))})

@@ -7,9 +7,9 @@ __all__ = ['HABIT', 'cited', 'alike', 'name_ids', 'joined']
 
 # %% ../../nbs/internals/evidence/pairs.ipynb #0aebc453
 import hashlib
-from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -21,23 +21,24 @@ from .._history.index import Index
 HABIT = 24  # a key that more commits share is a habit, not a copy
 
 # %% ../../nbs/internals/evidence/pairs.ipynb #a43ea2f8
-def cited(graph: Graph, pattern: str) -> Iterator[tuple[int, int]]:
-    "Each commit whose message matches, with the commit that the match's id names."
-    ids: list[str] = graph.commits["commit"].tolist()
-    order = graph.keep("id order", lambda: sorted(range(graph.size), key=ids.__getitem__))
-    for position, match in graph.find(pattern):
-        at = bisect_left(order, match[1], key=ids.__getitem__)
-        if at < len(order) and ids[order[at]].startswith(match[1]) and order[at] != position:
-            yield position, order[at]
+def cited(graph: Graph, pattern: str, among: Iterable[int]) -> Iterator[tuple[int, int]]:
+    "Each of these commits whose message matches, with the commit that the match's id names."
+    ids, messages = graph.commits["commit"].array, graph.commits["message"].array
+    ordered, positions = graph.sorted_ids
+    for position in among:
+        for found in re.findall(pattern, messages[position]):
+            at = ordered.searchsorted(found.encode()[: ordered.itemsize])
+            if at < len(ordered) and ids[other := int(positions[at])].startswith(found) and other != position:
+                yield position, other
 
 
 def alike(keys: list[Any]) -> Iterator[tuple[int, int]]:
     "Pairs of positions that share a key."
-    groups, counts = defaultdict(list), Counter(keys)
-    for position, key in enumerate(keys):
-        if key and 1 < counts[key] <= HABIT:
-            groups[key].append(position)
-    return (pair for group in groups.values() for pair in pairwise(group))
+    groups, hashes = defaultdict(list), np.fromiter(map(hash, keys), np.int64, len(keys))
+    _, which, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    for position in np.flatnonzero(counts[which] > 1).tolist():
+        groups[keys[position]].append(position)
+    return (pair for key, group in groups.items() if key and len(group) <= HABIT for pair in pairwise(group))
 
 # %% ../../nbs/internals/evidence/pairs.ipynb #bf690359
 def name_ids(index: Index) -> Array:

@@ -25,8 +25,18 @@ class Sighting(NamedTuple):
     state: State
     source: str  # the path in the fix
     path: str | None = None  # the path in the tree
-    line: int | None = None
+    code: Code | None = None  # of that file
     traceless: bool = False
+
+    @property
+    def line(self) -> int | None:
+        "Where in that file the edit is, or belongs."
+        if (code := self.code) is None:
+            return None
+        runs = {"present": self.edit.new, "absent": self.edit.old, "unknown": set()}[self.state]
+        lines = sorted(code.line_of(run) for run in runs if run in code)
+        lines = lines or sorted(code.line_of(run) for run in self.edit.around if run in code)
+        return lines[len(lines) // 2] if lines else None
 
 
 @lru_cache(maxsize=32)
@@ -41,18 +51,15 @@ def _read(file: ChangedFile, paths: Sequence[str], target: Target) -> dict[str, 
 
 def _sighting(edit: Edit, file: ChangedFile, path: str, code: Code) -> Sighting:
     state = state_of(edit, code)
-    runs = {"present": edit.new, "absent": edit.old, "unknown": set()}[state]
-    lines = sorted(code.line_of(run) for run in runs if run in code)
-    lines = lines or sorted(code.line_of(run) for run in edit.around if run in code)
-    line = lines[len(lines) // 2] if lines else None
-    return Sighting(edit, state, file.diff.path, path, line, state == "unknown" and left_no_trace(edit, code))
+    return Sighting(edit, state, file.diff.path, path, code, state == "unknown" and left_no_trace(edit, code))
 
 # %% ../../nbs/internals/evidence/presence.ipynb #e3e3d8d5
 def _resemblance(file: ChangedFile, code: Code) -> float:
     "The share of the smaller file that the other has too."
-    theirs = code.runs(4).keys()
-    ours = (version.runs(4).keys() for version in (file.before, file.after))
-    return max(len(runs & theirs) / max(1, min(len(runs), max(20, len(theirs)))) for runs in ours)
+    theirs = max(20, len(code.runs(4)))
+    return max(
+        ours.shared(code, 4) / max(1, min(len(ours.runs(4)), theirs)) for ours in (file.before, file.after)
+    )
 
 
 def _copies(file: ChangedFile, target: Target) -> dict[str, Code]:

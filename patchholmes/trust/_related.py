@@ -15,6 +15,7 @@ import numpy as np
 
 from .._history.diffs import Patch
 from .._history.graph import DAY, Array
+from ..corpus.tokens import code_words
 from ..evidence._families import kin
 from ..evidence._ids import mentions, own_ids, own_tickets, tickets_in
 from ..evidence._linked import linked_positions
@@ -110,14 +111,17 @@ _COMPLETES = re.compile(r"(?i)\b(?:incomplete|insufficient|follow[- ]?up|complet
 _BLAMES = r"(?i)\b(?:fixes|introduc\w+|caused by|regress\w+|broken?)\b[^\n]{0,40}?\b"
 
 
+def _may_cite(search: Search, position: int) -> set[int]:
+    "The commits whose message has a word that this commit's id starts with."
+    commit = search.index.ids[position]
+    tokens = (token for end in range(7, len(commit) + 1) for token in code_words(commit[:end])[:1])
+    return {one for token in tokens for one in search.index.having("code_message", token).tolist()}
+
+
 def _citations(search: Search, known: Collection[int]) -> Iterator[tuple[int, str, str]]:
     graph, ids, messages = search.graph, search.index.ids, search.graph.commits["message"]
-    pairs = search.index.memo(
-        "citations-1",
-        lambda: {"pairs": np.array([*cited(graph, r"\b([0-9a-f]{7,64})\b")], int).ravel()},
-        "commits",
-    )["pairs"].reshape(-1, 2)
-    for one, other in pairs[np.isin(pairs, list(known)).any(axis=1)].tolist():
+    among = set(known).union(*(_may_cite(search, one) for one in known))
+    for one, other in cited(graph, r"\b([0-9a-f]{7,64})\b", sorted(among)):
         if one in known or other in known:
             blames = re.search(_BLAMES + ids[other][:7], messages[one])
             completes = _COMPLETES.search(messages[one])
