@@ -91,6 +91,20 @@ def test_a_reverted_attempt_is_not_in_the_series(tmp_path):
     assert "reverted" in whole.possibly_also.set_index("commit").reason[attempt]
 
 
+@pytest.mark.parametrize("again", [False, True])
+def test_a_doubtful_commit_says_that_it_was_reverted(tmp_path, again):
+    history = History(tmp_path / "crate")
+    history.commit("Start", label())
+    fix = history.commit("Refuse long labels", label(GUARD))
+    tweaked = label(GUARD, "memmove(out, in, size);")
+    tweak = history.commit("Copy labels that overlap", tweaked)
+    revert = history.commit(f"Go back\n\nThis reverts commit {tweak}.", label(GUARD))
+    if again:
+        history.commit(f"Try again\n\nThis reverts commit {revert}.", tweaked)
+    reason = fix_set(ID, history.path, fix).possibly_also.set_index("commit").reason[tweak]
+    assert reason.endswith(f"it was reverted by {revert[:12]}") != again and ("reverted" in reason) != again
+
+
 def test_every_view_shows_the_set(crate, tmp_path, capsys):
     text = f"{TEXT} Fixed in {URL}/commit/{crate.second}"
     assert main(["find", text, "--repo", str(crate.path), "--html", str(tmp_path / "r.html")]) == 0

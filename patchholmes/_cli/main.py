@@ -7,6 +7,8 @@ __all__ = ['parser', 'main']
 
 # %% ../../nbs/internals/cli/main.ipynb #ef86171b
 import argparse
+import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -35,6 +37,9 @@ def parser() -> argparse.ArgumentParser:
 # %% ../../nbs/internals/cli/main.ipynb #9ea90387
 def main(argv: Sequence[str] | None = None) -> int:
     "Run one command and return its exit status."
+    if argv is None:  # the process is ours, and it makes many objects but little garbage
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     args = parser().parse_args(argv)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

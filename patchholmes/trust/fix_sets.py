@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from .._advisories.values import any_id
@@ -20,10 +21,12 @@ from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError
 from ..evidence._carriers import carriers
+from ..evidence._families import kin
 from ..evidence._named import advisory_ids, own_ids
 from ..evidence._search import Search
 from ..evidence.families import family
 from ._branches import lacking_branches
+from ._checks import not_reverted
 from ._joining import POINTS, grow, points
 from ._related import COLUMNS, Clues, changes_code, on_other_lines, parts_of
 
@@ -100,6 +103,17 @@ def _merge_rows(search: Search, rows: dict[int, _Row], given: int) -> Iterator[t
             release = next((rows[one]["release"] for one in reversed(parts) if one in rows), None)
             yield merge, _row(search, merge, "merge", "merged the fix", release)
 
+# %% ../../nbs/internals/trust/fix_sets.ipynb #0ec8d68f
+def _possible_row(search: Search, position: int, clues: Clues) -> _Row:
+    "A doubtful commit. If a message says that it undoes this change, the reason tells what came of that."
+    known, reason = kin(search.repository), _reason(clues, against=True)
+    same = np.flatnonzero(known["family"] == known["family"][position])
+    merges = search.graph.brought_by[same]
+    if "reverted" not in clues and np.isin(known["undoes"], [*same, *merges[merges >= 0]]).any():
+        status, words = not_reverted(search.repository, position)
+        reason += f"; {words}" * (status != "pass")
+    return _row(search, position, "possible", reason)
+
 # %% ../../nbs/internals/trust/fix_sets.ipynb #263d746c
 def _find(search: Search, given: int) -> tuple[dict[int, _Row], list[_Row]]:
     "The rows of the set by position, in order, and those of the doubtful commits."
@@ -130,9 +144,7 @@ def _find(search: Search, given: int) -> tuple[dict[int, _Row], list[_Row]]:
         return group, rows[one]["branches"][: group % 2], one
 
     likeliest = sorted(doubtful.keys() - rows.keys(), key=lambda one: (-points(doubtful[one]), one))
-    apart = [
-        _row(search, one, "possible", _reason(doubtful[one], True)) for one in likeliest[:_MOST_DOUBTFUL]
-    ]
+    apart = [_possible_row(search, one, doubtful[one]) for one in likeliest[:_MOST_DOUBTFUL]]
     return {one: rows[one] for one in sorted(rows, key=place)}, apart
 
 # %% ../../nbs/internals/trust/fix_sets.ipynb #95685022
