@@ -76,6 +76,12 @@ def test_a_student_sees_no_solution_directive_or_dead_widget(notebooks):
             assert "SOLUTION" not in prose(notebook) and not any(cell.outputs for cell in code)
 
 
+def test_the_start_page_is_for_a_student_with_no_clone(course, notebooks):
+    text = prose(notebooks[course / START])
+    assert "Shift+Enter" in text and "03_time_rank.ipynb" in text
+    assert not re.search(r"\bmake (demo|lab|test|docs)|pip install|nbs/", text)
+
+
 def test_a_second_run_keeps_a_students_work(tmp_path, capsys):
     (tmp_path / START).write_text("my work")
     assert main(["course", str(tmp_path)]) == 0

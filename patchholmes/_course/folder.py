@@ -59,6 +59,27 @@ def _names() -> dict[str, str]:
             pages += sorted(target for target in linked - set(pages) if (_root() / target).is_file())
     return names
 
+# %% ../../nbs/internals/course/folder.ipynb #c41a4167
+_WELCOME = """# PatchHolmes: the course
+
+> Find the commit that fixed a vulnerability, and learn how it is done.
+
+The notebooks of this folder are numbered in reading order, and each lab follows its lesson. To run a cell,
+click on it and press Shift+Enter. Run the cells of a notebook in order, from the top. The advanced lessons
+and the manual are in the folder `more`.
+
+![The two phases: retrieve 100 candidates, then read a few and pick one.](images/phases.svg)"""
+
+
+def _cells(page: str) -> list[Cell]:
+    cells = read_page(_root() / page)
+    if page != "index.ipynb":
+        return cells
+    prose = "\n\n".join(cell["source"] for cell in cells if cell["cell_type"] == "markdown")
+    paragraphs = prose[prose.index("## The course") :].split("\n\n")
+    guide = "\n\n".join(text for text in paragraphs if not re.search(r"`(make |nbs/)", text))
+    return [cells[0] | {"source": _WELCOME}, cells[0] | {"id": "guide", "source": guide}]
+
 # %% ../../nbs/internals/course/folder.ipynb #536c07d8
 def _rewritten(page: str, write: Callable[[str, str, str], str]) -> list[Cell]:
     "The cells of `page`, with each link replaced by `write(text, target, anchor)`."
@@ -68,7 +89,7 @@ def _rewritten(page: str, write: Callable[[str, str, str], str]) -> list[Cell]:
 
     return [
         cell | {"source": _LINK.sub(link, cell["source"])} if cell["cell_type"] == "markdown" else cell
-        for cell in read_page(_root() / page)
+        for cell in _cells(page)
     ]
 
 
