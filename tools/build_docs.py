@@ -167,6 +167,12 @@ def lessons_first(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return entries
 
 
+def with_other_pages(entries: list[dict[str, Any]], before: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    "When only some pages are rendered, the search keeps what it knew of the others."
+    rendered = {urlsplit(entry["href"]).path for entry in entries}
+    return entries + [entry for entry in before if urlsplit(entry["href"]).path not in rendered]
+
+
 class Page(HTMLParser):
     "The links and the anchors of one HTML file, and the files that it loads."
 
@@ -217,9 +223,11 @@ def main() -> None:
             sys.exit("Quarto failed.")
     if not pages:
         shutil.rmtree(SITE, ignore_errors=True)
-    shutil.copytree(STAGE / "_site", SITE, dirs_exist_ok=True)
     index = SITE / "search.json"
-    index.write_text(json.dumps(lessons_first(json.loads(index.read_text("utf-8")))), "utf-8")
+    before = json.loads(index.read_text("utf-8")) if index.exists() else []
+    shutil.copytree(STAGE / "_site", SITE, dirs_exist_ok=True)
+    entries = lessons_first(json.loads(index.read_text("utf-8")))
+    index.write_text(json.dumps(with_other_pages(entries, before)), "utf-8")
     if not pages and (broken := list(broken_links(SITE))):
         sys.exit("\n".join([*broken, f"{len(broken)} broken links."]))
     print(f"The site is in {SITE}.")
