@@ -36,7 +36,11 @@ _MARKS = {
     "audit": rb'\A"format","id","file","repo","link",',
     "TREC file": rb"\A\S+ (?:Q0 \S+ \d+ \d+ \S+|0 \S+ [01])\n",
 }
-_STARTS = {"run": '{"format": 1, "id": "', "recording": '{"format": 1, "model": '}
+_STARTS = {
+    '{"format": 1, "id": "': "run",
+    '{"format": 1, "edition": ': "recording",
+    '{"format": 1, "model": ': "recording",
+}
 _LONGEST = 5_000_000
 
 # %% ../nbs/internals/base/outputs.ipynb #dccbcc94
@@ -62,7 +66,7 @@ def kind_of(path: Path) -> str | None:
     if "candidates" in first and (kind != "result" or more):
         return "run"  # results that were appended, or another tool's
     if not first:  # its writer may have been killed in the first line
-        kind = next((kind for kind, start in _STARTS.items() if start.startswith(text[: len(start)])), None)
+        kind = next((kind for start, kind in _STARTS.items() if start.startswith(text[: len(start)])), None)
     return kind or "file of another kind"
 
 # %% ../nbs/internals/base/outputs.ipynb #55a0aef2

@@ -1,7 +1,8 @@
 """What a release promised keeps working: names, signatures, fields, settings, commands and flags.
 
-`samples/public-v1.txt` holds one promise a line. A new name or option passes, and a lost line fails. To
-promise what you have added, run `python tests/test_public.py`, which only ever adds lines.
+`samples/public-v*.txt` hold one promise a line, in a file for each release. A new name or option passes, and
+a lost line fails. To promise what you have added, run `python tests/test_public.py`, which only ever adds
+lines to the newest file.
 """
 
 import argparse
@@ -18,6 +19,7 @@ import pytest
 
 import patchholmes as ph
 from patchholmes._cli.main import main, parser
+from patchholmes._contains import Containment
 from patchholmes._runs.tables import Experiment
 from patchholmes._setting_rules import CHOICES
 from patchholmes.evaluate.runs import load_run
@@ -25,7 +27,7 @@ from patchholmes.select.tools import Toolbox
 
 PACKAGE = Path(ph.__file__).parent
 SAMPLES = Path(__file__).parent / "samples"
-PROMISES = SAMPLES / "public-v1.txt"
+NEWEST = SAMPLES / "public-v2.txt"
 MODULES = {path.relative_to(PACKAGE).with_suffix("").parts: path for path in sorted(PACKAGE.rglob("*.py"))}
 
 
@@ -81,6 +83,7 @@ def python_api():
         home = homes.get(id(getattr(ph, name)))
         yield from [f"ph.{name} is {home}"] if home else described(f"ph.{name}", getattr(ph, name))
     yield from described("ph.experiment()", Experiment)
+    yield from (line for line in described("ph.contains()", Containment) if line.startswith("ph.contains()."))
     repository = ph.Repository(ph.practice().path)
     toolbox = Toolbox(ph.Advisory("A flaw."), repository.commits[["commit"]], repository)
     for instance in (repository, toolbox):
@@ -115,7 +118,7 @@ def surface():
 
 
 def promised():
-    return set(PROMISES.read_text("utf-8").splitlines())
+    return {line for file in SAMPLES.glob("public-v*.txt") for line in file.read_text("utf-8").splitlines()}
 
 
 def test_every_promise_is_kept():
@@ -167,15 +170,20 @@ def test_heavy_libraries_wait_for_their_first_use(code, unwanted):
     assert "patchholmes" in loaded and not loaded & unwanted
 
 
-FORMATS = "cases index ranker recording reply run settings trace validation vectors verdicts"
-FORMATS += " audit diffs recorded"
+MANUAL = SAMPLES.parents[1] / "nbs" / "reference" / "formats.qmd"
+FORMATS = dict(re.findall(r"^\| `(\w+)` \| (\d+) \|", MANUAL.read_text("utf-8"), re.M))
 
 
-@pytest.mark.parametrize("name", FORMATS.split())
-def test_each_stored_format_has_a_sample_that_a_test_names(name):
+def test_the_manual_lists_the_format_of_every_sample():
+    assert {sample.name.partition("-")[0] for sample in SAMPLES.iterdir()} == {*FORMATS, "public"}
+
+
+@pytest.mark.parametrize(("name", "newest"), FORMATS.items())
+def test_each_version_of_a_format_has_a_sample_that_a_test_names(name, newest):
     tests = "".join(path.read_text("utf-8") for path in SAMPLES.parent.glob("test_*.py"))
-    samples = list(SAMPLES.glob(f"{name}-v*"))
-    assert samples and all(sample.name in tests for sample in samples)
+    samples = list(SAMPLES.glob(f"{name}-*"))
+    assert {int(sample.stem.rpartition("-v")[2]) for sample in samples} == set(range(1, int(newest) + 1))
+    assert [sample.name for sample in samples if sample.name not in tests] == []
 
 
 def test_a_stored_trace_opens_and_plays():
@@ -192,6 +200,7 @@ def test_a_stored_trace_opens_and_plays():
 
 
 if __name__ == "__main__":
-    before = promised() if PROMISES.exists() else set()
-    PROMISES.write_text("".join(f"{line}\n" for line in sorted(before | surface())), "utf-8", newline="\n")
-    print(f"{len(promised() - before)} lines added to {PROMISES.name}.")
+    added = sorted(surface() - promised())
+    with NEWEST.open("a", encoding="utf-8", newline="\n") as file:
+        file.writelines(f"{line}\n" for line in added)
+    print(f"{len(added)} lines added to {NEWEST.name}.")

@@ -65,7 +65,7 @@ def _has_moved(old: str, heads: tuple[str, ...], new: str) -> bool:
         return all(location.objects.look_up(heads))
     return False
 
-# %% ../../nbs/internals/runs/resume.ipynb #7bc62bdb
+# %% ../../nbs/internals/runs/resume.ipynb #91c567f5
 Key = tuple[str, str]
 
 
@@ -73,6 +73,12 @@ def _such_as(ids: Sequence[str]) -> str:
     return printable(", ".join(ids[:3]) + f" and {len(ids) - 3} more" * (len(ids) > 3))
 
 
+def _of_older_ranker(lines: Iterable[Line], run: Line) -> int:
+    "How many lines are too old to have a hash of the packaged ranker, if that is what ranks now."
+    packaged = "ranker" in run["files"] and not run["settings"]["ranker"]
+    return sum("files" not in line["run"] and not line["tally"]["error"] for line in lines) if packaged else 0
+
+# %% ../../nbs/internals/runs/resume.ipynb #7bc62bdb
 class Checkpoint:
     "A run seen from a list of cases: the bookkeeping of those that are `done`, and the cases `left`."
 
@@ -102,6 +108,11 @@ class Checkpoint:
             warn(f"Some cases have changed, and are answered again: {_such_as(edited)}.")
         self._replacing |= bool(edited or self.retried or self._moved)
         self.left = [case for key, case in self._cases.items() if key not in self.done]
+        if self.left and (older := _of_older_ranker(lines.values(), run)):
+            warn(
+                f"{older} of this run's lines come from the ranker of version 0.1, and new ones will not. "
+                "To measure one ranker, name another file."
+            )
 
     def _last_lines(self) -> dict[Key, Line]:
         "What is needed of the last line of each case."
