@@ -11,7 +11,7 @@ import time
 from typing import Any
 
 # %% ../nbs/0_base/04_package.ipynb #fe9cb420
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _IMPORTED_AT = time.time()  # a module that is written later may differ from the code that runs
 
 _HOMES = {
