@@ -18,7 +18,7 @@ PAGES["README.md"] = (ROOT / "README.md").read_text("utf-8")
 def commands(text):
     for block in re.findall(r"``` ?sh\n(.*?)```", text, re.S):
         for line in re.findall(r"(?<!import )\bpatchholmes (.+)", block.replace("\\\n", " ")):
-            yield [word for word in shlex.split(line, comments=True) if word != "OPTIONS"]
+            yield shlex.split(re.sub(r" \[.*?\]| OPTIONS", "", line), comments=True)
 
 
 def test_every_command_in_the_manual_is_understood(capsys):
