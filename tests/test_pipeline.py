@@ -10,7 +10,7 @@ import pytest
 from mock_llm import MockLLM, picks
 
 import patchholmes as ph
-from patchholmes._system import RETRIEVERS, System, selectors
+from patchholmes._system import System, retrievers, selectors
 from patchholmes.errors import InputError, PatchHolmesWarning
 from patchholmes.evaluate.runs import batch, load_run
 from patchholmes.evidence.retriever import evidence
@@ -92,7 +92,7 @@ def test_a_hidden_link_leaves_no_trace_in_the_scores(case, retriever):
 
 
 def test_every_built_in_function_is_the_system_of_its_name():
-    for phase, built_ins in (("retriever", RETRIEVERS), ("selector", selectors())):
+    for phase, built_ins in (("retriever", retrievers()), ("selector", selectors())):
         for name, function in built_ins.items():
             assert System.of(ph.Settings(), **{phase: function}) == System(ph.Settings(**{phase: name}))
 

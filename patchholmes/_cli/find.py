@@ -7,14 +7,17 @@ __all__ = ['register']
 
 # %% ../../nbs/internals/cli/find.ipynb #a40a70fc
 import argparse
+import importlib
 import json
 import textwrap
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .options import add_command, add_method_options, positive, say, settings_from
 from .._outputs import check_output, result_kind
 from .._text import printable
+from ..settings import Settings
 
 # %% ../../nbs/internals/cli/find.ipynb #cb7f0132
 def _short(text: Any, width: int) -> str:
@@ -112,15 +115,30 @@ def _check_html(args: argparse.Namespace, *inputs: str) -> None:
     if args.html:
         check_output(args.html, result_kind(args.html), inputs=inputs)
 
+# %% ../../nbs/internals/cli/find.ipynb #0eee9d37
+def _opened(source: str, settings: Settings) -> Any:
+    from patchholmes.corpus.repository import Repository
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.map(importlib.import_module, ["patchholmes.pipeline", "patchholmes.trust._doubts"])
+        repository = Repository.open(source, settings)
+        if settings.retriever == "evidence" and not settings.ranker:
+            repository.index.arrays("outline")
+        return repository
+
 
 def _find(args: argparse.Namespace) -> int:
-    from patchholmes.pipeline import find
+    from patchholmes._advisories.records import load_advisory
 
     settings = settings_from(args)
     _check_html(args, args.advisory)
     if args.top and args.top > settings.top_k:
         settings = settings.replace(top_k=args.top, keep=max(args.top, settings.keep))
-    return _report(find(args.advisory, args.repo, settings), args, 10)
+    advisory = load_advisory(args.advisory, settings)
+    repository = None if args.repo is None else _opened(args.repo, settings)
+    from patchholmes.pipeline import find
+
+    return _report(find(advisory, repository, settings), args, 10)
 
 # %% ../../nbs/internals/cli/find.ipynb #a750f8b8
 def _demo(args: argparse.Namespace) -> int:

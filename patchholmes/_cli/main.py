@@ -37,8 +37,8 @@ def parser() -> argparse.ArgumentParser:
 # %% ../../nbs/internals/cli/main.ipynb #9ea90387
 def main(argv: Sequence[str] | None = None) -> int:
     "Run one command and return its exit status."
-    if argv is None:  # the process is ours, and it makes many objects but little garbage
-        gc.set_threshold(100_000)
+    if argv is None and sys.argv[1:2] == ["find"]:  # one search and then the end: no need to look for garbage
+        gc.disable()
         atexit.register(gc.freeze)
     args = parser().parse_args(argv)
     for stream in (sys.stdout, sys.stderr):

@@ -62,7 +62,7 @@ def read_patches(objects: Objects, ids: Sequence[str], store: Store, workers: in
     keys = dict(zip(ids, map(bytes.decode, row_keys(ids, objects.boundary())), strict=True))
     found = {key: _unpacked(data) for key, data in store.read(list(keys.values()))}
     if lacking := [commit for commit in ids if keys[commit] not in found]:
-        size = max(50, -(-len(lacking) // workers))
+        size = max(15, -(-len(lacking) // workers))
         parts = [lacking[start : start + size] for start in range(0, len(lacking), size)]
         with ThreadPoolExecutor(workers) as pool:
             read = [patch for part in pool.map(lambda part: _read(objects, part), parts) for patch in part]

@@ -10,8 +10,9 @@ import os
 import shutil
 import subprocess
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -102,6 +103,19 @@ def _empty_repository(algorithm: str) -> Iterator[str]:
         Path(folder, "refs").mkdir()
         yield folder
 
+# %% ../../nbs/internals/history/git.ipynb #c8b373bd
+_kept_open = threading.local()
+
+
+def _next_object(output: IO[bytes]) -> bytes | None:
+    "One answer of `git cat-file --batch`."
+    header = output.readline().split()
+    if header and not header[-1].isdigit():
+        return None
+    if not header or len(content := output.read(int(header[-1]) + 1)) <= int(header[-1]):
+        raise EOFError
+    return content[:-1]
+
 # %% ../../nbs/internals/history/git.ipynb #8d3c8825
 @dataclass(frozen=True)
 class Objects:
@@ -111,15 +125,35 @@ class Objects:
     algorithm: str
 
     @contextmanager
-    def stream(self, args: Sequence[str], lines: Iterable[str] = (), **env: str) -> Iterator[IO[bytes]]:
-        "The output of a git command that sees these objects and nothing else of the repository."
+    def _environment(self, **env: str) -> Iterator[dict[str, str]]:
         env["GIT_OBJECT_DIRECTORY"] = os.path.join(self.folder, "objects")
         env["GIT_SHALLOW_FILE"] = os.path.join(self.folder, "shallow")
-        with (
-            _empty_repository(self.algorithm) as empty,
-            stream(args, environment(GIT_DIR=empty, **env), lines) as output,
-        ):
+        with _empty_repository(self.algorithm) as empty:
+            yield environment(GIT_DIR=empty, **env)
+
+    @contextmanager
+    def stream(self, args: Sequence[str], lines: Iterable[str] = (), **env: str) -> Iterator[IO[bytes]]:
+        "The output of a git command that sees these objects and nothing else of the repository."
+        with self._environment(**env) as whole, stream(args, whole, lines) as output:
             yield output
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        "Meanwhile, one git process serves this thread's short calls of `contents`."
+        processes, command = vars(_kept_open), [program(), "cat-file", "--batch"]
+        if self.folder in processes:
+            yield
+            return
+        pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
+        with (
+            self._environment() as env,
+            subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=quiet, env=env) as process,
+        ):
+            processes[self.folder] = process
+            try:
+                yield
+            finally:
+                processes.pop(self.folder).kill()
 
     def run(self, args: Sequence[str], lines: Iterable[str] = ()) -> bytes:
         "Its whole output."
@@ -133,9 +167,17 @@ class Objects:
 
     def contents(self, ids: Sequence[str]) -> Iterator[bytes | None]:
         "The content of each object. None where it is missing."
-        with self.stream(["cat-file", "--batch", "--buffer"], ids) as output:
-            while header := output.readline().split():
-                yield output.read(int(header[-1]) + 1)[:-1] if header[-1].isdigit() else None
+        done = 0
+        if len(ids) <= 50 and (process := vars(_kept_open).get(self.folder)):
+            with suppress(OSError, EOFError):  # if it has died, a new process will say why
+                for name in ids:
+                    os.write(process.stdin.fileno(), f"{name}\n".encode("utf-8", "replace"))
+                    yield _next_object(process.stdout)
+                    done += 1
+        if rest := ids[done:]:
+            with self.stream(["cat-file", "--batch", "--buffer"], rest) as output, suppress(EOFError):
+                while True:
+                    yield _next_object(output)
 
     def boundary(self) -> frozenset[str]:
         "The commits whose parents a shallow clone left out."

@@ -124,7 +124,8 @@ class Graph:
         "Whether two commits were made on different lines of development."
         if self.brought_by[one] != self.brought_by[other]:
             return True
-        a, b = (int.from_bytes(self._packed[self._group[at]].tobytes()) for at in (one, other))
+        a = int.from_bytes(self._packed[self._group[one]].data)
+        b = int.from_bytes(self._packed[self._group[other]].data)
         return bool(a & ~b and b & ~a)
 
     def lift(self, values: Array, how: np.ufunc = np.maximum) -> Array:

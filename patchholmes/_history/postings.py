@@ -61,7 +61,7 @@ class Tally:
     def __init__(self, tokenise: Tokeniser) -> None:
         self.tokenise = tokenise
         self.numbers: defaultdict[bytes, int] = defaultdict(count().__next__)
-        self.words, self.sizes = array("i"), array("i")
+        self.words, self.sizes = array("I"), array("i")  # "I" is filled much faster than "i"
 
     def add(self, document: bytes) -> None:
         found = document.translate(_SPACES).split()
@@ -80,9 +80,10 @@ class Tally:
         repeats = widths[words]
         at = np.repeat(np.cumsum(widths)[words] - np.cumsum(repeats), repeats) + np.arange(repeats.sum())
         rows, times = np.repeat(rows, repeats), np.repeat(times, repeats)
-        keys, which = np.unique(_pack(tokens[at], rows, size), return_inverse=True)
-        counts = np.bincount(which, times).clip(max=0xFFFF).astype(np.uint16)
-        return _unpack(keys, counts, terms, np.bincount(rows, times, size).astype(np.int32))
+        packed = np.sort(_pack(tokens[at], rows, size) << 16 | times.clip(max=0xFFFF))
+        firsts = np.flatnonzero(np.diff(packed >> 16, prepend=-1))
+        counts = np.add.reduceat(packed & 0xFFFF, firsts).clip(max=0xFFFF).astype(np.uint16)
+        return _unpack(packed[firsts] >> 16, counts, terms, np.bincount(rows, times, size).astype(np.int32))
 
 # %% ../../nbs/internals/history/postings.ipynb #a383861b
 def merge_fields(fields: Sequence[Arrays], places: Sequence[Array], size: int) -> Arrays:

@@ -57,15 +57,10 @@ def _lines(shortlist: Shortlist) -> tuple[Array, ...]:
     for own, patch in zip(counts.T, shortlist.patches, strict=True):
         own[4] = patch.text.count("\n@@ ")
         for path, plus, minus in patch.files:
-            source, test = (_kind(shortlist.search, path) == kind for kind in ("source", "test"))
+            source, test = (kind_of(path) == kind for kind in ("source", "test"))
             own[:4] += plus + minus, plus * source, minus * source, plus * test
     size, added, deleted, tests, hunks = (shortlist.fold(some, sum, unread=np.nan) for some in counts)
     return size, added, deleted, tests, hunks, added / (added + deleted + 1)
-
-
-@per_repository
-def _kind(search: Search, path: str) -> str:
-    return kind_of(path)
 
 # %% ../../nbs/3_evidence/07_change.ipynb #5b7302e3
 @signal("change.new_source", "change.new_tests")
@@ -144,7 +139,7 @@ def _has_source(search: Search) -> Array:
 # %% ../../nbs/3_evidence/07_change.ipynb #e07c7d47
 _INERT = re.compile(
     r"^.[ \t]*(?:$|//|/?\*(?:[ */]|$)|#(?: |$)"
-    r"|(?!.*(?:\bif\b|[=!<>]=))"  # a test of the version is real code
+    r"|(?=.*\d)(?!.*(?:\bif\b|[=!<>]=))"  # a test of the version is real code
     r".{0,60}(?:version|release|copyright|patch_?level).{0,40}[=: (][ \"'v]*\d[^a-z]{0,20}\w{0,8}\W*$)",
     re.M,
 )

@@ -7,6 +7,7 @@ __all__ = ['Run', 'READINGS', 'extension_of', 'Code']
 
 # %% ../../nbs/internals/evidence/code.ipynb #51df3842
 import re
+import struct
 import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ Run = tuple[str, ...]  # a few tokens in a row
 
 # %% ../../nbs/internals/evidence/code.ipynb #55bda11e
 _STRING = r""""(?:[^"\\\n]|\\.){0,500}"()|'(?:[^'\\\n]|\\.){0,500}'()"""
-_SLASHES = r"/(?<![\\:]/)/.*|/(?<![\\\w/]/)\*(?s:.*?)(?:\*/|\Z)"
+_SLASHES = r"/(?<![\\:]/)/.*|/(?<![\\\w/]/)\*[^*]*(?:\*(?!/)[^*]*)*(?:\*/)?"
 _HASH = r"#(?<!\S#)(?![{\[]).*"
 _SYNTAXES = {
     _SLASHES: """c h cc cpp cxx hh hpp hxx inc m mm go rs java kt kts scala groovy cs swift dart js jsx mjs
@@ -64,8 +65,10 @@ READINGS = tuple(_READINGS)
 
 
 @lru_cache(maxsize=1 << 17)  # the versions of a file share most of their lines
-def _tokens(line: str, reading: str) -> tuple[str, ...]:
-    return tuple(map(sys.intern, _READINGS[reading].findall(line)))
+def _read_line(line: str, reading: str) -> tuple[tuple[str, ...], bytes]:
+    "Its tokens, and their hashes."
+    tokens = tuple(map(sys.intern, _READINGS[reading].findall(line)))
+    return tokens, struct.pack(f"{len(tokens)}q", *map(hash, tokens))
 
 # %% ../../nbs/internals/evidence/code.ipynb #7961587f
 _FACTOR = 0x9E3779B97F4A7C15
@@ -93,11 +96,19 @@ class Code:
 
     def __init__(self, text: str, path: str, reading: str = "words") -> None:
         text = text if reading == "comments" else _without_comments(text, path)
-        lines = list(map(_tokens, text.split("\n"), repeat(reading)))
-        self.tokens: Sequence[str] = list(chain.from_iterable(lines))
-        self.starts = [0, *accumulate(map(len, lines))]  # the number of tokens before each line
-        self._hashes = np.fromiter(map(hash, self.tokens), np.int64, len(self.tokens)).view(np.uint64)
+        self._lines, hashes = zip(*map(_read_line, text.split("\n"), repeat(reading)), strict=True)
+        self._hashes = np.frombuffer(b"".join(hashes), np.uint64)
+        self.size = len(self._hashes)
         self._runs: dict[int, memoryview] = {}
+
+    @cached_property
+    def tokens(self) -> Sequence[str]:
+        return list(chain.from_iterable(self._lines))
+
+    @cached_property
+    def starts(self) -> Sequence[int]:
+        "The number of tokens before each line."
+        return [0, *accumulate(map(len, self._lines))]
 
     def runs(self, length: int) -> memoryview:
         "The numbers of the distinct runs of this length, in ascending order."

@@ -9,6 +9,7 @@ __all__ = ['ChangedFile', 'moves_a_submodule', 'changed_files']
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -66,7 +67,10 @@ class ChangedFile:
     edits: list[Edit]
 
 
-def _changed_file(file: FileDiff, versions: _Versions, reading: str) -> ChangedFile:
+@lru_cache(maxsize=24)  # several checks ask about one commit
+def _changed_file(file: FileDiff, old_content: bytes | None, reading: str) -> ChangedFile:
+    whole = [line.rstrip("\r") for line in git_text(old_content).split("\n")] if old_content else None
+    versions = _versions(file, whole)
     before, after = (Code("\n".join(lines), file.path, reading) for lines in versions[:2])
     edits = []
     for deleted, added in versions.spans:
@@ -107,10 +111,11 @@ def moves_a_submodule(file: FileDiff) -> bool:
     return bool(re.search(r"\n@@ .*\n[-+]Subproject commit [0-9a-f]{40}", file.text))
 
 
-def _old_lines(files: Sequence[FileDiff], objects: Objects | None) -> list[list[str] | None]:
+def _old_contents(files: Sequence[FileDiff], objects: Objects | None) -> list[bytes | None]:
     named = [re.search(r"(?m)^index ([0-9a-f]{7,64})\.\.", file.text) for file in files]
-    blobs = objects.contents([name[1] if name else "0" for name in named]) if objects else [None] * len(files)
-    return [[line.rstrip("\r") for line in git_text(blob).split("\n")] if blob else None for blob in blobs]
+    return list(
+        objects.contents([name[1] if name else "0" for name in named]) if objects else [None] * len(files)
+    )
 
 
 def changed_files(
@@ -121,9 +126,9 @@ def changed_files(
         some = [file for file in files if _TIERS.get(kind_of(file.path), 3) == tier and _has_lines(file)][
             :most
         ]
-        versions = list(map(_versions, some, _old_lines(some, objects))) if some else []
+        contents = _old_contents(some, objects)
         for reading in READINGS:
-            changed = [_changed_file(*pair, reading) for pair in zip(some, versions, strict=True)]
+            changed = [_changed_file(*pair, reading) for pair in zip(some, contents, strict=True)]
             if changed := [file for file in changed if file.edits]:
                 return [_outlasting(file, changed[at + 1 :]) for at, file in enumerate(changed)]
     return []

@@ -65,7 +65,7 @@ def _resemblance(file: ChangedFile, code: Code) -> float:
 def _copies(file: ChangedFile, target: Target) -> dict[str, Code]:
     own = list(filter(None, [file.diff.path, file.diff.old_path]))
     at_home = dict(list(_read(file, own, target).items())[:1])
-    if any(_resemblance(file, code) >= 0.2 or len(code.tokens) < 8 for code in at_home.values()):
+    if any(_resemblance(file, code) >= 0.2 or code.size < 8 for code in at_home.values()):
         return at_home
     names = {path.rpartition("/")[2].lower() for path in own}
     named = _read(file, [path for path in target.paths if path.rpartition("/")[2].lower() in names], target)

@@ -7,6 +7,7 @@ __all__ = ['BOILERPLATE', 'CLOSINGS', 'FLAWS', 'PATH_KINDS', 'TOPICS', 'GUARDS',
 
 # %% ../../nbs/internals/evidence/word_lists.ipynb #363aa82c
 import re
+from functools import lru_cache
 
 from .._history.path_kinds import SOURCE
 from ..corpus.tokens import code_words
@@ -120,6 +121,7 @@ _PATTERNS = [
 ]
 
 
+@lru_cache(maxsize=1 << 14)
 def kind_of(path: str) -> str:
     is_code = bool(SOURCE.search(path, max(0, path.rfind(".", 0, len(path) - 3))))
     return next(

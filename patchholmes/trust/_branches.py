@@ -14,8 +14,7 @@ import numpy as np
 
 from .._history.graph import DAY, graph_of
 from ..corpus.repository import Repository
-from ..evidence._carriers import carriers
-from ..evidence._presence import Change
+from ..evidence._carriers import carriers, change_of
 from ..evidence._tags import version_tags
 
 # %% ../../nbs/internals/trust/branches.ipynb #374fd471
@@ -58,7 +57,7 @@ def lacking_branches(
             if graph.time[port] > graph.author_time[one] - 2 * DAY:
                 has = has | carriers(repository, port)
         if wanting := [ref for ref in branches if not has[ref]]:
-            change = Change(repository, ids[one])
+            change = change_of(repository, one)
             for ref in wanting:
                 verdicts[ref][ids[one]] = change.verdict(ids[graph.tips[ref]])
     rows = []

@@ -100,7 +100,7 @@ def _contradiction(commit: str, advisory: Advisory, repository: Repository) -> s
     ending = f"It is first released in {ours}." if ours else "No release carries it."
     return f"The record says that the flaw is {', and '.join(said)}. {ending}"
 
-# %% ../../nbs/internals/trust/links.ipynb #551ae042
+# %% ../../nbs/internals/trust/links.ipynb #f382dd52
 def check_link(
     advisory: Advisory,
     repository: Repository,
@@ -109,7 +109,17 @@ def check_link(
     settings: Settings | None = None,
 ) -> LinkReport:
     "Check a commit against an advisory. `ranking` is the ranker's own, best first; without it we search."
-    change = repository.commit(commit)
+    with repository.index.objects.kept_open():
+        return _report(advisory, repository, repository.commit(commit), ranking, settings)
+
+# %% ../../nbs/internals/trust/links.ipynb #551ae042
+def _report(
+    advisory: Advisory,
+    repository: Repository,
+    change: Commit,
+    ranking: Sequence[str] | None,
+    settings: Settings | None,
+) -> LinkReport:
     if ranking is None:
         plain = _names_it(change, advisory) and not _doubts(_checks(change, None, advisory, repository))
         ranking = [] if plain else unlinked_ranking(advisory, repository, settings)

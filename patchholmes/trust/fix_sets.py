@@ -179,7 +179,8 @@ class FixSet:
             row for row in self._rows if row["role"] == "backport" and not row["reason"].startswith("a copy")
         )
         series = [at[commit] for commit in self.series if commit in at]
-        return lacking_branches(self._repository, series, [at[row["commit"]] for row in anew])
+        with self._repository.index.objects.kept_open():
+            return lacking_branches(self._repository, series, [at[row["commit"]] for row in anew])
 
     def to_dict(self) -> dict[str, Any]:
         "Plain values, as a result has them."
@@ -205,5 +206,6 @@ def fix_set(advisory: Advisory | str, repo: Repository | str | os.PathLike[str],
     if (position := repository.index.position.get(full)) is None:
         values: Any = full, "fix", "on no branch or tag", repository.commit(full).subject, [], None
         return FixSet(repository, [dict(zip(COLUMNS, values, strict=True))], [])
-    rows, doubtful = _find(Search(advisory, repository), position)
+    with repository.index.objects.kept_open():
+        rows, doubtful = _find(Search(advisory, repository), position)
     return FixSet(repository, list(rows.values()), doubtful)
