@@ -95,3 +95,9 @@ def test_a_lesson_is_found_by_its_short_name(builder):
     pages = ["2_retrieve/05_fusion.html", "2_retrieve/05_fusion.html#try-it", "labs/3_fusion.html"]
     entries = builder["lessons_first"]([{"href": page, "section": ""} for page in pages])
     assert [entry["section"] for entry in entries] == ["Fusion", "", ""]
+
+
+def test_rendering_one_page_keeps_the_others_in_the_search(builder):
+    before = [{"href": "a.html"}, {"href": "a.html#gone"}, {"href": "b.html#kept"}]
+    after = builder["with_other_pages"]([{"href": "a.html#new"}], before)
+    assert [entry["href"] for entry in after] == ["a.html#new", "b.html#kept"]
