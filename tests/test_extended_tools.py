@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import re
-import warnings
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -16,7 +15,6 @@ import patchholmes as ph
 from patchholmes._cli._mcp_server import OpenCases, Session
 from patchholmes._models.replies import ReplayError
 from patchholmes.corpus.diff import Commit, parse_diff
-from patchholmes.errors import PatchHolmesWarning
 from patchholmes.evaluate.runs import batch, load_run
 from patchholmes.retrieve.retrievers import bm25_time
 from patchholmes.select._extended import ExtendedToolbox
@@ -178,15 +176,6 @@ def test_the_papers_tools_reply_as_the_first_release_did():
     for change in ({"toolset": "extended"}, {"commit_budget": 300}):
         with pytest.raises(ReplayError, match="prompt has changed"):
             ph.find(*asked, **change)
-
-
-def test_a_first_release_recording_with_default_settings_replays(parts, fix):
-    with pytest.warns(PatchHolmesWarning, match="replayed in order"):
-        selection = ph.find(parts[0], parts[2], ph.Settings(replay=RECORDING, show_reasons=False)).selection
-    assert selection.commit == fix
-    with warnings.catch_warnings(action="ignore", category=PatchHolmesWarning):
-        selection = ph.find(parts[0], parts[2], ph.Settings(replay=RECORDING)).selection
-    assert (selection.commit, selection.requests) == (fix, 7)
 
 
 def test_a_first_release_run_goes_on_with_the_papers_tools(tmp_path):

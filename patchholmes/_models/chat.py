@@ -43,9 +43,7 @@ def load_model(settings: Settings, model: Any = None) -> ChatModel:
     if model is not None and not isinstance(model, ChatModel):
         model = SmolagentsModel(model)
     if settings.replay:
-        return Replay(
-            settings.replay, model.name if model else settings.llm_model, settings.retriever == "evidence"
-        )
+        return Replay(settings.replay, model.name if model else settings.llm_model)
     if model is None and not configured(settings):
         raise ModelAccessError(
             "This needs a language model: give --llm-url and --llm-model (llm_url, llm_model)."
@@ -81,7 +79,7 @@ class Meter:
         ids: Sequence[str],
         wrap: Callable[[ChatModel], ChatModel] = lambda model: model,
     ) -> None:
-        self._settings, self._model, self._start = (
+        self.settings, self._model, self._start = (
             settings,
             wrap(load_model(settings, model)),
             time.monotonic(),
@@ -124,6 +122,6 @@ class Meter:
         tokens = {
             "input_tokens": read,
             "output_tokens": written,
-            "cost": _cost(read, written, self._settings),
+            "cost": _cost(read, written, self.settings),
         }
         return {"requests": self._requests, "seconds": time.monotonic() - self._start, **tokens}

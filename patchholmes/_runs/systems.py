@@ -183,7 +183,8 @@ PAPER_ONLY = _declared("stage", "paper")
 
 def phase_one_key(system: System) -> tuple[Any, ...]:
     "Equal for systems whose Phase 1 is the same."
-    unread = _LATER | PAPER_ONLY if system.settings.retriever == "evidence" else _LATER
+    # A recording of the first release chooses that release's ranker.
+    unread = (_LATER - {"replay"}) | PAPER_ONLY if system.settings.retriever == "evidence" else _LATER
     ignored = unread if system.retriever is None else ()  # the user's function may read any setting
     changes = sorted(item for item in system.settings.changes().items() if item[0] not in ignored)
     return id(system.retriever), *changes

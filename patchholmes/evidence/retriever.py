@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from ._first_release import ranker_and_search
 
 from .._history.graph import Array
 from .._text import read_bytes
@@ -22,8 +23,7 @@ from ._context import columns_behind
 from ._families import kin_of
 from ._features import UserSignal, declared_columns, gather, user_columns, user_name
 from ._linked import linked_positions
-from ._ranker import Ranker, load, order
-from ._retired import search_for
+from ._ranker import Ranker, order
 from ._search import Search
 from ..settings import Settings
 
@@ -92,8 +92,7 @@ def _filled(rows: Array, scores: Array, rough: Array, settings: Settings) -> tup
 def evidence(advisory: Advisory, repository: Repository, settings: Settings | None = None) -> pd.DataFrame:
     "The shortlist, best first, with reasons. `attrs` holds the `confidence` and `notes`."
     settings = settings or Settings()
-    ranker = load(settings.ranker)
-    search = search_for(ranker.weights, advisory, repository)
+    ranker, search = ranker_and_search(advisory, repository, settings)
     own = _own_signals(ranker, settings.signals)
 
     linked, link_notes = ([], []) if settings.ignore_links else linked_positions(search)
