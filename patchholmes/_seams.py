@@ -9,6 +9,7 @@ __all__ = ['retrieve', 'confidence_of', 'notes_of', 'described', 'select']
 import dataclasses
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Container, Iterable
 from numbers import Real
 from typing import Any
@@ -19,7 +20,7 @@ import pandas as pd
 from ._system import System
 from .corpus.advisory import Advisory
 from .corpus.repository import Repository
-from .errors import InputError
+from .errors import InputError, PatchHolmesWarning
 from .select.selection import Selection
 
 # %% ../nbs/internals/pipeline/seams.ipynb #017e28c6
@@ -100,8 +101,9 @@ def _candidate(pick: Any, ids: list[str], known: Container[str] = ()) -> str:
     return matches[0]
 
 # %% ../nbs/internals/pipeline/seams.ipynb #6fff9ab0
-def select(advisory: Advisory, candidates: pd.DataFrame, repository: Repository, system: System) -> Selection:
-    "Phase 2's choice, with full ids."
+def _choice(
+    advisory: Advisory, candidates: pd.DataFrame, repository: Repository, system: System
+) -> Selection:
     offered = {"repository": repository, "settings": system.settings, "model": system.model}
     choice = _call(system.select, advisory, candidates.copy(), **offered, **system.selector_parts)
     if choice is None or isinstance(choice, str):
@@ -111,6 +113,34 @@ def select(advisory: Advisory, candidates: pd.DataFrame, repository: Repository,
         choice = Selection(picks[0] if picks else None, ranking=picks)
     if not isinstance(choice, Selection):
         raise InputError(f"A selector must return a commit id, a list of ids or a Selection, not {choice!r}.")
+    return choice
+
+# %% ../nbs/internals/pipeline/seams.ipynb #433df214
+def _needs_disguise(system: System) -> bool:
+    if not system.settings.blind or system.selector is None or hasattr(system.selector, "_disguises_itself"):
+        return False
+    named = inspect.signature(system.selector).parameters
+    if "repository" in named:
+        problem = "blind cannot disguise the repository that your selector takes"
+        if "settings" not in named:
+            raise InputError(f"{problem}. Do without it, or pass `settings` on to a built-in selector.")
+        warnings.warn(
+            f"{problem}. Only the built-in selectors that it calls are blind.",
+            PatchHolmesWarning,
+            stacklevel=2,
+        )
+    return "repository" not in named
+
+# %% ../nbs/internals/pipeline/seams.ipynb #61822a40
+def select(advisory: Advisory, candidates: pd.DataFrame, repository: Repository, system: System) -> Selection:
+    "Phase 2's choice, with full ids."
+    if _needs_disguise(system):
+        from patchholmes.select._blind import disguise_for, hidden_case, revealed
+
+        disguise = disguise_for(advisory, repository, system.settings)
+        choice = revealed(_choice(*hidden_case(advisory, candidates, disguise), repository, system), disguise)
+    else:
+        choice = _choice(advisory, candidates, repository, system)
     ids = candidates["commit"].tolist()
     return dataclasses.replace(
         choice,

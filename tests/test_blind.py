@@ -4,11 +4,13 @@ import dataclasses
 import json
 import re
 
+import pandas as pd
 import pytest
 from mock_llm import MockLLM, call, picks, say
 
 import patchholmes as ph
 from patchholmes._cli._mcp_server import OpenCases, Session
+from patchholmes.errors import PatchHolmesWarning
 from patchholmes.evaluate.runs import load_run
 from patchholmes.select._blind import Disguise
 from patchholmes.select.rule_model import RuleModel
@@ -95,10 +97,10 @@ def test_every_selector_is_blind_and_replays(changes, move, rank, tmp_path):
 
 def test_the_gates_are_blind_too():
     project = ph.practice()
-    fix = project.cases[0].fix_commits[0]
+    fixes = pd.DataFrame({"commit": project.cases[0].fix_commits})
     with MockLLM(say("YES")) as server:
-        gates = {"abstention": "llm", "validation": "llm", "llm_url": server.url}
-        ph.find(project.cases[0].advisory, project.repository, BLIND, selector=lambda *_: fix, **gates)
+        gates = {"abstention": "llm", "validation": "llm", "llm_url": server.url, "selector": "none"}
+        ph.find(project.cases[0].advisory, project.repository, BLIND, retriever=lambda *_: fixes, **gates)
     assert len(server.requests) == 3 and real_ids(json.dumps(server.requests)) == []
 
 
@@ -107,6 +109,30 @@ def test_a_call_that_is_written_as_text_is_mapped_back():
     asked = (project.cases[0].advisory, project.repository, BLIND)
     blind, plain = (ph.find(*asked, model=RuleModel(), blind=on).selection for on in (True, False))
     assert blind.read == plain.read and blind.commit == plain.commit is not None
+
+
+def test_a_users_selector_sees_aliases_and_its_answer_is_mapped_back():
+    project, seen = ph.practice(), []
+    first = project.cases[0]
+    advisory = dataclasses.replace(first.advisory, report=f"{first.id}, after {first.fix_commits[0]}")
+
+    def second(advisory, candidates):
+        seen.append(f"{vars(advisory)} {candidates.to_csv()}")
+        pick = candidates["commit"][1]
+        return ph.Selection(pick[:9], ranking=(candidates["commit"][4],), reasoning=f"It is {pick}.")
+
+    asked = (advisory, project.repository, BLIND.replace(retriever="evidence"))
+    blind, plain = (ph.find(*asked, selector=second, blind=on) for on in (True, False))
+    assert real_ids(seen[0]) == [] and real_ids(seen[1]) and len(seen[0]) == len(seen[1])
+    assert blind.selection == plain.selection and blind.candidates["commit"].equals(plain.candidates["commit"])
+
+
+def test_a_selector_that_takes_the_repository_is_told_that_it_is_not_blind():
+    asked = (ph.practice().cases[0].advisory, ph.practice().repository, BLIND)
+    with pytest.raises(ph.InputError, match="cannot disguise the repository"):
+        ph.find(*asked, selector=lambda advisory, candidates, repository: None)
+    with pytest.warns(PatchHolmesWarning, match="Only the built-in selectors"):
+        ph.find(*asked, selector=lambda advisory, candidates, repository, settings: None)
 
 
 def test_an_assistant_over_mcp_is_blind(tmp_path):
@@ -123,7 +149,7 @@ def test_an_assistant_over_mcp_is_blind(tmp_path):
         session.call("open_case", {"case_id": alias}),
         session.call("search_history", {"query": alias}),
     ]
-    found = re.search(r"^[0-9a-f]{12}", replies[-1], re.MULTILINE)[0]
+    found = re.search(r"[0-9a-f]{12}", replies[-1])[0]
     replies += [session.call("list_candidates", {}), session.call("read_commit", {"commit_id": found})]
     assert alias in replies[-1]
     replies.append(session.call("submit_answer", {"commit_id": found}))

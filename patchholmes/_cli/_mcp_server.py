@@ -37,6 +37,7 @@ from ..settings import Settings
 class _Assistant:
     __name__ = "an assistant over MCP"
     selection = Selection(None)
+    _disguises_itself = True
 
     def __call__(self, advisory: Advisory, candidates: pd.DataFrame) -> Selection:
         return self.selection
