@@ -75,7 +75,9 @@ _NO_ACCESS = re.compile(
     re.IGNORECASE,
 )
 _NO_CREDIT = re.compile(
-    r"insufficient[ _](quota|credit|balance|funds)|credit balance is too low", re.IGNORECASE
+    r"insufficient[ _](quota|credit|balance|funds)|credit[ _]balance[ _](is too low|exhausted)"
+    r"|(spend|usage)_limit_(exceeded|reached)|reached your specified .{0,20}usage limits",
+    re.IGNORECASE,
 )
 
 
@@ -84,9 +86,10 @@ def failure(status: int | None, message: str) -> ModelError | ModelAccessError:
     said = (f"HTTP {status}: " if status else "") + " ".join(printable(message[:2_000]).split())[:400]
     if status != 429 and (status == 413 or _FULL.search(message[:2_000])):
         return ModelError(f"The model's context window is full ({said})", "context_full")
-    if status == 402 or (status and _NO_CREDIT.search(said)):
-        return ModelAccessError(f"The endpoint's account has no credit ({said}). Add some, and run it again.")
-    moderated = status == 403 and re.search("moderat|flagged", said, re.IGNORECASE)
+    if status == 402 or (status and _NO_CREDIT.search(message[:2_000])):
+        advice = "Add some or raise its spending limit, and run it again."
+        return ModelAccessError(f"The endpoint's account has no credit ({said}). {advice}")
+    moderated = status == 403 and re.search("moderat|flagged|guardrail|request blocked", said, re.IGNORECASE)
     if (status in (401, 403, 404) and not moderated) or (status and _NO_ACCESS.search(said)):
         advice = "Check PATCHHOLMES_API_KEY, --llm-model and that --llm-url ends in /v1."
         return ModelAccessError(f"The endpoint refused the key or the model's name ({said}). {advice}")

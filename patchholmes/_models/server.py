@@ -35,6 +35,7 @@ def at(data: Any, *path: str | int) -> Any:
 def _complaint(data: Any) -> str:
     "The parts of an error body that say what is wrong."
     paths = [("error",), ("error", "message"), ("error", "code"), ("error", "metadata", "raw"), ("message",)]
+    paths += [("error", "details", "error_code")]
     places = [data, at(data, 0), at(data, "choices", 0)]
     return " ".join(part for one in places for path in paths if isinstance(part := at(one, *path), str))
 
@@ -49,11 +50,11 @@ def _real_status(data: Any) -> int:
     return code if isinstance(code, int) and not at(choice, "message") else 200
 
 # %% ../../nbs/internals/models/server.ipynb #ba4c871f
-_LONGEST_WAIT = 30.0
+_LONGEST_WAIT = 60.0
 
 
 def _wait(status: int | None, retry_after: str | None, retries: int) -> float:
-    unnamed = _LONGEST_WAIT if status == 429 else min(0.5 * 2.0 ** min(retries, 10), 8.0)
+    unnamed = _LONGEST_WAIT / 2 if status == 429 else min(0.5 * 2.0 ** min(retries, 10), 8.0)
     return seconds_to_wait(retry_after, unnamed)
 
 # %% ../../nbs/internals/models/server.ipynb #8a851a03
@@ -148,6 +149,7 @@ class Server:
             )
             data = parsed(body)
             status = _real_status(data) if status == 200 else status
+            status = 429 if status == 402 and retry_after else status
             response = Response(status, body, self.without_keys(_complaint(data) or body), retries + 1)
             passing = status is None or status in (408, 409, 429) or status >= 500
             wait = _wait(status, retry_after, retries)
