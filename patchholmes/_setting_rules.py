@@ -40,7 +40,7 @@ CHOICES = {
     "selector": ("auto", "none", "agent", "pointwise", "ircot"),
     "bm25_backend": ("fast", "rank-bm25"),
     "embed_precision": ("auto", "float32", "bfloat16", "int8"),
-    "toolset": ("auto", "extended", "paper"),
+    "toolset": ("auto", "extended", "paper", "guided"),
     "agent_tools": ("all", "overview", "list"),
     "abstention": ("none", "features", "llm", "llm-guidelines"),
     "validation": ("none", "checks", "llm"),

@@ -130,21 +130,45 @@ def test_a_403_for_logprobs_is_no_bad_key():
     assert (reply.text, reply.logprobs) == ("Yes", None)
 
 
-def test_an_empty_balance_stops_the_work(play):
+@pytest.mark.parametrize(
+    ("status", "error"),
+    [
+        (400, {"message": "Your credit balance is too low to access the API."}),
+        (400, {"message": "You have reached your specified workspace API usage limits."}),
+        (429, {"message": "No.", "details": {"error_code": "enforced_spend_limit_reached"}}),
+        (429, {"message": "No. " * 200, "code": "credit_balance_exhausted"}),
+        (429, {"message": "No.", "code": "project_spend_limit_exceeded"}),
+        (429, {"message": "No.", "code": "organization_usage_limit_exceeded"}),
+        (402, {"message": "No."}),
+    ],
+)
+def test_an_empty_balance_or_a_spending_limit_stops_the_work(play, waits, status, error):
     with pytest.raises(ModelAccessError, match="no credit"):
-        play(fail(400, "Your credit balance is too low to access the API."))
+        play(Move({"error": error}, status))
+    assert waits == []
+
+
+def test_credit_that_other_requests_hold_is_waited_for(play, waits):
+    assert play(fail(402, Retry_After=60), picks(1))[0].commit == play.ids[0] and waits == [60]
+
+
+def test_a_blocked_prompt_ends_one_run_and_is_no_bad_key(play):
+    selection, _ = play(fail(403, "Request blocked: prompt injection patterns detected"))
+    assert selection.stop_reason == "model_error" and "blocked" in selection.error
 
 
 def test_a_rate_limit_that_names_no_wait_gets_a_minute(play, waits):
     assert play(fail(429), fail(429), picks(1))[0].commit == play.ids[0] and sum(waits) == 60
 
 
-def test_the_small_preset_fits_its_window():
-    project = ph.practice()
-    moves = [call("list_candidates")]
-    ids = ph.find(project.cases[0].advisory, project.repository).candidates["commit"][:5].tolist()
-    moves += [call("read_commit", commit_id=one) for one in ids * 2]
-    with MockLLM(*moves) as server:
-        ph.find(project.cases[0].advisory, project.repository, ph.Settings.small(), llm_url=server.url)
+def test_the_small_preset_fits_its_window_and_takes_the_first_call_of_a_plan():
+    asked = ph.practice().cases[0].advisory, ph.practice().repository, ph.Settings.small()
+    ids = ph.find(*asked).candidates["commit"].tolist()
+    plan = [{"name": "list_candidates"}, {"name": "submit_answer", "arguments": {"commit_id": "123"}}]
+    moves = [call("read_commit", commit_id=one) for one in ids[:2]] + [call("submit_answer", commit_id=ids[1])]
+    with MockLLM(say(f"<tool_call>{json.dumps(plan)}</tool_call>"), *moves) as server:
+        selection = ph.find(*asked, llm_url=server.url).selection
+    assert selection.commit == ids[1] and not any(step["error"] for step in selection.trace)
+    assert ["another commit" in step["reply"] for step in selection.trace[1:3]] == [True, False]
     longest = sum(len(message["content"]) for message in server.requests[-1]["messages"])
-    assert len(server.requests) == 8 and "tools" not in server.requests[0] and longest / 2 + 8 * 128 < 8_000
+    assert "tools" not in server.requests[0] and longest / 2 + 4 * 256 < 8_000

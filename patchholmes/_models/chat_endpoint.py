@@ -153,7 +153,7 @@ class ChatEndpoint(ChatModel):
             plain = self._refused & {"tools", "own fields"}
             sent = list(messages) if plain else self._fields.restored(messages)
             request = _request(self._settings, sent, tools, logprobs, self._refused)
-            if tools and (self._settings.tools_as_text or _size(sent) > _ALWAYS_FITS):
+            if tools and _size(sent) > _ALWAYS_FITS:
                 request["messages"] = _advisory_kept(request["messages"])
             response = self._server.post(request, hopeless=partial(self._hopeless, request))
             requests += response.requests

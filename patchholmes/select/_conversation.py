@@ -10,6 +10,8 @@ import dataclasses
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from smolagents import (
@@ -29,6 +31,7 @@ from .._models.local import smolagents_tools
 from .._models.replies import Message, ModelError, ReplayError
 from ._blind import blindfold
 from ._extended import new_toolbox
+from ._guided import FIRST_CALL, GuidedToolbox
 from ._steps import ToolRunner, schema
 from .selection import Selection
 from .tools import Toolbox
@@ -52,6 +55,14 @@ def _messages(prompt: str, task: str, trace: Sequence[dict[str, Any]]) -> list[M
         messages.append({"role": "tool", "tool_call_id": id, "content": step["reply"]})
     return messages
 
+# %% ../../nbs/internals/select/conversation.ipynb #2d1961a0
+def _first_call(text: str) -> list[dict[str, Any]]:
+    for start in islice(re.finditer(r'\{\s*"name"', text), 10):
+        with suppress(ValueError, RecursionError):
+            call = json.JSONDecoder(strict=False).raw_decode(text, start.start())[0]
+            return [{"name": call["name"], "arguments": call.get("arguments", call.get("parameters"))}]
+    return []
+
 # %% ../../nbs/internals/select/conversation.ipynb #adba0d30
 class _MeteredModel(Model):  # type: ignore[misc]
     def __init__(self, meter: Meter, tools: Sequence[Message]) -> None:
@@ -60,7 +71,8 @@ class _MeteredModel(Model):  # type: ignore[misc]
 
     def generate(self, messages: Sequence[Message], **options: Any) -> Any:
         reply = self._meter.ask(messages, self._tools)
-        calls = [{"id": str(n), "type": "function", "function": call} for n, call in enumerate(reply.calls)]
+        made = reply.calls or (_first_call(reply.text) if self._meter.settings.tools_as_text else [])
+        calls = [{"id": str(n), "type": "function", "function": call} for n, call in enumerate(made)]
         return ChatMessage(MessageRole.ASSISTANT, reply.text, calls)
 
 # %% ../../nbs/internals/select/conversation.ipynb #69ba75a9
@@ -90,17 +102,18 @@ class LanguageModel:
 
     def __init__(self, toolbox: Toolbox, model: Any) -> None:
         self._instructions, self._advisory = toolbox.opening()
+        self._question = FIRST_CALL if isinstance(toolbox, GuidedToolbox) else "Which candidate fixed it?"
         # Another priority leaves the first prompt as it was, and a recording must tell the two runs apart.
         variant = [getattr(toolbox.priority, "__qualname__", "priority")] if toolbox.priority else []
         blind = blindfold(toolbox.advisory, toolbox.repository, toolbox.settings)
         self._meter = Meter(toolbox.settings, model, [*toolbox.ids, *variant], blind)
 
     def calls(
-        self, runner: ToolRunner, prompt: str | None = None, question: str = "Which candidate fixed it?"
+        self, runner: ToolRunner, prompt: str | None = None, question: str | None = None
     ) -> Iterator[dict[str, Any]]:
         "The calls that the model chooses in one conversation, each in the light of `runner`'s trace so far."
         agent = _Agent(runner, prompt or self._instructions, self._meter)
-        task = f"{self._advisory}\n{question}"
+        task = f"{self._advisory}\n{question or self._question}"
         try:
             for event in agent.run(task, stream=True, max_steps=runner.max_steps):
                 if isinstance(event, ActionStep):

@@ -12,6 +12,7 @@ from functools import cached_property, reduce
 from typing import Annotated, Any
 
 import numpy as np
+from ._guided import GuidedToolbox
 
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
@@ -158,11 +159,12 @@ class ExtendedToolbox(Toolbox):
 # %% ../../nbs/4_select/10_extended_tools.ipynb #3b83fe9c
 def is_extended(settings: Settings) -> bool:
     "Whether the settings ask for the extended tools."
-    return settings.toolset != "paper" and settings.agent_tools == "all"
+    return settings.toolset in ("auto", "extended") and settings.agent_tools == "all"
 
 
 def new_toolbox(*case: Any, settings: Settings, **parts: Any) -> Toolbox:
     "The toolbox that the settings ask for, over an advisory, its candidates and their repository."
     advisory, candidates, repository = case
-    kind = ExtendedToolbox if is_extended(settings) else Toolbox
+    kinds = {"paper": Toolbox, "guided": GuidedToolbox}
+    kind = kinds.get(settings.toolset, ExtendedToolbox) if settings.agent_tools == "all" else Toolbox
     return kind(advisory, candidates, repository, settings, **parts)
