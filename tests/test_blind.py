@@ -124,7 +124,9 @@ def test_a_users_selector_sees_aliases_and_its_answer_is_mapped_back():
     asked = (advisory, project.repository, BLIND.replace(retriever="evidence"))
     blind, plain = (ph.find(*asked, selector=second, blind=on) for on in (True, False))
     assert real_ids(seen[0]) == [] and real_ids(seen[1]) and len(seen[0]) == len(seen[1])
-    assert blind.selection == plain.selection and blind.candidates["commit"].equals(plain.candidates["commit"])
+    assert blind.selection == plain.selection and blind.candidates["commit"].equals(
+        plain.candidates["commit"]
+    )
 
 
 def test_a_selector_that_takes_the_repository_is_told_that_it_is_not_blind():

@@ -165,7 +165,9 @@ def test_the_small_preset_fits_its_window_and_takes_the_first_call_of_a_plan():
     asked = ph.practice().cases[0].advisory, ph.practice().repository, ph.Settings.small()
     ids = ph.find(*asked).candidates["commit"].tolist()
     plan = [{"name": "list_candidates"}, {"name": "submit_answer", "arguments": {"commit_id": "123"}}]
-    moves = [call("read_commit", commit_id=one) for one in ids[:2]] + [call("submit_answer", commit_id=ids[1])]
+    moves = [call("read_commit", commit_id=one) for one in ids[:2]] + [
+        call("submit_answer", commit_id=ids[1])
+    ]
     with MockLLM(say(f"<tool_call>{json.dumps(plan)}</tool_call>"), *moves) as server:
         selection = ph.find(*asked, llm_url=server.url).selection
     assert selection.commit == ids[1] and not any(step["error"] for step in selection.trace)
