@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from ._first_release import ranker_and_search
 
 from .._history.graph import Array
 from .._text import read_bytes
@@ -22,6 +21,7 @@ from ..errors import InputError
 from ._context import columns_behind
 from ._families import kin_of
 from ._features import UserSignal, declared_columns, gather, user_columns, user_name
+from ._first_release import ranker_and_search
 from ._linked import linked_positions
 from ._ranker import Ranker, order
 from ._search import Search

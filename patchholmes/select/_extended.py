@@ -12,11 +12,11 @@ from functools import cached_property, reduce
 from typing import Annotated, Any
 
 import numpy as np
-from ._guided import GuidedToolbox
 
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
 from ..errors import PatchHolmesError
+from ._guided import GuidedToolbox
 from ._hunks import render_hunks
 from ._quoting import DATA_RULE, as_data, one_line, reasons_text
 from ._reports import introduce, key_facts
