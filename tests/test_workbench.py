@@ -140,7 +140,10 @@ def test_export_a_fix_with_its_backport(practice):
     press(workbench, "Export OSV")
     assert "Accept a commit first" in text(workbench)
     only(workbench, w.Select).value = case.fix_commits[0]
+    press(workbench, "Accept", "Export OSV")
+    assert "which you have not judged" in text(workbench)
     press(workbench, "Accept all 2 commits", "Export OSV")
+    assert "which you have not judged" not in text(workbench)
     record = json.loads(Path(f"{case.id}.osv.json").read_text())
     start, *fixed = record["affected"][0]["ranges"][0]["events"]
     assert start == {"introduced": "0"} and len(fixed) == 2 and {"fixed": case.fix_commits[0]} in fixed

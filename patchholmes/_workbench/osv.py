@@ -15,6 +15,7 @@ from typing import Any
 from urllib.parse import quote
 
 from .._history.clones import parse_remote
+from .._text import first_few
 from ..corpus.case import Case
 from ..errors import InputError, PatchHolmesWarning
 
@@ -30,6 +31,16 @@ def _last_of_each_series(fixes: Collection[str], whole: Mapping[str, Any]) -> li
     last = {tuple(one["branches"]): one["commit"] for one in members}
     earlier = {one["commit"] for one in members if one["branches"]} - set(last.values())
     return [commit for commit in fixes if commit not in earlier]
+
+
+def _warn_of_the_rest(fixes: Collection[str], whole: Mapping[str, Any]) -> None:
+    members = {one["commit"]: one["role"] for one in whole.get("fix_set") or ()}
+    merged = any(members.get(commit) == "merge" for commit in fixes)
+    roles = ("backport",) if merged else ("fix", "follow-up", "backport")  # a merge holds its series
+    rest = [one[:12] for one, role in members.items() if role in roles and one not in fixes]
+    if rest:
+        message = f"The fix also seems to have {first_few(rest)}, which you have not judged."
+        warnings.warn(f"{message} Without them the range may be wrong.", PatchHolmesWarning, stacklevel=2)
 
 
 def _remarks(whole: Mapping[str, Any]) -> dict[str, Any]:
@@ -59,6 +70,7 @@ def osv_fragment(
         *({"fixed": commit} for commit in _last_of_each_series(fixes, whole or {})),
     ]
     repo = _public_address(case.repo)
+    _warn_of_the_rest(fixes, whole or {})
     names = list(dict.fromkeys([case.id, *case.advisory.aliases]))
     known = next(filter(_DATABASES.match, names), f"OSV-0000-{case.id}")
     record = {
