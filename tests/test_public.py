@@ -24,6 +24,7 @@ from patchholmes._runs.tables import Experiment
 from patchholmes._setting_rules import CHOICES
 from patchholmes.evaluate.runs import load_run
 from patchholmes.select.tools import Toolbox
+from patchholmes.trust._whole_fix import FixSet
 
 PACKAGE = Path(ph.__file__).parent
 SAMPLES = Path(__file__).parent / "samples"
@@ -83,7 +84,8 @@ def python_api():
         home = homes.get(id(getattr(ph, name)))
         yield from [f"ph.{name} is {home}"] if home else described(f"ph.{name}", getattr(ph, name))
     yield from described("ph.experiment()", Experiment)
-    yield from (line for line in described("ph.contains()", Containment) if line.startswith("ph.contains()."))
+    for call, returned in ("ph.contains()", Containment), ("trust.fix_sets.fix_set()", FixSet):
+        yield from (line for line in described(call, returned) if line.startswith(f"{call}."))
     repository = ph.Repository(ph.practice().path)
     toolbox = Toolbox(ph.Advisory("A flaw."), repository.commits[["commit"]], repository)
     for instance in (repository, toolbox):

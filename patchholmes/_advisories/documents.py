@@ -157,7 +157,7 @@ def first(node: Any, *path: str) -> str:
 
 # %% ../../nbs/internals/advisories/documents.ipynb #4e4e55c9
 _SIGNATURES = {
-    b"%PDF": "a PDF file",
+    b"%PDF-": "a PDF file",
     b"PK\x03\x04": "a zip archive or an office document",
     b"\xd0\xcf\x11\xe0": "an old or encrypted Office file (.xls or .doc)",
     b"\x1f\x8b": "compressed with gzip",

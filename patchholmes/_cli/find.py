@@ -16,15 +16,10 @@ from typing import Any
 
 from .options import add_command, add_method_options, positive, say, settings_from
 from .._outputs import check_output, result_kind
-from .._text import printable
+from .._text import printable, short_line
 from ..settings import Settings
 
 # %% ../../nbs/internals/cli/find.ipynb #cb7f0132
-def _short(text: Any, width: int) -> str:
-    line = " ".join(printable(str(text)).split())
-    return line if len(line) <= width else line[: width - 3] + "..."
-
-
 def _member(member: dict[str, Any]) -> str:
     release = f", first in {member['release']}" if member["release"] else ""
     first, *others = member["branches"] or ["no branch"]
@@ -36,7 +31,7 @@ _LACKS = {"absent": "", "partial": " (in part)", "unknown": " (perhaps: its code
 
 
 def _described(member: dict[str, Any]) -> list[str]:
-    return [f"      {_short(member['subject'], 100)}", f"      ({_short(member['reason'], 200)})"]
+    return [f"      {short_line(member['subject'], 100)}", f"      ({short_line(member['reason'], 200)})"]
 
 
 def _relatives(data: dict[str, Any]) -> Iterator[str]:
@@ -61,7 +56,7 @@ def _answer(data: dict[str, Any]) -> Iterator[str]:
         return
     top, selection = data["candidates"][0], data["selection"] or {}
     yield f"{data['id'] or 'Best match'}: {top['commit']}"
-    yield f"  {_short(top['subject'], 100)}"
+    yield f"  {short_line(top['subject'], 100)}"
     if data["confidence"] is not None:
         yield f"  confidence   {data['confidence']:.2f}"
     if top.get("linked"):
@@ -69,21 +64,21 @@ def _answer(data: dict[str, Any]) -> Iterator[str]:
     for doubt in data["doubts"]:
         yield from textwrap.wrap(doubt, 104, initial_indent="  doubt        ", subsequent_indent=" " * 15)
     if selection.get("commit") and selection.get("reasoning"):
-        yield f"  selector     {_short(selection['reasoning'], 400)}"
+        yield f"  selector     {short_line(selection['reasoning'], 400)}"
     yield from _relatives(data)
     if data["releases"]:
         yield f"  released in  {', '.join(data['releases'])}"
     if validation := data["validation"]:
-        yield f"  validation   {validation['verdict']}: {_short(validation['explanation'], 400)}"
+        yield f"  validation   {validation['verdict']}: {short_line(validation['explanation'], 400)}"
 
 # %% ../../nbs/internals/cli/find.ipynb #07f2cd39
 def _table(data: dict[str, Any], top: int) -> Iterator[str]:
     if data["candidates"]:
         yield "\nrank  commit        date        subject"
     for row in data["candidates"][:top]:
-        yield f"{row['rank']:>4}  {row['commit'][:12]}  {row['date'][:10]}  {_short(row['subject'], 76)}"
+        yield f"{row['rank']:>4}  {row['commit'][:12]}  {row['date'][:10]}  {short_line(row['subject'], 76)}"
         if row.get("reasons"):
-            reasons = _short("; ".join(row["reasons"]), 2_000)
+            reasons = short_line("; ".join(row["reasons"]), 2_000)
             yield from (f"      {line}" for line in textwrap.wrap(reasons, 104, break_on_hyphens=False))
         if row["url"]:
             yield f"      {row['url']}"

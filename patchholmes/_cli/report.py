@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from .options import add_command, say, settings_from
 from .._outputs import check_output, write_output
-from .._text import suggestion
+from .._text import short_line, suggestion
 from ..errors import InputError
 
 if TYPE_CHECKING:
@@ -33,12 +33,10 @@ def _page(items: list["QueueItem"], verdicts: "Verdicts", name: str) -> str:
     for item in items:
         data, commits = reviewed(item, verdicts, 1)
         answers = [] if verdicts.state(item.case) == "no fix found" else data["candidates"]
-        subject = (answers[0].get("subject") or "") if answers else ""
+        subject = short_line(answers[0].get("subject") or "", 80) if answers else ""
         state = chip("error", "red") if data.get("error") else confidence_html(data.get("confidence"))
         state += " " + chip("abstained", "orange") if data.get("outcome") == "abstained" else ""
-        summary = (
-            f"<b>{escape(item.case.id)}</b> &ensp;{review_chip(data) or state} &ensp;{escape(subject[:80])}"
-        )
+        summary = f"<b>{escape(item.case.id)}</b> &ensp;{review_chip(data) or state} &ensp;{escape(subject)}"
         lines.append(fold(summary, padded(result_body(data, commits, top=10))))
     return page_html(f"{name} · PatchHolmes", "".join(lines))
 

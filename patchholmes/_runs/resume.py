@@ -9,7 +9,7 @@ __all__ = ['Key', 'sole_writer', 'Checkpoint', 'with_its_tools']
 import dataclasses
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -23,7 +23,7 @@ from .run_file import read_lines
 from .scoring import Line, case_key, line_key, tally, warn
 from .systems import differences, question_of, scrubbed
 from .._system import System
-from .._text import printable, write_atomically
+from .._text import first_few, write_atomically
 from ..corpus.case import Case
 from ..errors import InputError, PatchHolmesError
 
@@ -69,10 +69,6 @@ def _has_moved(old: str, heads: tuple[str, ...], new: str) -> bool:
 Key = tuple[str, str]
 
 
-def _such_as(ids: Sequence[str]) -> str:
-    return printable(", ".join(ids[:3]) + f" and {len(ids) - 3} more" * (len(ids) > 3))
-
-
 def _of_older_ranker(lines: Iterable[Line], run: Line) -> int:
     "How many lines are too old to have a hash of the packaged ranker, if that is what ranks now."
     packaged = "ranker" in run["files"] and not run["settings"]["ranker"]
@@ -105,7 +101,7 @@ class Checkpoint:
             elif case:
                 (self.retried if retried else self.done)[key] = line["tally"]
         if edited:
-            warn(f"Some cases have changed, and are answered again: {_such_as(edited)}.")
+            warn(f"Some cases have changed, and are answered again: {first_few(edited)}.")
         self._replacing |= bool(edited or self.retried or self._moved)
         self.left = [case for key, case in self._cases.items() if key not in self.done]
         if self.left and (older := _of_older_ranker(lines.values(), run)):
@@ -144,7 +140,7 @@ class Checkpoint:
             else:
                 elsewhere.append(case.id)
         if elsewhere:
-            warn(f"The run answered {_such_as(elsewhere)} in another repository. Those lines stay too.")
+            warn(f"The run answered {first_few(elsewhere)} in another repository. Those lines stay too.")
 
     def _located(self, line: Line) -> Line:
         "`line` with the path that its clone has now."

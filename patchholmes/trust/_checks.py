@@ -14,6 +14,7 @@ from typing import Literal
 
 from .._history.git import Objects
 from .._history.graph import DAY, graph_of
+from .._text import first_few
 from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff, parse_diff
 from ..corpus.repository import Repository
@@ -43,10 +44,6 @@ class Check:
     status: Status
     detail: str
 
-
-def _first_few(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-
 # %% ../../nbs/5_trust/03_checks.ipynb #794a551f
 def _only_bumps(file: FileDiff) -> bool:
     "Whether every changed line sets a version number."
@@ -75,13 +72,13 @@ def changes_source(files: Sequence[FileDiff], objects: Objects | None = None) ->
     "Whether the change touches code that ships."
     if source := [file.path for file in files if _role(file) == "source"]:
         if _only_comments(files, objects):
-            return "fail", f"it changes only comments, in {_first_few(source)}"
-        return "pass", f"it changes {_first_few(source)}"
+            return "fail", f"it changes only comments, in {first_few(source)}"
+        return "pass", f"it changes {first_few(source)}"
     if unclear := [file.path for file in files if _role(file) == "unclear"]:
-        return "unknown", f"it changes {_first_few(unclear)}, which may or may not ship"
+        return "unknown", f"it changes {first_few(unclear)}, which may or may not ship"
     if not files:
         return "fail", "it changes no file"
-    return "fail", f"it changes no source, only {_first_few([file.path for file in files])}"
+    return "fail", f"it changes no source, only {first_few([file.path for file in files])}"
 
 # %% ../../nbs/5_trust/03_checks.ipynb #1e7024d3
 def not_reverted(repository: Repository, position: int) -> Finding:
@@ -94,7 +91,7 @@ def not_reverted(repository: Repository, position: int) -> Finding:
         return "fail", f"it was undone: {holding[0].name} holds the commit, but has the code as it was before"
     if not reverts:
         return "pass", "no commit reverts it"
-    by = _first_few([graph.commits["commit"].iloc[revert][:12] for revert in reverts])
+    by = first_few([graph.commits["commit"].iloc[revert][:12] for revert in reverts])
     if all(carries[graph.holders(revert)].all() for revert in reverts):
         return "pass", f"it was reverted by {by}, and applied again"
     for branch in graph.branches_of(position)[:1]:
@@ -182,8 +179,8 @@ def in_fixed_release(releases: Releases, repository: Repository, position: int) 
     if not releases.fixed:
         return "unknown", "no tag matches a fixed version"
     if having := [tag.name for tag in releases.fixed if carries[tag.ref]]:
-        return "pass", f"it is in {_first_few(having)}"
-    names = _first_few([tag.name for tag in releases.fixed])
+        return "pass", f"it is in {first_few(having)}"
+    names = first_few([tag.name for tag in releases.fixed])
     if not releases.exact:
         return "unknown", f"it is not in {names}, but another release may be the fixed one"
     if backport := _possible_backport(releases, repository, position):
@@ -198,10 +195,10 @@ def not_in_affected_release(releases: Releases, repository: Repository, position
         return "unknown", "no tag matches an affected version"
     having = [tag.name for tag in releases.affected if carries[tag.ref]]
     if len(having) == len(releases.affected):
-        return "fail", f"it is already in the affected release {_first_few(having)}"
+        return "fail", f"it is already in the affected release {first_few(having)}"
     if having:
-        return "unknown", f"it is already in {_first_few(having)}, but not in every affected release"
-    return "pass", f"it is not in {_first_few([tag.name for tag in releases.affected])}"
+        return "unknown", f"it is already in {first_few(having)}, but not in every affected release"
+    return "pass", f"it is not in {first_few([tag.name for tag in releases.affected])}"
 
 # %% ../../nbs/5_trust/03_checks.ipynb #7dfa84cc
 def run_checks(
