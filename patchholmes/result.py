@@ -104,7 +104,6 @@ class Result:
     @cached_property
     def _whole(self) -> Any:
         from patchholmes.trust._whole_fix import FixSet
-
         from patchholmes.trust.fix_sets import fix_set
 
         first = self._in_history if self.commit else None
