@@ -119,8 +119,9 @@ class Settings:
     @classmethod
     def small(cls) -> Self:
         "For a small language model on a laptop: a whole conversation fits in 8,000 tokens."
-        sizes = {"top_k": 5, "commit_budget": 1_000, "max_steps": 4, "llm_max_tokens": 256}
-        return cls(toolset="guided", tools_as_text=True, show_reasons=False, llm_timeout=600, **sizes)
+        sizes = {"top_k": 5, "max_steps": 5, "commit_budget": 1_000, "file_budget": 2_000}
+        limits = {"llm_max_tokens": 128, "llm_timeout": 600}
+        return cls(toolset="guided", tools_as_text=True, show_reasons=False, **sizes, **limits)
 
     def replace(self, **values: Any) -> Self:
         "A copy with some values changed."

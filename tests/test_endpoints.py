@@ -171,6 +171,6 @@ def test_the_small_preset_fits_its_window_and_takes_the_first_call_of_a_plan():
     with MockLLM(say(f"<tool_call>{json.dumps(plan)}</tool_call>"), *moves) as server:
         selection = ph.find(*asked, llm_url=server.url).selection
     assert selection.commit == ids[1] and not any(step["error"] for step in selection.trace)
-    assert ["another commit" in step["reply"] for step in selection.trace[1:3]] == [True, False]
+    assert '{"name": "submit_answer"' in selection.trace[1]["reply"].rpartition("\n")[2]
     longest = sum(len(message["content"]) for message in server.requests[-1]["messages"])
-    assert "tools" not in server.requests[0] and longest / 2 + 4 * 256 < 8_000
+    assert "tools" not in server.requests[0] and longest / 2 + 2 * 1_500 < 8_000

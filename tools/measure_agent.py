@@ -1,7 +1,8 @@
 """Measure the agent. nbs/results/agent.qmd has the commands and the method.
 
 `record` turns the runs of `patchholmes mcp` into the files that ship, `tables` prints the results page's
-tables from those files, and `reading` asks how much of a real fix `read_commit` shows.
+tables from those files, `reading` asks how much of a real fix `read_commit` shows, and `small` lets a small
+model play the practice project.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from pathlib import Path
 import pandas as pd
 
 import patchholmes as ph
+from patchholmes._models.local import _load
 from patchholmes._runs.scoring import case_row
 from patchholmes.evaluate.cases import clone_path
 from patchholmes.evaluate.runs import load_run
@@ -204,16 +206,52 @@ def reading(args):
         show(title, summary)
 
 
+def small(args):
+    """Play the practice cases one at a time, so that each request can reuse the last one's cache."""
+    settings = ph.Settings.small().replace(
+        retriever="bm25-time", ignore_links=True, llm_model=args.llm_model, llm_url=args.llm_url
+    )
+    project, rows, passes = ph.practice(), [], []
+    if not args.llm_url:  # count the tokens that really go through the model
+        embeddings = _load(args.llm_model, settings.offline, False)[1].get_input_embeddings()
+        embeddings.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0].numel()))
+    for case in project.cases[: args.first]:
+        result = ph.find(case.advisory, project.repository, settings)
+        run, before = result.selection, result.candidates.set_index("commit")["retrieval_rank"]
+        row = {
+            "fix is first": before.idxmin() in case.fix_commits,
+            "fix is listed": bool(before.index.isin(case.fix_commits).any()),
+            "submitted": run.commit is not None,
+            "submitted the first": run.commit == before.idxmin(),
+            "submitted what it read": run.commit in run.read,
+            "correct": result.commit in case.fix_commits,
+            "steps": len(run.trace),
+            "tokens sent": run.input_tokens,
+            "tokens written": run.output_tokens,
+        }
+        rows.append(row)
+        calls = [(step["tool"] or step["text"], step["input_tokens"]) for step in run.trace]
+        print(case.id, run.stop_reason, row, calls, flush=True)
+    show(f"Totals over {len(rows)} cases:", [pd.DataFrame(rows).sum().to_dict()])
+    if passes:
+        print("\nPrompt tokens computed at each step:", [count for count in passes if count > 1])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
-    made = {run: commands.add_parser(run.__name__, help=run.__doc__) for run in (record, tables, reading)}
+    made = {
+        run: commands.add_parser(run.__name__, help=run.__doc__) for run in (record, tables, reading, small)
+    }
     for run, command in made.items():
         command.set_defaults(run=run)
     made[record].add_argument("runs", nargs="+", type=Path, metavar="SYSTEM-PART.jsonl")
     made[record].add_argument("--cases", nargs="*", default=[], help="files that hold the answer keys")
     made[reading].add_argument("cases")
     made[reading].add_argument("--repos", required=True)
+    made[small].add_argument("--llm-model", required=True)
+    made[small].add_argument("--llm-url", help="leave it out for a local model")
+    made[small].add_argument("--first", type=int, metavar="N", help="play only the first N cases")
     args = parser.parse_args()
     args.run(args)
 

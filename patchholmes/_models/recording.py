@@ -24,7 +24,7 @@ from ..errors import InputError, PatchHolmesWarning
 
 # %% ../../nbs/internals/models/recording.ipynb #e64c7252
 _FORMAT = 1
-_EDITION = 2  # of the package's prompts. A line with none is the first release's.
+_EDITION = 2  # of the package's prompts. A line with none is version 0.1's.
 _WRITING = threading.Lock()
 
 
@@ -121,7 +121,7 @@ def _content(path: str) -> _Content:
 
 
 def is_first_release(path: str) -> bool:
-    "Whether the first release wrote the whole recording. Its prompts then need that release's candidates."
+    "Whether version 0.1 wrote the whole recording. Its prompts then need that version's candidates."
     return _content(path)[1] == {1}
 
 # %% ../../nbs/internals/models/recording.ipynb #d64727fd
@@ -154,7 +154,7 @@ class Replay(ChatModel):
         ]
         if not found:
             turn = 1 + sum(message["role"] == "assistant" for message in messages)
-            hint = " Give the first release's lines, which have no edition, a file of their own."
+            hint = " Give version 0.1's lines, which have no edition, a file of their own."
             raise ReplayError(
                 f"{self._path} has no reply to the prompt of step {turn}: the prompt has changed since it "
                 "was recorded (the system prompt, the advisory, the candidates, a budget or the tools)."

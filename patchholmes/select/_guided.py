@@ -6,6 +6,7 @@
 __all__ = ['FIRST_CALL', 'GuidedToolbox']
 
 # %% ../../nbs/internals/select/guided.ipynb #60deb748
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any
 
@@ -43,10 +44,8 @@ class GuidedToolbox(Toolbox):
         "Show one commit."
         if (text := super().read_commit(commit_id)).startswith("Error: "):
             return text
-        advice = f"Now name the fix. Reply with {_SUBMIT}"
-        if self.steps + 2 < self.max_steps:
-            advice = f"If this is the fix, reply with {_SUBMIT}. If not, read another commit."
-        return f"{text.replace(NOT_SHOWN, ' (not shown)')}\n{advice}"
+        text = re.sub(r"^(commit \w{12})\w+$", r"\1", text, count=1, flags=re.MULTILINE)
+        return f"{text.replace(NOT_SHOWN, ' (not shown)')}\nNow name the fix. Reply with {_SUBMIT}"
 
     def submit_answer(self, commit_id: _Id, reasoning: Annotated[str, "A few words."] = "") -> str:
         "Name the fix."
