@@ -154,6 +154,9 @@ class Graph:
 
     def saying(self, text: str) -> list[int]:
         "The commits whose message holds this text."
+        return self.keep(f"saying {text}", lambda: self._saying(text))
+
+    def _saying(self, text: str) -> list[int]:
         data, ends = self._stored["messages.data"], self._stored["messages.ends"]
         found, wanted = set(), text.encode()
         for start, end in pairwise([*ends[::4096].tolist(), len(data)]):

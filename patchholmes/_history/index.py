@@ -93,7 +93,7 @@ class Index:
 
     @_kept
     def ids(self) -> list[str]:
-        return [key.decode().rstrip("~") for key in self.arrays("commits")["keys"].tolist()]
+        return b" ".join(self.arrays("commits")["keys"].tolist()).decode().replace("~", "").split()
 
     @_kept
     def position(self) -> dict[str, int]:

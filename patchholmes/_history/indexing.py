@@ -12,6 +12,7 @@ import sys
 import uuid
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import chain
@@ -149,8 +150,8 @@ def _read_commits(folder: Folder, kinds: list[str], ids: list[str]) -> list[Arra
     return [load(Path(job.files[kind])) for job in jobs]
 
 # %% ../../nbs/internals/history/indexing.ipynb #959fc8ba
-def _build(folder: Folder, kinds: list[str], ids: list[str], extra: Arrays) -> None:
-    "Write the index of the first kind. For the others, leave segments of the commits that were read."
+def _gather(folder: Folder, kinds: list[str], ids: list[str], extra: Arrays) -> Iterator[tuple[str, Array]]:
+    "The arrays of the index of the first kind. For the others, leave segments of the commits that were read."
     kind, keys = kinds[0], row_keys(ids, folder.boundary)
     wanted = {key: position for position, key in enumerate(keys)}
     segments: list[Arrays] = []
@@ -174,7 +175,22 @@ def _build(folder: Folder, kinds: list[str], ids: list[str], extra: Arrays) -> N
     if wanted:
         raise InputError(f"{folder.name} changed while it was being indexed. Try again.")
     head = {"keys": np.array(keys), "packs": _packs(folder.objects)} | extra
-    save(folder.file(kind), chain(head.items(), merge(segments, source, row)))
+    return chain(head.items(), merge(segments, source, row))
+
+# %% ../../nbs/internals/history/indexing.ipynb #c0c4c7f4
+def _build(folder: Folder, kinds: list[str], ids: list[str]) -> None:
+    "Write these indexes, side by side. If `commits` is one of them, it comes last."
+    gathered = [
+        _gather(folder, kinds[at:], ids, folder.graph[1] if kind == "commits" else {})
+        for at, kind in enumerate(kinds)
+    ]
+    with ThreadPoolExecutor(folder.settings.workers or cores()) as pool:
+        list(pool.map(save, map(folder.file, kinds), gathered))
+    vars(folder).pop("graph", None)
+    for kind in kinds:
+        folder.sweep(kind)
+    for draft in folder.path.glob("*.part"):
+        _remove(draft)
 
 # %% ../../nbs/internals/history/indexing.ipynb #3bb9ab83
 def index(folder: Folder, kind: str, ids: Callable[[], list[str]]) -> Arrays:
@@ -197,13 +213,5 @@ def index(folder: Folder, kind: str, ids: Callable[[], list[str]]) -> Arrays:
         folder.mark()
         if found := current():
             return found
-        if kind != "commits":
-            _build(folder, [kind] + ["commits"] * together, known or folder.graph[0], {})
-            folder.sweep(kind)
-        if known is None:
-            _build(folder, ["commits"], *folder.graph)
-            folder.sweep("commits")
-            del folder.graph
-        for draft in folder.path.glob("*.part"):
-            _remove(draft)
+        _build(folder, [kind] + ["commits"] * together, known or folder.graph[0])
         return load(target)

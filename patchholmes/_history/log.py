@@ -149,7 +149,8 @@ def _with_trees(objects: Objects, headers: Sequence[Header]) -> list[Header]:
 def read_touches(objects: Objects, headers: Sequence[Header]) -> dict[str, list[Touch]]:
     "The changed paths of each commit whose trees can be read."
     rest, checked = headers, False
-    args = ["diff-tree", "--stdin", "--always", "--root", "-r", "--raw", "--no-abbrev", "--no-renames", "-z"]
+    args = ["-c", "core.deltaBaseCacheLimit=12m"]  # trees are small, and a small cache is faster
+    args += ["diff-tree", "--stdin", "--always", "--root", "-r", "--raw", "--no-abbrev", "--no-renames", "-z"]
     touches: dict[str, list[Touch]] = {}
     while rest:
         raw, seen = b"", len(touches)

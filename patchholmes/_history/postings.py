@@ -7,7 +7,6 @@ __all__ = ['Tokeniser', 'hashes', 'Tally', 'merge_fields', 'weights', 'columns',
 
 # %% ../../nbs/internals/history/postings.ipynb #be960aa8
 import hashlib
-from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
@@ -54,24 +53,48 @@ def hashes(word: bytes, tokenise: Tokeniser) -> bytes:
     "The hashes of one word's tokens, end to end."
     return b"".join(map(_hash, tokenise(git_text(word))))
 
+# %% ../../nbs/internals/history/postings.ipynb #bc19ba75
+def _split(text: bytes, number: Callable[[bytes], int]) -> tuple[Array, Array]:
+    "Where each word of a text starts, and its `number`."
+    text = b" " + text.translate(_SPACES) + b" " * 8
+    edges = np.flatnonzero(np.diff(np.frombuffer(text, np.uint8) != ord(" "))) + 1
+    starts, sizes = edges[::2], edges[1::2] - edges[::2]
+    short, numbers = sizes <= 8, np.empty(len(starts), np.int32)
+    eights = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))  # the eight bytes from each place
+    masks = np.array([256**size - 1 for size in range(9)], "<u8")
+    distinct, which = np.unique(eights[starts[short]] & masks[sizes[short]], return_inverse=True)
+    numbers[short] = np.fromiter(map(number, distinct.view("S8").tolist()), np.int32)[which]
+    long = zip(starts[~short].tolist(), sizes[~short].tolist(), strict=True)
+    numbers[~short] = [number(text[start : start + size]) for start, size in long]
+    return starts - 1, numbers
+
 # %% ../../nbs/internals/history/postings.ipynb #2e44fc9e
 class Tally:
     "Counts the terms of one field, a document at a time."
 
     def __init__(self, tokenise: Tokeniser) -> None:
-        self.tokenise = tokenise
+        self.tokenise, self.size = tokenise, 0
         self.numbers: defaultdict[bytes, int] = defaultdict(count().__next__)
-        self.words, self.sizes = array("I"), array("i")  # "I" is filled much faster than "i"
+        self._pairs: list[Array] = []  # for each word that was met, its number and its row
+        self._waiting, self._ends = bytearray(), list[int]()
 
     def add(self, document: bytes) -> None:
-        found = document.translate(_SPACES).split()
-        self.words.fromlist(list(map(self.numbers.__getitem__, found)))
-        self.sizes.append(len(found))
+        self._waiting += document + b" "
+        self._ends.append(len(self._waiting))
+        if len(self._waiting) > 500_000:
+            self._count()
+
+    def _count(self) -> None:
+        starts, words = _split(bytes(self._waiting), self.numbers.__getitem__)
+        sizes = np.diff(np.searchsorted(starts, self._ends), prepend=0)
+        rows = np.repeat(np.arange(self.size, self.size + len(sizes), dtype=np.int32), sizes)
+        self._pairs.append(np.array([words, rows]))
+        self.size, self._waiting, self._ends = self.size + len(sizes), bytearray(), []
 
     def field(self) -> Arrays:
-        size = len(self.sizes)
-        rows = np.repeat(np.arange(size, dtype=np.int32), np.asarray(self.sizes))
-        pairs, times = np.unique(_pack(np.asarray(self.words), rows, size), return_counts=True)
+        self._count()
+        size, (words, rows) = self.size, np.concatenate(self._pairs, axis=1)
+        pairs, times = np.unique(_pack(words, rows, size), return_counts=True)
         words, rows = pairs >> size.bit_length(), pairs & ((1 << size.bit_length()) - 1)
         # Each word stands for a run of tokens: repeat its pairs once for each.
         runs = [hashes(word, self.tokenise) for word in self.numbers]

@@ -116,7 +116,7 @@ def _topics(search: Search) -> list[Array]:
 # %% ../../nbs/3_evidence/07_change.ipynb #0e75ff58
 @per_repository
 def _opens_with(search: Search, *openings: str) -> Array:
-    return np.asarray(search.graph.commits["subject"].str.startswith(openings), bool)
+    return np.array([subject.startswith(openings) for subject in search.graph.commits["subject"].tolist()])
 
 # %% ../../nbs/3_evidence/07_change.ipynb #2ad0fd6e
 @signal("change.private_fork", direction=1, weight=1.8, pooling="family merge copies confidence")

@@ -45,7 +45,7 @@ def _copies(repository: Repository, graph: Graph, every_diff: bool) -> Iterator[
     "Pairs of commits that are the same change."
     subjects = graph.commits["subject"].tolist()
     yield from cited(graph, r"picked from(?: commit)? ([0-9a-f]{7,64})\b", graph.saying("picked from"))
-    yield from cited(graph, r"ackport of (?:commit )?([0-9a-f]{7,64})\b", graph.saying("ackport of"))
+    yield from cited(graph, r"ackport of (?:commit )?([0-9a-f]{7,64})\b", graph.saying("ackport"))
     yield from alike(repository.index.patch_ids.tolist()) if every_diff else _same_files(repository, graph)
     for one, other in alike(list(zip(subjects, graph.author_time.tolist(), strict=True))):
         if graph.apart(one, other):

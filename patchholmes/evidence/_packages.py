@@ -34,8 +34,10 @@ def package_of(
 ) -> str:
     "The one of `packages` that ships the change of the commit at `position`."
     tags = version_tags(graph_of(repository.index))
-    [commit] = repository.read([repository.index.ids[position]])
-    paths = [file.path for file in commit.files]
+    read = (
+        file.path for commit in repository.read([repository.index.ids[position]]) for file in commit.files
+    )
+    paths = graph_of(repository.index).keep(f"paths {position}", lambda: list(read))
     paths = [path for path in paths if kind_of(path) == "source"] or paths
     listed = [_dashed(name) for name in advisory.packages] if advisory else []
 
