@@ -230,7 +230,9 @@ def small(args):
             "tokens written": run.output_tokens,
         }
         rows.append(row)
-        calls = [(step["tool"] or step["text"], step["arguments"], step["input_tokens"]) for step in run.trace]
+        calls = [
+            (step["tool"] or step["text"], step["arguments"], step["input_tokens"]) for step in run.trace
+        ]
         print(case.id, run.stop_reason, row, calls, flush=True)
     show(f"Totals over {len(rows)} cases:", [pd.DataFrame(rows).sum().to_dict()])
     if passes:
