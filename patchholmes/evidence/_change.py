@@ -24,9 +24,9 @@ _KINDS = [*PATH_KINDS, "other"]
 
 def of_kind(search: Search, kind: str) -> Array:
     def kinds() -> dict[str, Array]:
-        return {"kind": np.array([_KINDS.index(kind_of(path)) for path in search.paths], np.int8)}
+        return {"kind": np.array([_KINDS.index(search.kind_of(path)) for path in search.paths], np.int8)}
 
-    stored = search.index.memo(f"kinds-2 {search.path_field}", kinds, "outline")
+    stored = search.index.memo(f"{search.kinds_name} {search.path_field}", kinds, "outline")
     return np.asarray(stored["kind"][search.touches[1]] == _KINDS.index(kind))
 
 # %% ../../nbs/3_evidence/07_change.ipynb #c50dd6ca

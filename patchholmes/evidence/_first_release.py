@@ -27,6 +27,31 @@ from ._search import Search
 from ._signals import SIGNALS
 from ..settings import Settings
 
+# %% ../../nbs/internals/evidence/first_release.ipynb #c4a733e3
+_KINDS = {
+    "vendored": r"""(^|/)(vendor|vendored|third[-_]?party|node_modules|dist|generated|godeps)/
+        | [.-]min\.(js|css)$ | \.(map|pb\.go|snap)$ | _pb2\.py$ | [._]generated\.""",
+    "changelog": r"""(^|/)(change(log|s)|news|history|release[-_\ ]?notes?|releases|\.changeset|whatsnew)
+        ([-_.][^/]*)? (/.*\.(md|rst|txt|\w*fix|yml))? $ (?<!\.py|\.js|\.go|\.ts)(?<!\.php)(?<!\.java)(?<!\.c)
+        | release-?notes/""",
+    "manifest": r"""(^|/)(package(-lock)?\.json | pom\.xml | go\.(mod|sum) | setup\.(py|cfg) | gemfile
+        | (composer|cargo|pyproject)\.\w+ | requirements[^/]* | _*version_*(\.\w+)?)$
+        | \.(lock|gradle|gemspec|csproj)$ | lock\.yaml$""",
+    "test": r"""(^|[/_.-])(tests?|specs?|testdata|testing|fixtures?|e2e|fuzz)([/_.-]|$)
+        | (?-i:[a-z](Tests?|IT|Spec))\.\w+$""",
+    "doc": r"""(^|/)(docs?|documentation|examples?|man|locales?|i18n|translations?|lang)/
+        | \.(md|rst|txt|adoc|po|pot|mo)$ | (^|/)(readme|license|authors|credits)[^/]*$""",
+    "build": r"^\. | (^|/)(makefile|dockerfile|cmakelists|configure)[^/]*$ | \.(cmake|mk|am|ac|m4)$",
+    "source": r"""\.([ch](pp|xx)?|cc|cs|go|py[xi]?|[cm]?[jt]sx?|vue|svelte|java|kts?|scala|groovy|rb|erb|haml
+        |rs|php|inc|phtml|p[lm]|lua|swift|mm?|sh|exs?|erl|hs|clj|dart|sol|vy|zig|y|l|s|sql|html?|jsp|twig|tpl
+        |j2|jinja2?|hbs|ejs|vm|ftl|pt|jelly|cshtml|cgi|tcl)$""",
+}
+_PATTERNS = {kind: re.compile(pattern, re.I | re.X) for kind, pattern in _KINDS.items()}
+
+
+def _kind(path: str) -> str:
+    return next((kind for kind, pattern in _PATTERNS.items() if pattern.search(path)), "other")
+
 # %% ../../nbs/internals/evidence/first_release.ipynb #09f8b804
 _Reason = str | Callable[[int], str]
 
@@ -83,6 +108,7 @@ def _reworded(reason: str) -> str:
 
 
 class _RecordedSearch(FirstSearch):
+    kind_of, kinds_name = staticmethod(_kind), "kinds-1"
     _signal: Any = None  # the function that is running
 
     def compute(self, name: str, subject: Any) -> Array:

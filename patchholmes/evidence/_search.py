@@ -20,6 +20,7 @@ from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError
 from ._signals import SIGNALS
+from ._word_lists import kind_of
 
 # %% ../../nbs/internals/evidence/search.ipynb #7ecdccae
 class Search:
@@ -29,6 +30,10 @@ class Search:
     shortlist_sizes = (110, 320)  # the least and the most
     most_files = 100.0  # a larger commit's diff is not read
     path_field = "touched_paths"
+    kind_of, kinds_name = (
+        staticmethod(kind_of),
+        "kinds-2",
+    )  # the kind of a path, and the name it is stored under
 
     def __init__(self, advisory: Advisory, repository: Repository, visible: Array | None = None) -> None:
         self.advisory, self.repository = (

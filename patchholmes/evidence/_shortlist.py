@@ -7,7 +7,7 @@ __all__ = ['Sides', 'sides_of', 'Shortlist']
 
 # %% ../../nbs/internals/evidence/shortlist.ipynb #c9a40236
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ class Sides(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def sides_of(patch: str) -> Sides:
+def sides_of(patch: str, kind_of: Callable[[str], str] = kind_of) -> Sides:
     parts = _FILE.split(patch)
     texts = [
         text[text.find("\n@@") :][:6_000]
@@ -94,7 +94,7 @@ class Shortlist:
     @cached_property
     def diffs(self) -> list[Sides]:
         "Each row's changes to source."
-        read = [sides_of(patch.text) for patch in self.patches]
+        read = [sides_of(patch.text, self.search.kind_of) for patch in self.patches]
         last = [[read[at] for at in some] or [Sides()] for some in self._reading[1]]
         return [Sides(*map("\n".join, zip(*parts, strict=True))) for parts in last]
 
