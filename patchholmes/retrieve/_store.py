@@ -9,12 +9,15 @@ __all__ = ['Embed', 'text_vectors', 'truncation_mark', 'history_vectors']
 import hashlib
 import json
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
+from types import FunctionType
 
 from .._history.memo import PER_REPOSITORY
 from .._models import encoder, hub
 from .._models.vectors import Vectors, stored
 from ..corpus.repository import Repository
+from . import truncation
 from .truncation import truncate
 from ..settings import Settings
 
@@ -53,6 +56,13 @@ _AS_RELEASED = "4b1edbc1"
 
 def truncation_mark() -> str:
     "Nothing for the released `truncate`, and a short name for one that behaves otherwise."
+    code = tuple(value.__code__ for value in vars(truncation).values() if isinstance(value, FunctionType))
+    return _mark_of(code, tuple(truncation.BUCKETS))
+
+
+@cache
+def _mark_of(*_lesson: object) -> str:
+    "A sweep asks at every point, so the sample is cut only once for each version of the lesson's code."
     mark = _digest(repr([truncate(_SAMPLE, budget=budget) for budget in (380, 530, 6_000)]), 8)
     return "" if mark == _AS_RELEASED else f"-{mark}"
 

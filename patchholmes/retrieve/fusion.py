@@ -7,6 +7,7 @@ __all__ = ['rrf']
 
 # %% ../../nbs/2_retrieve/05_fusion.ipynb #af910e77
 from collections.abc import Hashable, Iterable
+from operator import itemgetter
 from typing import TypeVar
 
 from ..errors import InputError
@@ -22,4 +23,4 @@ def rrf(rankings: Iterable[Iterable[_Id]], *, k: float = 60) -> dict[_Id, float]
     for ranking in rankings:
         for rank, item in enumerate(dict.fromkeys(ranking), start=1):  # a repeat counts once
             scores[item] = scores.get(item, 0) + 1 / (k + rank)
-    return dict(sorted(scores.items(), key=lambda pair: -pair[1]))
+    return dict(sorted(scores.items(), key=itemgetter(1), reverse=True))  # by score
