@@ -30,10 +30,8 @@ class Search:
     shortlist_sizes = (110, 320)  # the least and the most
     most_files = 100.0  # a larger commit's diff is not read
     path_field = "touched_paths"
-    kind_of, kinds_name = (
-        staticmethod(kind_of),
-        "kinds-2",
-    )  # the kind of a path, and the name it is stored under
+    kind_of: Callable[[str], str] = staticmethod(kind_of)
+    kinds_name = "kinds-2"  # under which the kinds of path are stored
 
     def __init__(self, advisory: Advisory, repository: Repository, visible: Array | None = None) -> None:
         self.advisory, self.repository = (
