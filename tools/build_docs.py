@@ -65,6 +65,8 @@ def for_site(notebook: dict[str, Any]) -> dict[str, Any]:
             cell = cell | {"outputs": [without_scripts(output) for output in cell["outputs"]]}
             if "export" in directives:
                 names = re.findall(r"^(?:(?:async )?def |class |(?=\w+(?::.*)? = ))(\w+)", source, re.M)
+                if re.match(r"(from|import) ", source) and not re.search(r"^(def|class) ", source, re.M):
+                    names = []  # a type variable or a constant after the imports
                 summary = "Source of " + ", ".join(f"`{name}`" for name in names[:4]) if names else "Imports"
                 source = f"#| code-fold: true\n#| code-summary: {json.dumps(summary)}\n{source}"
             elif source.startswith("with task("):
