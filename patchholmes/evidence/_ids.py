@@ -85,9 +85,10 @@ _TICKET = re.compile(
 # %% ../../nbs/3_evidence/05_ids.ipynb #94b093f7
 def tickets_in(text: str) -> list[str]:
     "The issue numbers and tracker keys in a text."
-    found = _TICKET.findall(
-        re.sub(r"(https?://[^\s#]*)#\S*", r"\1", text)
+    plain = re.sub(
+        r"(https?://[^\s#]*)#(?![A-Z]{2,}-\d)\S*", r"\1", text
     )  # a link's #11 is a place on a page
+    found = _TICKET.findall(plain)
     return list(dict.fromkeys(number or key for number, key in found))[:20]
 
 # %% ../../nbs/3_evidence/05_ids.ipynb #d212cf47

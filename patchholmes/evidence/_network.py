@@ -40,7 +40,7 @@ class Network:
         return scores
 
 # %% ../../nbs/internals/evidence/network.ipynb #9642988c
-_UNITS, _MEMBERS, _EPOCHS, _BATCH, _HIDDEN_SHARE = 32, 4, 12, 32, 0.4
+_UNITS, _MEMBERS, _EPOCHS, _BATCH, _HIDDEN_SHARE = 32, 4, 12, 32, 0.5
 
 
 def _member(inputs: Any, real: Any, fixes: Any, weights: Any) -> list[Array]:
@@ -56,8 +56,9 @@ def _member(inputs: Any, real: Any, fixes: Any, weights: Any) -> list[Array]:
             shown = (torch.rand(len(some), 1, inputs.shape[2]) > _HIDDEN_SHARE) / (1 - _HIDDEN_SHARE)
             scores = last(first(inputs[some] * shown).relu())[..., 0]
             everyone, right = (scores.masked_fill(~mask[some], -1e4).logsumexp(1) for mask in (real, fixes))
+            each = (scores * fixes[some]).sum(1) / fixes[some].sum(1)
             optimiser.zero_grad()
-            ((everyone - right) * weights[some]).mean().backward()
+            ((everyone - (right + each) / 2) * weights[some]).mean().backward()
             optimiser.step()
             schedule.step()
     return [one.detach().double().numpy() for one in (first.weight.T, first.bias, last.weight[0])]

@@ -4,13 +4,15 @@
 
 # %% auto #0
 __all__ = ['essence', 'query', 'without_the_project', 'wording', 'distinct', 'repeated', 'bm25', 'relative', 'coverage',
-           'strength', 'spread', 'longest_run']
+           'strength', 'spread', 'longest_run', 'fragments', 'shared_fragments']
 
 # %% ../../nbs/3_evidence/03_words.ipynb #8671eb58
 import re
+from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache, partial
 from itertools import pairwise
+from math import fsum, log, sqrt
 
 import numpy as np
 
@@ -231,3 +233,25 @@ def _phrases(shortlist: Shortlist) -> Array:
         run = longest_run(said, words(_subject(message)))
         values.append((len(run), shared, len(wanted.intersection(own)) / (len(set(own)) + 3)))
     return np.array(values).T
+
+# %% ../../nbs/3_evidence/03_words.ipynb #a3839419
+@lru_cache(maxsize=4096)
+def fragments(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"(?=([a-z]{5}))", text.lower()))
+
+# %% ../../nbs/3_evidence/03_words.ipynb #c5ac1ceb
+def shared_fragments(wanted: frozenset[str], texts: list[str]) -> Array:
+    own = [fragments(text) for text in texts]
+    counts = Counter(piece for some in own for piece in some & wanted)
+    rarity = {piece: log((len(texts) + 1) / (count + 0.5)) for piece, count in counts.items()}
+    return np.array([fsum(rarity[piece] for piece in some & wanted) / sqrt(len(some) + 10) for some in own])
+
+
+@shortlist_signal("words.fragments", direction=1, pooling="copies rivals")
+@shortlist_signal("words.path_fragments", direction=1, pooling="rivals")
+def _fragments(shortlist: Shortlist) -> tuple[Array, ...]:
+    said = dict.fromkeys(words(essence(wording(shortlist.search)))[:400])
+    wanted = fragments(" ".join(filter(query, said)))
+    messages = [message[:300] for message in shortlist.messages]
+    paths = [" ".join(file[0] for file in patch.files[:30]) for patch in shortlist.patches]
+    return shared_fragments(wanted, messages), shortlist.fold(shared_fragments(wanted, paths))
