@@ -42,8 +42,10 @@ def split(dev: list[Example], extra: list[Example]) -> tuple[list[Example], list
 
 
 def quick_ranks(examples: list[Example], seed: int) -> pd.Series:
-    folds = _learn.folds_of([one.root for one in examples], FOLDS)
-    scores = _learn.held_out_scores(examples, folds, seed, quick=True)
+    "From the mean score of three quick rankers, since one alone moves by several points with its seed."
+    folds, sample = _learn.folds_of([one.root for one in examples], FOLDS), _learn.sampler(seed)
+    runs = [_learn.held_out_scores(examples, folds, seed + n, quick=True, sample=sample) for n in range(3)]
+    scores = [np.mean(own, axis=0) for own in zip(*runs, strict=True)]
     ranks = {
         (one.id, one.track): _learn.outcome(one, own)["rank"]
         for one, own in zip(examples, scores, strict=True)
