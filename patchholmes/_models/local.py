@@ -85,6 +85,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 def _generate(tokenizer: Any, model: Any, messages: list[Message], settings: Settings) -> Reply:
     import torch
+    from transformers.generation import GenerateDecoderOnlyOutput
 
     prompt = tokenizer.apply_chat_template(
         messages, add_generation_prompt=True, return_dict=True, return_tensors="pt"
@@ -100,11 +101,12 @@ def _generate(tokenizer: Any, model: Any, messages: list[Message], settings: Set
         torch.manual_seed(settings.seed)
         options |= {"do_sample": True, "temperature": settings.temperature}
     start, room = time.monotonic(), min(settings.llm_max_tokens, window - length)
-    options |= {"past_key_values": _reusable(model, prompt["input_ids"][0].tolist()), "use_cache": True}
+    cache = "cache" if "cache" in GenerateDecoderOnlyOutput.__annotations__ else "past_key_values"  # renamed
+    options |= {cache: _reusable(model, prompt["input_ids"][0].tolist()), "use_cache": True}
     output = model.generate(
         **prompt.to(model.device), max_new_tokens=room, return_dict_in_generate=True, **options
     )
-    _KEPT[model] = output.sequences[0, :-1].tolist(), getattr(output, "past_key_values", None)
+    _KEPT[model] = output.sequences[0, :-1].tolist(), getattr(output, cache, None)
     new = output.sequences[0, length:]
     if time.monotonic() - start > settings.llm_timeout:
         raise ModelError(
