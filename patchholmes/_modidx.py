@@ -538,6 +538,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                           'patchholmes/_history/git.py'),
                                           'patchholmes._history.git._next_object': ( 'internals/history/git.html#_next_object',
                                                                                      'patchholmes/_history/git.py'),
+                                          'patchholmes._history.git._pipe_of': ( 'internals/history/git.html#_pipe_of',
+                                                                                 'patchholmes/_history/git.py'),
                                           'patchholmes._history.git.cause': ( 'internals/history/git.html#cause',
                                                                               'patchholmes/_history/git.py'),
                                           'patchholmes._history.git.environment': ( 'internals/history/git.html#environment',

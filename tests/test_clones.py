@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from histories import History
 
+import patchholmes as ph
 from patchholmes._history import arrays
 from patchholmes._history.clones import fetch, parse_remote
 from patchholmes._history.refs import locate, read_refs
@@ -105,10 +106,12 @@ def test_a_read_only_cache_serves_a_batch(upstream, settings, tmp_path):
     assert (tmp_path / "first.jsonl").read_text() == (tmp_path / "second.jsonl").read_text()
 
 
-def test_a_full_cache_is_named_with_the_remedy(upstream, settings):
+@pytest.mark.parametrize("history", ["short", "long"])  # a long one has much to say to git, too
+def test_a_full_cache_is_named_with_the_remedy(upstream, settings, history):
+    path = upstream.path if history == "short" else ph.practice().path
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (600, 600))"
     code = f"import sys; from patchholmes._cli.main import main; {limit}; main(sys.argv[1:])"
-    command = [sys.executable, "-B", "-c", code, "index", upstream.path, "--set", f"cache={settings.cache}"]
+    command = [sys.executable, "-B", "-c", code, "index", path, "--set", f"cache={settings.cache}"]
     said = subprocess.run(command, capture_output=True, text=True).stderr
     assert settings.cache in said and "Free some space" in said and "PATCHHOLMES_CACHE" in said
     assert not list(settings.cache_dir.rglob("*.part"))

@@ -81,7 +81,7 @@ def test_a_gerrit_page_is_no_clone_address(page):
     "field",
     [
         "https://shelf.example/download",
-        "https://pypi.org/project/shelf",
+        "https://pypi.example/project/shelf",
         "https://svn.example.org/shelf/trunk",
         "https://github.com/orgs/acme/repositories",
         "https://review.example.org/#/c/1234/",

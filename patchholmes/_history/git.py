@@ -56,12 +56,23 @@ def cause(stderr: bytes) -> str:
     return next((line for line in lines if line.startswith("fatal: ")), lines[-1]).removeprefix("fatal: ")
 
 # %% ../../nbs/internals/history/git.ipynb #f102170d
+def _pipe_of(data: bytes) -> IO[bytes]:
+    "A pipe to read the data from. Unlike a temporary file, it works when the disk is full."
+    reading, writing = os.pipe()
+
+    def write() -> None:
+        with suppress(OSError), open(writing, "wb") as pipe:  # git may stop before it has read everything
+            pipe.write(data)
+
+    threading.Thread(target=write, daemon=True).start()
+    return open(reading, "rb")
+
+
 @contextmanager
 def stream(args: Sequence[str], env: Mapping[str, str], lines: Iterable[str] = ()) -> Iterator[IO[bytes]]:
     "The output of git, given `lines` as input. Read it to its end; a failure is raised on leaving."
-    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:
-        given.write("".join(line + "\n" for line in lines).encode("utf-8", "replace"))
-        given.seek(0)
+    data = "".join(line + "\n" for line in lines).encode("utf-8", "replace")
+    with _pipe_of(data) as given, tempfile.TemporaryFile() as errors:
         with subprocess.Popen(
             [program(), *args], stdin=given, stdout=subprocess.PIPE, stderr=errors, env=env, bufsize=1 << 16
         ) as process:
