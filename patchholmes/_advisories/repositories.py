@@ -155,7 +155,7 @@ def choose_repository(advisory: Advisory, settings: Settings | None = None) -> C
         )
     raise InputError(f"{name} names no repository. Give one with --repo PATH_OR_URL.")
 
-
+# %% ../../nbs/internals/advisories/repositories.ipynb #30416aef
 def given_or_chosen(
     repo: _Given | None, advisory: Advisory, settings: Settings
 ) -> tuple[_Given | str, tuple[str, ...]]:

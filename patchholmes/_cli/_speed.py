@@ -166,7 +166,7 @@ def _measure_update(repository: Repository, settings: Settings, yardstick: float
         seconds.append(_command(settings, "index", str(copy))[0])
     return _in_t("`index` after 100 new commits", seconds[1], 0.1, yardstick)
 
-
+# %% ../../nbs/internals/cli/speed.ipynb #9ee18f3b
 def measure_repository(
     repository: Repository, settings: Settings, only_find: bool = False
 ) -> Iterator[Figure]:
