@@ -10,8 +10,6 @@ import nbformat
 import pytest
 from execnb.shell import CaptureShell
 
-from patchholmes.evidence._features import SIGNALS
-
 NBS = Path(__file__).parents[1] / "nbs"
 NOTEBOOKS = sorted(p for p in NBS.rglob("*.ipynb") if ".ipynb_checkpoints" not in p.parts)
 
@@ -24,8 +22,6 @@ def directive(source, name):
 def test_notebook(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
-    for name, declared in SIGNALS.items():  # put back afterwards, since the lessons declare them again
-        monkeypatch.setitem(SIGNALS, name, declared)
     shell, module = CaptureShell(), None
     atexit.unregister(shell.atexit_operations)  # each would collect garbage at exit: minutes in all
     for number, cell in enumerate(nbformat.read(path, 4).cells):
