@@ -150,7 +150,7 @@ def case_row(line: Line, case: Case) -> Line:
 # %% ../../nbs/internals/runs/scoring.ipynb #83c8beb4
 def same_change(repository: Any, commit: str) -> list[str]:
     "The other commits whose change `commit` makes too."
-    from patchholmes.evidence._carriers import with_copies
+    from patchholmes.evidence.families import with_copies
 
     index, commits = repository.index, repository.commits
     if (at := index.position.get(commit)) is None:

@@ -26,8 +26,8 @@ from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..corpus.repository import Repository
 from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
-from ..evidence._carriers import with_copies
 from ..evidence._search import Search
+from ..evidence.families import with_copies
 from ..settings import Settings
 from ..trust._links import check_link, unlinked_ranking
 from ..trust._related import changes_code, parts_of

@@ -15,9 +15,9 @@ import numpy as np
 from .._history.graph import DAY, Array, Graph, Signals, graph_of
 from ..corpus.repository import Repository
 from . import _releases  # noqa: F401  # it declares the signals that are pooled below
-from ._pairs import alike, cited, joined, name_ids
 from ._search import Search, per_repository
 from ._signals import signal
+from .families import alike, cited, joined, name_ids
 
 FAMILY_COLUMNS = ["commit", "role", "branches", "release"]
 

@@ -19,11 +19,11 @@ from ..corpus.repository import Repository
 from ..errors import InputError, PatchHolmesError
 from . import _change, _ids, _names, _releases, _retired, _time, _weakness, _words  # noqa: F401
 from ._families import from_family, from_merge, kin_of, small_merge
-from ._pairs import joined
 from ._search import Search
 from ._shortlist import Shortlist
 from ._signals import KINDS as KINDS
 from ._signals import SIGNALS, declared
+from .families import joined
 
 Weights = Mapping[str, float]
 

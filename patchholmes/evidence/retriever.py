@@ -22,9 +22,9 @@ from ._context import columns_behind
 from ._families import kin_of
 from ._features import UserSignal, declared_columns, gather, user_columns, user_name
 from ._first_release import ranker_and_search
-from ._linked import linked_positions
 from ._ranker import Ranker, order
 from ._search import Search
+from ._tags import linked_positions
 from ..settings import Settings
 
 # %% ../../nbs/3_evidence/12_retriever.ipynb #98b2694e

@@ -17,7 +17,8 @@ from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository
 from ..evidence._families import kin
-from ..evidence._tags import Tag, package_preference, version_tags
+from ..evidence._tags import Tag, version_tags
+from ..evidence.releases import package_preference
 from ._files import Priority, by_priority
 from ._quoting import one_line
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from .._history.graph import DAY, graph_of
 from ..corpus.repository import Repository
-from ..evidence._carriers import carriers, change_of
 from ..evidence._tags import version_tags
+from ..evidence.families import carriers, judge_of
 
 # %% ../../nbs/internals/trust/branches.ipynb #374fd471
 _WORD = r"(?:stable|maint|maintenance|lts|legacy|rel|releases?|support|branch|series|version)"
@@ -57,9 +57,9 @@ def lacking_branches(
             if graph.time[port] > graph.author_time[one] - 2 * DAY:
                 has = has | carriers(repository, port)
         if wanting := [ref for ref in branches if not has[ref]]:
-            change = change_of(repository, one)
+            change = judge_of(repository, one)
             for ref in wanting:
-                verdicts[ref][ids[one]] = change.verdict(ids[graph.tips[ref]])
+                verdicts[ref][ids[one]] = change(graph.tips[ref])
     rows = []
     for ref, found in verdicts.items():
         if lacks := [commit for commit, verdict in found.items() if verdict != "present"]:

@@ -19,14 +19,14 @@ from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff, parse_diff
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
-from ..evidence._carriers import carriers, events_of
 from ..evidence._edits import changed_files
-from ..evidence._named import own_ids
-from ..evidence._packages import package_of
+from ..evidence._linked import own_ids
 from ..evidence._releases import earlier_tags
 from ..evidence._search import Search
 from ..evidence._tags import Tag, fixed_releases, version_tags
 from ..evidence._word_lists import kind_of
+from ..evidence.families import carriers, events_of
+from ..evidence.releases import package_of
 from ..evidence.versions import Version
 from ..select.priority import file_tag
 from ._patches import changed_lines

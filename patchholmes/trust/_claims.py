@@ -12,10 +12,10 @@ from .._history.graph import graph_of
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository
-from ..evidence._carriers import events_of
 from ..evidence._content import Edit
 from ..evidence._edits import changed_files
-from ..evidence._named import advisory_ids, naming, own_ids
+from ..evidence._linked import advisory_ids, naming, own_ids
+from ..evidence.families import events_of
 from ._checks import Finding
 
 # %% ../../nbs/internals/trust/claims.ipynb #1232bdea

@@ -15,8 +15,8 @@ from .._history.graph import DAY, graph_of
 from .._text import git_text
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
-from ..evidence._carriers import touching
 from ..evidence._targets import Revision
+from ..evidence.families import touching
 from ..settings import Settings
 from ._checks import Releases, releases_of
 from ._links import check_link, unlinked_ranking

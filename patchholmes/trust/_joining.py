@@ -8,8 +8,8 @@ __all__ = ['POINTS', 'SURE', 'POSSIBLE', 'points', 'grow']
 # %% ../../nbs/5_trust/07_fix_sets.ipynb #150bf161
 import numpy as np
 
-from ..evidence._carriers import with_copies
 from ..evidence._search import Search
+from ..evidence.families import with_copies
 from ._related import Clues, clues_for
 
 # %% ../../nbs/5_trust/07_fix_sets.ipynb #9630eed1

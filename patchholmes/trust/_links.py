@@ -14,9 +14,8 @@ from .._history.graph import graph_of
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository
-from ..evidence._carriers import carriers, events_of
-from ..evidence._named import advisory_ids, own_ids
-from ..evidence.families import first_releases
+from ..evidence._linked import advisory_ids, own_ids
+from ..evidence.families import carriers, events_of, first_releases
 from ..evidence.retriever import evidence
 from ..evidence.versions import parse_tag
 from ..settings import Settings

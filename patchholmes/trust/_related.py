@@ -18,11 +18,11 @@ from .._history.graph import DAY, Array
 from ..corpus.tokens import code_words
 from ..evidence._families import kin
 from ..evidence._ids import mentions, own_ids, own_tickets, tickets_in
-from ..evidence._linked import linked_positions
-from ..evidence._named import advisory_ids
-from ..evidence._pairs import cited
+from ..evidence._linked import advisory_ids
 from ..evidence._search import Search, once
+from ..evidence._tags import linked_positions
 from ..evidence._word_lists import kind_of
+from ..evidence.families import cited
 
 Clues = dict[str, str]  # each clue's name, with its words for the reader
 COLUMNS = ["commit", "role", "reason", "subject", "branches", "release"]

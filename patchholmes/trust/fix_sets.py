@@ -18,11 +18,10 @@ from .._history.graph import DAY
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError
-from ..evidence._carriers import carriers
 from ..evidence._families import kin
-from ..evidence._named import advisory_ids, own_ids
+from ..evidence._linked import advisory_ids, own_ids
 from ..evidence._search import Search
-from ..evidence.families import family
+from ..evidence.families import carriers, family
 from ._checks import not_reverted
 from ._joining import POINTS, grow, points
 from ._related import COLUMNS, Clues, changes_code, on_other_lines, parts_of
