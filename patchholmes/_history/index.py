@@ -17,8 +17,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from .arrays import Array, Arrays, save
-from .diffs import Patch, read_patches
+from .diffs import Patch, read_patches, split_files
 from .indexing import Folder, index, sound
+from .path_kinds import KINDS, kind_of
 from .postings import add_up, holders
 from .refs import digest
 from .segments import FIELDS, cell, field, strings
@@ -26,6 +27,7 @@ from .source import Source
 from .store import Store
 from .workers import cores
 from .._text import git_text
+from ..corpus.diff import FileDiff
 from ..errors import InputError
 from ..settings import Settings
 
@@ -160,6 +162,23 @@ class Index:
         if not all(patch.complete for patch in read.values()):
             self.source.note_missing()
         return [read.get(at, Patch()) for at in wanted]
+
+    def file_diffs(self, positions: Iterable[int]) -> list[tuple[FileDiff, ...]]:
+        "The files of some commits, without context lines and at most 64 kB a commit. A merge has none."
+        return [split_files(patch.text, patch.files) for patch in self.diffs(positions)]
+
+    def change_ids(self, positions: Iterable[int]) -> list[int]:
+        "A number for each of some commits, shared by commits that make the same change. A merge has 0."
+        return [patch.id for patch in self.diffs(positions)]
+
+    @_kept
+    def touched_kinds(self) -> Array:
+        "The kind of each of `touched_paths`, as its place in `KINDS`."
+
+        def classify() -> Arrays:
+            return {"kind": np.array([KINDS.index(kind_of(path)) for path in self.touched_paths], np.int8)}
+
+        return self.memo("kinds of path 3", classify, "outline")["kind"]
 
     def patches(self, positions: Iterable[int]) -> list[str]:
         "The text of those diffs."
