@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 from ._history.clones import parse_remote
-from ._setting_rules import with_changes
 from ._text import decode, printable, read_bytes
 from .corpus.advisory import Advisory
 from .corpus.diff import Commit, FileDiff, parse_diff
@@ -24,7 +23,7 @@ from .evidence._content import Verdict
 from .evidence._edits import changed_files, moves_a_submodule
 from .evidence._presence import Sighting, look_for, verdict_on
 from .evidence._targets import Folder, Revision, Target
-from .settings import Settings
+from .settings import Settings, with_changes
 
 # %% ../nbs/internals/pipeline/contains.ipynb #5ead792b
 @dataclass(frozen=True, repr=False, kw_only=True)

@@ -12,10 +12,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ._setting_rules import with_changes
 from .errors import InputError
 from .evidence.retriever import evidence
-from .settings import Settings
+from .settings import Settings, with_changes
 
 # %% ../nbs/internals/pipeline/system.ipynb #887255e2
 Function = Callable[..., Any]

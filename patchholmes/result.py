@@ -18,8 +18,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ._outputs import result_kind, write_output
-from ._text import printable
+from ._text import printable, result_kind, write_output
 from .corpus.advisory import Advisory
 from .corpus.repository import Repository
 from .errors import ModelAccessError

@@ -100,7 +100,7 @@ def test_a_legacy_encoding_is_guessed_aloud(saved, encoding, text):
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
 def test_one_stray_byte_spoils_nothing_else(saved, mark):
     content = f"{mark}id,repo,description\nX-1,a/b,“café” 路径\n".encode() + b"X-2,a/b,it\x92s bad\n"
-    with pytest.warns(PatchHolmesWarning, match="it’s bad"):
+    with pytest.warns(PatchHolmesWarning, match="not valid UTF-8"):
         cases = load_cases(saved(content))
     assert [case.advisory.description for case in cases] == ["“café” 路径", "it’s bad"]
 

@@ -8,7 +8,6 @@ import pytest
 
 import patchholmes as ph
 from patchholmes._cli.main import main
-from patchholmes._outputs import kind_of
 from patchholmes.errors import InputError
 from patchholmes.evaluate.cases import load_cases, save_cases
 
@@ -29,20 +28,9 @@ def work(tmp_path, monkeypatch):
         shutil.copy(SAMPLES / name, name.partition("-")[0] + ".json")
     Path("theirs.json").write_text('{"id": "X-1", "candidates": ["0a1b2c3"]}\n')
     Path("notes.json").write_text('{"mine": 1}')
-    Path("page.html").write_text("<!doctype html><p>My thesis</p>")
+    shutil.copy("run.json", "run.html")
     Path("photo.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0")
     return {path: path.read_bytes() for path in Path().iterdir()}
-
-
-def test_kinds_are_told_by_content(work):
-    assert {path.stem: kind_of(path) for path in work} == {
-        "cases": "list of cases",
-        "run": "run",
-        "theirs": "run",
-        "verdicts": "file of verdicts",
-        "ranker": "ranker",
-        "recording": "recording",
-    } | dict.fromkeys(["notes", "page", "photo"], "file of another kind")
 
 
 @pytest.mark.parametrize(
@@ -82,7 +70,7 @@ def test_a_save_replaces_only_its_own_kind(work):
     Path("empty.json").touch()
     for name in ("empty.json", "new.html") * 2:
         result.save(name)
-    for name in ("run.json", "cases.json", "page.html"):
+    for name in ("run.json", "cases.json", "run.html"):
         with pytest.raises(InputError, match="would overwrite"):
             result.save(name)
     for name in ("run.json", "verdicts.json", "empty.json"):
@@ -102,3 +90,13 @@ def test_an_experiment_replaces_its_own_files_but_no_batch(work):
     with pytest.raises(InputError, match="would overwrite the run"):
         table.save(".")
     assert not Path("summary.csv").exists() and not Path("qrels.txt").exists()
+
+
+def test_a_line_that_was_cut_is_no_loss_but_a_damaged_file_is(work):
+    cases = load_cases("cases.json")
+    Path("cut.jsonl").write_text(Path("recording.json").read_text()[:60])
+    save_cases(cases, "cut.jsonl")
+    assert load_cases("cut.jsonl") == cases
+    Path("damaged.jsonl").write_text(Path("run.json").read_text()[:60] + "\n" + Path("run.json").read_text())
+    with pytest.raises(InputError, match="would overwrite"):
+        save_cases(cases, "damaged.jsonl")

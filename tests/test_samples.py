@@ -1,14 +1,12 @@
 """Files with the fields and formats of version 0.2 open whole."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
 
 import patchholmes as ph
 from patchholmes._cli.main import main
-from patchholmes._outputs import kind_of
 from patchholmes._runs.systems import question_of
 from patchholmes.errors import PatchHolmesWarning
 from patchholmes.evaluate.runs import batch, load_run, score
@@ -62,10 +60,3 @@ def test_a_recording_of_the_second_edition_replays(case):
     selection = ph.find(case.advisory, case.repo, **options).selection
     assert selection.stop_reason == "submitted"
     assert len(selection.trace) == len(RECORDING.read_text("utf-8").splitlines())
-
-
-@pytest.mark.parametrize("sample", [RECORDING, SAMPLES / "recording-v1.jsonl"])
-def test_a_recording_that_was_killed_in_its_first_line_is_still_one(sample, tmp_path):
-    with open(shutil.copy(sample, tmp_path), "r+b") as file:
-        file.truncate(60)
-    assert kind_of(tmp_path / sample.name) == "recording"

@@ -33,7 +33,7 @@ def _summary(table: Any) -> str:
 
 # %% ../../nbs/internals/cli/audit.ipynb #2476eb64
 def _audit(args: argparse.Namespace) -> int:
-    from patchholmes._outputs import check_output, write_output
+    from patchholmes._text import check_output, write_output
     from patchholmes.evaluate.audit import audit
 
     if not args.out.lower().endswith((".jsonl", ".ndjson", ".csv")):

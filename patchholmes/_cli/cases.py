@@ -15,8 +15,7 @@ from contextlib import suppress
 from typing import Any
 
 from .options import add_command, positive, say, settings_from
-from .._outputs import check_output
-from .._text import data_path, printable, read_text
+from .._text import check_output, data_path, printable, read_text
 from ..errors import InputError
 
 # %% ../../nbs/internals/cli/cases.ipynb #4ead9a26

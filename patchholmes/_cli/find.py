@@ -15,8 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .options import add_command, add_method_options, positive, say, settings_from
-from .._outputs import check_output, result_kind
-from .._text import printable, short_line
+from .._text import check_output, printable, result_kind, short_line
 from ..settings import Settings
 
 # %% ../../nbs/internals/cli/find.ipynb #cb7f0132

@@ -12,8 +12,8 @@ import time
 from typing import Any
 
 from .options import add_command, settings_from
-from .._setting_rules import CHOICES
 from .._text import printable
+from ..settings import CHOICES
 
 # %% ../../nbs/internals/cli/index.ipynb #8aae621c
 def _index(args: argparse.Namespace) -> None:

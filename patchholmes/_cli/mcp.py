@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from .options import add_command, settings_from
-from .._setting_rules import CHOICES
 from ..errors import InputError
+from ..settings import CHOICES
 
 # %% ../../nbs/internals/cli/mcp.ipynb #af12c700
 def _mcp(args: argparse.Namespace) -> None:

@@ -10,10 +10,9 @@ import argparse
 import sys
 from typing import Any
 
-from .._setting_rules import CHOICES, from_environment
 from .._text import printable
 from ..errors import InputError
-from ..settings import Settings
+from ..settings import CHOICES, Settings, from_environment
 
 # %% ../../nbs/internals/cli/options.ipynb #03d53ef1
 def say(message: str) -> None:

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .options import add_command, say, settings_from
-from .._outputs import check_output, write_output
-from .._text import short_line, suggestion
+from .._text import check_output, short_line, suggestion, write_output
 from ..errors import InputError
 
 if TYPE_CHECKING:

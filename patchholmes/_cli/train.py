@@ -10,7 +10,7 @@ import argparse
 from typing import Any
 
 from .options import add_command, positive, say, settings_from
-from .._outputs import check_output, write_output
+from .._text import check_output, write_output
 
 # %% ../../nbs/internals/cli/train.ipynb #ef351ce3
 def _train(args: argparse.Namespace) -> None:

@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from .options import add_command, add_model_options, positive, say, settings_from
-from .._outputs import check_output, write_output
-from .._text import printable
+from .._text import check_output, printable, write_output
 from ..errors import InputError
 
 # %% ../../nbs/internals/cli/validate.ipynb #e173f556

@@ -18,8 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from .replies import ChatModel, Message, ModelError, ReplayError, Reply
-from .._outputs import check_output
-from .._text import decode, read_bytes
+from .._text import check_output, decode, read_bytes
 from ..errors import InputError, PatchHolmesWarning
 
 # %% ../../nbs/internals/models/recording.ipynb #e64c7252

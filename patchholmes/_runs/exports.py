@@ -21,10 +21,9 @@ import numpy as np
 import pandas as pd
 
 from .._history.clones import repository_key
-from .._outputs import check_output
 from .run_file import checked
 from .scoring import Line, paired, ranking_and_key
-from .._text import printable, write_atomically
+from .._text import check_output, printable, write_atomically
 from ..corpus.case import Case
 
 # %% ../../nbs/internals/runs/exports.ipynb #f49bf3aa

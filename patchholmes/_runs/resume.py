@@ -18,12 +18,11 @@ import filelock
 
 from .._advisories.links import hide_links
 from .._history.refs import locate, read_refs
-from .._outputs import check_output
 from .run_file import read_lines
 from .scoring import Line, case_key, line_key, tally, warn
 from .systems import differences, question_of, scrubbed
 from .._system import System
-from .._text import first_few, write_atomically
+from .._text import check_output, first_few, write_atomically
 from ..corpus.case import Case
 from ..errors import InputError, PatchHolmesError
 

@@ -17,10 +17,9 @@ import numpy as np
 import pandas as pd
 
 from .._history.clones import repository_key
-from .._outputs import check_output
 from .exports import Table, file_names, save_trec
 from .scoring import METRICS, MISSES, Line, case_row, summary
-from .._text import suggestion, write_atomically
+from .._text import check_output, suggestion, write_atomically
 from ..corpus.case import Case
 from ..errors import InputError
 from ..evaluate.significance import bootstrap_interval, holm, mcnemar

@@ -20,11 +20,10 @@ from .run_file import read_lines
 from .scoring import Line, paired, warn
 from .systems import PAPER_ONLY, phase_one_key, scrubbed, system_of
 from .tables import Trial, one_of
-from .._setting_rules import CHOICES
 from .._system import System
 from ..corpus.case import Case
 from ..errors import InputError
-from ..settings import Settings
+from ..settings import CHOICES, Settings
 
 # %% ../../nbs/internals/runs/trials.ipynb #f0091aab
 def _looks_like_a_selector(function: Any) -> bool:

@@ -18,8 +18,7 @@ from typing import Any
 import ipywidgets as w
 
 from .._history.clones import repository_key
-from .._outputs import write_output
-from .._setting_rules import with_changes
+from .._text import write_output
 from .candidates import queue_label
 from .exports import file_name, osv_record, reviewed
 from .judging import CandidatePanel, browser_script
@@ -34,7 +33,7 @@ from ..errors import InputError, PatchHolmesError
 from ..evaluate.cases import load_cases
 from ..pipeline import find
 from ..result import Result
-from ..settings import Settings
+from ..settings import Settings, with_changes
 
 # %% ../../nbs/internals/workbench/explore.ipynb #0bb8dd0c
 class _Queue:

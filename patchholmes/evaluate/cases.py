@@ -31,8 +31,7 @@ from .._advisories.rows import read_case
 from .._advisories.sheets import Row, read_rows
 from .._advisories.values import any_id, is_blank, quoted, readings, trimmed, unique
 from .._history.clones import parse_remote
-from .._outputs import write_output
-from .._text import printable, read_bytes, suggestion
+from .._text import printable, read_bytes, suggestion, write_output
 from ..corpus.case import Case
 from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
 from ..settings import Settings

@@ -13,7 +13,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._outputs import check_output
 from .._runs import scoring
 from .._runs.overlap import trained_on, warn_of_overlap
 from .._runs.resume import Checkpoint, sole_writer, with_its_tools
@@ -21,7 +20,7 @@ from .._runs.run_file import checked, mend, read_lines
 from .._runs.scoring import Line
 from .._runs.systems import record, system_of
 from .._system import System
-from .._text import printable
+from .._text import check_output, printable
 from ..corpus.case import Case
 from ..errors import InputError
 from .cases import load_cases

@@ -11,8 +11,7 @@ import math
 import os
 from typing import Any
 
-from .._outputs import write_output
-from .._text import decode
+from .._text import decode, write_output
 from ..errors import InputError
 from ._calibration import Calibration
 from ._network import Network

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._models.chat import ModelError, chat, configured, load_model
-from .._setting_rules import with_changes
 from .._text import printable
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
@@ -25,7 +24,7 @@ from ..select._files import by_priority
 from ..select._quoting import DATA_RULE, NOT_SHOWN, as_data, fit
 from ..select._reports import introduce
 from ..select.render import render_commit
-from ..settings import Settings
+from ..settings import Settings, with_changes
 from ._answers import Answer, read_answer, without_thoughts
 from ._checks import Check, Status
 from ._links import OBJECTION
