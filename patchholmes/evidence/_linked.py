@@ -13,12 +13,11 @@ from typing import NamedTuple
 
 from .._advisories.links import linked_commits
 from .._history.graph import Graph, graph_of
-from .._history.path_kinds import SOURCE
+from .._history.path_kinds import is_code, kind_of
 from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff
 from ..corpus.repository import Repository
 from ..errors import InputError
-from ._word_lists import kind_of
 from .versions import PSEUDO_VERSION, versions_in
 
 # %% ../../nbs/3_evidence/11_links.ipynb #38caa7f4
@@ -38,9 +37,7 @@ def _announces(files: Sequence[FileDiff], says_so: bool) -> bool:
     lines = [(file, line) for file in own for line in file.text.partition("\n@@")[2].split("\n")]
     about = [(file, bool(_VERSION_LINE.search(line))) for file, line in lines if line.startswith(("+", "-"))]
     strict = [
-        fits
-        for file, fits in about
-        if not says_so or SOURCE.search(file.path) or kind_of(file.path) == "other"
+        fits for file, fits in about if not says_so or is_code(file.path) or kind_of(file.path) == "other"
     ]
     return all(strict) and (not files or "changelog" in kinds or any(fits for _, fits in about))
 

@@ -19,11 +19,11 @@ import pandas as pd
 
 from .._history.graph import DAY, Array, Graph, Signals, graph_of
 from .._history.index import Index
+from .._history.path_kinds import KINDS, kind_of
 from ..corpus.advisory import Advisory
-from ..corpus.diff import parse_diff
+from ..corpus.diff import FileDiff
 from ..corpus.repository import Repository
 from ._linked import advisory_ids, naming, own_ids
-from ._word_lists import kind_of
 from .releases import Tag, match_releases, package_tags, paths_of, version_tags
 
 FAMILY_COLUMNS = ["commit", "role", "branches", "release"]
@@ -107,7 +107,7 @@ def name_ids(index: Index) -> Array:
             np.array([path.rpartition("/")[2] for path in index.touched_paths], object)
         )
         position, path, status = (index.touches[name].to_numpy() for name in ("position", "path", "status"))
-        source = np.array([kind_of(name) == "source" for name in index.touched_paths], bool)[path]
+        source = index.touched_kinds[path] == KINDS.index("source")
         has_source = np.bincount(position, source, index.size) > 0
         adds = np.bincount(position, status == ord("A"), index.size) > 0
         kept = (source | ~has_source[position]) & ~(adds[position] & (status == ord("D")))
@@ -198,23 +198,22 @@ def kin(repository: Repository) -> Signals:
     return repository.index.memo("kin-3", build, "outline")
 
 # %% ../../nbs/internals/evidence/families.ipynb #fa295b93
+def _source_of(files: Sequence[FileDiff]) -> str:
+    source = [file for file in files if kind_of(file.path) == "source"]
+    text = "".join(file.path.rpartition("/")[2] + file.text[file.text.find("\n@@") :] for file in source)
+    return "" if any(file.truncated for file in source) else re.sub(r"(?m)^@@ .*? @@|[^\S\n]", "", text)
+
+
 def _same_edits(repository: Repository, positions: Sequence[int]) -> Pairs:
     "Pairs of places in this list whose commits have the same patch id, or the same diff of their source."
-    patches = repository.index.diffs(positions)
-
-    def source(text: str) -> tuple[tuple[str, ...], ...]:
-        files = [file for file in parse_diff(text) if kind_of(file.path) == "source"]
-        bodies = [
-            re.sub(r"(?m)^@@ .*? @@|[^\S\n]", "", file.text[file.text.find("\n@@") :]) for file in files
-        ]
-        return tuple((file.path.rpartition("/")[2], body) for file, body in zip(files, bodies, strict=True))
-
-    yield from alike(patch.id for patch in patches)
-    names = pd.Series(name_ids(repository.index)[list(positions)])
-    yield from alike(
-        rival and source(patch.text)
-        for patch, rival in zip(patches, names.duplicated(keep=False), strict=True)
-    )
+    index = repository.index
+    has_rival = pd.Series(name_ids(index)[list(positions)]).duplicated(keep=False)
+    sources = [
+        rival and _source_of(files)
+        for rival, files in zip(has_rival, index.file_diffs(positions), strict=True)
+    ]
+    yield from alike(index.change_ids(positions))
+    yield from alike(sources)
 
 
 def families_among(repository: Repository, positions: Sequence[int]) -> Array:

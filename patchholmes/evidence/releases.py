@@ -20,10 +20,10 @@ from urllib.parse import unquote
 import numpy as np
 
 from .._history.graph import DAY, Array, Graph, graph_of
+from .._history.path_kinds import kind_of
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError
-from ._word_lists import kind_of
 from .versions import DATE, Version, parse_tag, versions_in
 
 # %% ../../nbs/internals/evidence/releases.ipynb #1322a6e4
@@ -61,13 +61,25 @@ def _respelt(tags: list[Tag], graph: Graph) -> list[Tag]:
     return sorted(tags)
 
 # %% ../../nbs/internals/evidence/releases.ipynb #adf1784c
+def _releases(tags: list[Tag]) -> list[Tag]:
+    plain = {(tag.package, tag.version.numbers) for tag in tags if tag.version.stage < 2}
+    dotted = [tag for tag in tags if re.search(r"\d[._-]\d|\d{8}", tag.name)]
+    packages, latest = (
+        {"", *(tag.package for tag in dotted)},
+        max((tag.position for tag in dotted), default=-1),
+    )
+    counters = {tag.package for tag in tags if tag.position <= latest} - packages
+    marks = {tag for tag in tags if tag.version.stage == 2 and (tag.package, tag.version.numbers) in plain}
+    return [tag for tag in tags if tag.package not in counters and tag not in marks]
+
+
 def version_tags(graph: Graph) -> list[Tag]:
     "The tags that name a release, lowest first."
 
     def read() -> list[Tag]:
         parsed = [(parse_tag(name), name, ref) for ref, name in enumerate(graph.tags)]
         tags = [Tag(one[1], one[0], name, ref, graph.tips[ref]) for one, name, ref in parsed if one]
-        return _respelt(sorted(tags), graph)
+        return _respelt(_releases(sorted(tags)), graph)
 
     return graph.keep("tags", read)
 
@@ -153,6 +165,8 @@ def tag_of(
     spellings = _spellings(version)
     if same := [tag for tag in tags if tag.version in spellings]:
         return max(same, key=lambda tag: preference[tag.package]), True
+    if version.stage == 1 and not any(tag.version.stage == 1 for tag in tags):  # a distribution's 3.40-1
+        return tag_of(Version(version.numbers), tags, preference)
     near = [tag for tag in tags if tag.version.numbers[0] == version.numbers[0]]
     package = max((tag.package for tag in near), key=preference.__getitem__, default=None)
     return next((tag for tag in near if tag.package == package and tag.version > version), None), False

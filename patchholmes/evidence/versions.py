@@ -30,9 +30,10 @@ _STAGES = {
     **dict.fromkeys(["dev", "snapshot", "nightly", "canary", "next"], -5),
     **dict.fromkeys(["a", "alpha"], -4),
     **dict.fromkeys(["b", "beta"], -3),
-    **dict.fromkeys(["m", "milestone", "pr", "pre", "preview"], -2),
+    **dict.fromkeys(["m", "milestone", "pr", "pre", "preview", "prerelease"], -2),
     **dict.fromkeys(["rc", "cr", "c"], -1),
     **dict.fromkeys(["", "final", "release", "released", "ga", "stable", "lts", "incompatible"], 0),
+    **dict.fromkeys(["p", "pl", "patch", "post", "r", "sp", "u", "hf", "hotfix", "cert", "security"], 1),
 }
 _SUFFIX = re.compile(r"[-._+~ ]?([a-z]*)[-._ ]?(\d{0,12})")
 
@@ -46,24 +47,30 @@ def _version(numbers: str, suffix: str) -> Version:
         re.fullmatch("z?.", word) and not step and suffix[0].isalpha()
     ):  # 1.1.1k follows 1.1.1j, and za follows z
         return Version(tuple(parts), 1, sum(map(ord, word)))
-    stage = _STAGES.get(word, 1) if word or not step else 1
+    stage = _STAGES.get(word, 2) if word or not step else 1
     return Version(tuple(parts), stage, int(step or 0) if stage else 0)
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #70119623
 _SHAPES = [
     r"(.*?)(?<![a-z\d])(?<!\d\.)[vnr]?(\d{1,12}(?:\.\d{1,12})+)(?!\d)(.*)",  # netty-4.1.68.Final
-    r"(.*?)(?<![a-z\d])[vnr]?(\d{1,12}(?:_\d{1,12})+)(?!\d)(.*)",  # STRUTS_2_3_15
+    r"(.*?)(?<![a-z\d])(?:[vnr]|rel)?(\d{1,12}(?:_\d{1,12})+)(?!\d)(.*)",  # STRUTS_2_3_15
     r"(.*?)(?<!\d)(\d{1,12}(?:\.\d{1,12})+)(?!\d)(.*)",  # php5.6.1
     r"(.*?)(?<![a-z\d])[vnr]?(\d{1,12}(?:-\d{1,12})+)(?!\d)(.*)",  # release-1-2-3
     r"(.*?)(?<![a-z\d])(?:[vrb]|build)?(\d{1,12})((?:-?(?:rc|alpha|beta|pre)\.?\d*)?)$",  # v12
 ]
 _NOT_A_PACKAGE = ("v", "rel", "release", "version", "tags", "build")
+_DECORATION = r"[-_](?:incubating|ce)(?![a-z])|\.v[\da-f_]{10,}$"
+_NO_RELEASE = re.compile(
+    r"\d[._]x(?![a-z\d])|(?:^|[-_/])(?:abi|before|after)[-_/]v?\d"
+    r"|\d.*(?<![a-z])(?:before|after|branch|branchpoint|bp|fork|merge|eol|eom)$"
+)
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #dcd2f01b
 def parse_tag(name: str) -> tuple[str, Version] | None:
     "The package and the version that a tag names, if it names one."
+    name = re.sub(r"^r(\d)r?v(?=\d)", r"\1.", re.sub(_DECORATION, "", name[:200].lower()))  # r1v60 is 1.60
     for shape in _SHAPES:
-        if match := re.match(shape, name[:200].lower(), re.ASCII):
+        if not _NO_RELEASE.search(name) and (match := re.match(shape, name, re.ASCII)):
             prefix, numbers, suffix = match.groups()
             words = [word for word in re.findall(r"[a-z\d]+", prefix) if word not in _NOT_A_PACKAGE]
             return "-".join(words), _version(numbers, suffix)
@@ -80,7 +87,7 @@ DATE = r"(?:19|20)\d\d(?:-[01]\d-[0-3]\d|[01]\d[0-3]\d)(?!\d)"
 _SINGLE = r"(?:[vVrb]|[bB]uild ?)?\d{1,12}(?:-rc\d{1,3})?(?![\w%/-]|[.,:][\dxX*])"
 _SPELLING = re.compile(
     r"(?:(?<![\w.])|(?<=RELEASE\.))"
-    rf"(?:{_DOTTED}|(?P<date>{DATE}(?:T[\d-]{{8}}Z)?)|(?<![-/#])(?P<single>{_SINGLE}))"
+    rf"(?:\d{{1,12}}\.v[\da-f_]{{10,}}|{_DOTTED}|(?P<date>{DATE}(?:T[\d-]{{8}}Z)?)|(?<![-/#])(?P<single>{_SINGLE}))"
 )
 PSEUDO_VERSION = re.compile(r"\bv?\d+\.\d+\.\d+-(?:[\w.]{1,30}\.)?\d{14}-([0-9a-f]{12})\b")
 
@@ -97,27 +104,35 @@ _UNIT = re.compile(
 # %% ../../nbs/3_evidence/01_versions.ipynb #4ccf6527
 _VERSION = r"versions?|versi\w+|vers\w+o|верси\w+|releases?|版本号?|バージョン|버전"
 _FILLER = re.compile(
-    rf"(?:[\s:`'\"(=为]|\b(?:the|la|le|der|a|v)\b|release\.|{_VERSION}|\(s\))*"
-    rf"(?:(?!v?\d)[\w@/.`-]+:? ){{0,3}}?(?:(?:{_VERSION}):? )?[`'\"*]*(?:[\w./-]+@)?$"
+    rf"(?:[\s:`'\"()=为]|\b(?:the|la|le|der|a|v)\b|release\.|{_VERSION}|\(s\))*"
+    rf"(?:(?!v?\d)[\w@/.`-]+:? ){{0,4}}?(?:(?:{_VERSION}):? )?[`'\"*]*(?:[\w./-]+@)?$"
 )
 _JOINT = re.compile(
     r"[`'\"]?(?: [A-Z]{2,4}| \([^()]{1,30}\)| (?:of|on|in|for) the \S+ (?:branch|series))?"
-    r"(?:,? (?:and|or|und|oder|et|y|e|и|или|及び|および|以及|[和及或与と]|및) |\s?[,/&、]\s?)"
+    r"(?:,? (?:and|or(?: to)?|und|oder|et|y|e|и|или|及び|および|以及|[和及或与と]|및) |\s?[,/&、]\s?| $)"
     r"(?:versions? |(?P<name>[A-Za-z][\w.-]*[ @]))?[`'\"]?"
 )
 _MENDED = "fix|patch|resolve|address|remediate|correct|mitigate"
+_FAILED = r"(?:incomplete|partial|insufficient|bypass|regression|introduced by)\w*"
+_A_FIX = (
+    rf"(?:(?:{_MENDED}|solve|release)e?d|(?:{_MENDED})e?s? (?:th\w+|it)\b|fix(?:es)?\b"
+    r"|patch(?:es)?(?= (?:i[sn]|are|was|has|have|for|will|can|v)))"
+)
 _SOON = r"\w*\b[^.]{0,40}?"
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #a855dc76
 _LEADING = [  # the clue that is nearest to the version wins, and then the first rule
-    ("affected", rf"(?:not(?: \w+)?|incomplete\w*|partial\w*|insufficient\w*) (?:{_MENDED}){_SOON}\bin"),
+    ("affected", rf"(?:not(?: \w+)?|{_FAILED}(?: \w+){{0,2}}) (?:{_MENDED}){_SOON}\bin"),
+    ("neither", r"(?:not[- ]|un)(?:affected|vulnerable)(?: in)?"),
+    ("start", r"(?:from|since) \((?:in|ex)cluding"),
     ("fixed", r"not including,?|excluding|cherry-?pick\w* (?:\w+ ){0,2}(?:on|to)|backported to"),
-    ("fixed", rf"(?:{_MENDED}|released){_SOON}\b(?:in|on|with|as of|as|by)"),
+    ("fixed", rf"{_A_FIX}{_SOON}\b(?:in|on|with|as of|as|by)"),
+    ("fixed", r"(?:fixed|patched|released)(?: versions?)?(?= ?[:(])"),
     (
         "fixed",
         r"(?:included|available) in|(?:be|is) part of|(?:fixed|patched) versions?(?: \w+){0,4} (?:is|are)",
     ),
-    ("fixed", rf"(?:{_MENDED}|included){_SOON}(?:\b(?:from|since|starting (?:in|with|at|from))|>=)"),
+    ("fixed", rf"(?:{_A_FIX}|included){_SOON}(?:\b(?:from|since|starting (?:in|with|at|from))|>=)"),
     ("fixed", r"(?:upgrad|updat)\w+ (?:\S+ ){0,3}?to|behoben in|corrig\w+ (?:dans|en|na)|исправлен\w* в"),
     ("fixed", r"(?:升级|升級|更新)[到至]|修复版本|修复于|update auf"),
     (
@@ -138,9 +153,17 @@ _LEADING = [  # the clue that is nearest to the version wins, and then the first
 _EARLIER = (
     "earlier|prior|below|before|older|lower|previous|früher|älter|ниже|ранее|более ранн|ant[eé]ri|preced"
 )
+_UNAFFECTED = r",? (?:are|is|were|was) (?:not (?:affected|vulnerable|impacted)|unaffected)"
+_MENDS = (
+    rf"(?:{_MENDED})(?:e?s|e?d)?(?= (?:th\w+|it|an?|both|cve)\b)"
+    r"|(?:an?|the|contain\w*|includes?) (?:fix|patch)(?:e[sd])?"
+    r"|(?:is|are|been) (?:fixed|patched)(?! in| by| with)"
+)
 _ITS = rf" ?(?:{_VERSION})? ?"
 _TRAILING = [  # the first rule that fits wins
     ("excluded", r" \(exclu"),
+    ("unfixed", rf" (?:is|was) (?:\w+ )?{_FAILED}"),
+    ("safe", rf"(?: (?:and|or) (?:above|later|newer|higher)|\+){_UNAFFECTED}"),
     ("start", r"(?: (?:and|or) (?:above|later|newer))?,? (?:to|through|before|prior to|up to|until) v?\d"),
     ("start", r" ?(?:[-–~〜至到]|から|bis|до|по) ?v?\d+\."),
     ("last", rf",? \(?(?:and|or|und|oder|и|или|et|y|e) (?:all )?(?:{_EARLIER})(?!\w* (?:to|v?\d))"),
@@ -159,9 +182,9 @@ _TRAILING = [  # the first rule that fits wins
         rf"{_ITS}(?:[之以]?前|より ?(?:も?前|古い)|未満|이전|미만|öncesi"
         r"|中?已?(?:修复|修復)|で修正|[にへ](?:更新|アップ))",
     ),
-    ("fixed", rf"[`'\"]?,? (?:(?!not|no |un)\w+ ){{0,4}}?(?:{_MENDED})(?:e?s|e?d(?! in| by| with))?\b"),
+    ("fixed", rf"[`'\"]?,? (?:(?!not|no |un|to )\w+ ){{0,4}}?(?:{_MENDS})\b"),
+    ("fixed", rf"[`'\"]? (?:{_MENDED}|remove|disable)e?s (?!are|were)"),
 ]
-_UNAFFECTED = re.compile(r",? (?:are|is|were|was) (?:not (?:affected|vulnerable|impacted)|unaffected)")
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #c895a5b9
 def _leading(before: str) -> str | None:
@@ -175,13 +198,16 @@ def _leading(before: str) -> str | None:
     return max(clues, key=lambda clue: clue[0])[1] if clues else None
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #b70ae636
+_DECISIVE = {"excluded": "fixed", "included": "last", "safe": "fixed", "unfixed": "affected"}
+
+
 def _role(before: str, after: str) -> str:
     leading = _leading(before)
     trailing = next((role for role, rule in _TRAILING if re.match(rule, after)), None)
-    if trailing in ("excluded", "included"):
-        return "fixed" if trailing == "excluded" else "last"
-    if leading == "fixed" and _UNAFFECTED.match(after):  # "versions before 1.0 are not affected"
-        return "start"
+    if trailing in _DECISIVE:
+        return _DECISIVE[trailing]
+    if re.match(_UNAFFECTED, after):  # as in "versions before 1.0 are not affected"
+        return "start" if leading == "fixed" else "neither"
     if trailing == "last" and leading != "fixed":
         return trailing
     if trailing == "fixed" and (leading == "start" or not after[:4].isascii()):  # Chinese puts "before" last
@@ -227,5 +253,7 @@ def versions_in(text: str) -> dict[str, list[str]]:
         elif _role("", after) == "start":
             roles[-1] = "start"
         for role, version in zip(roles, listed, strict=True):
-            found[role] += [version[0]] * (version[0] not in found[role])
+            if role in found and version[0] not in found[role]:
+                found[role].append(version[0])
+    found["affected"] = [version for version in found["affected"] if version not in found["fixed"]]
     return found
