@@ -9,7 +9,7 @@ __all__ = ['FAMILY_COLUMNS', 'HABIT', 'Pairs', 'Judge', 'cited', 'alike', 'joine
 # %% ../../nbs/internals/evidence/families.ipynb #cbd13527
 import re
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import pairwise, takewhile
 from typing import Any
@@ -46,10 +46,11 @@ def cited(graph: Graph, pattern: str, among: Iterable[int]) -> Pairs:
 
 def alike(keys: Iterable[Any]) -> Pairs:
     "Pairs of positions that share a key. An empty key joins nothing."
-    groups = defaultdict(list)
+    counts, groups = Counter(keys := list(keys)), defaultdict(list)
     for position, key in enumerate(keys):
-        groups[key].append(position)
-    return (pair for key, group in groups.items() if key and len(group) <= HABIT for pair in pairwise(group))
+        if key and 1 < counts[key] <= HABIT:
+            groups[key].append(position)
+    return (pair for group in groups.values() for pair in pairwise(group))
 
 # %% ../../nbs/internals/evidence/families.ipynb #7b2cff4d
 def joined(size: int, pairs: list[tuple[int, int]]) -> Array:
@@ -137,7 +138,7 @@ def _similar(one: str, other: str) -> bool:
 def _look_alikes(repository: Repository, graph: Graph) -> Pairs:
     subjects, written = graph.commits["subject"].tolist(), graph.author_time.tolist()
     names, bare = name_ids(repository.index).tolist(), [_bare(subject) for subject in subjects]
-    sizes = np.bincount(repository.index.touches["position"], minlength=graph.size)
+    sizes = np.bincount(repository.index.touches["position"], minlength=graph.size).tolist()
     numbers = [(found := _FIRST_NUMBER.search(subject)) and found[1] for subject in subjects]
 
     def same_names(column: Iterable[Any]) -> Pairs:
@@ -145,17 +146,21 @@ def _look_alikes(repository: Repository, graph: Graph) -> Pairs:
 
     yield from same_names(repository.index.edit_ids.tolist())
     pairs = list(alike(zip(subjects, written, strict=True)))
-    pairs += [(a, b) for a, b in same_names(written) if _similar(bare[a], bare[b])]
+    pairs += [(a, b) for a, b in same_names(written) if bare[a] == bare[b] or _similar(bare[a], bare[b])]
     pairs += [
         (a, b)
-        for a, b in same_names(zip(graph.commits["author"], bare, strict=True))
+        for a, b in same_names(zip(graph.commits["author"].tolist(), bare, strict=True))
         if abs(written[a] - written[b]) < DAY
     ]
     pairs += [(a, b) for a, b in alike(numbers) if subjects[a] != subjects[b] and bare[a] == bare[b]]
     for a, b in alike(len(text) >= 24 and not re.match("merge [brct]", text) and text for text in bare):
-        if abs(graph.time[a] - graph.time[b]) < 45 * DAY and max(sizes[[a, b]]) <= 3 * min(sizes[[a, b]]):
+        if (
+            abs(graph.time[a] - graph.time[b]) < 45 * DAY
+            and sizes[a] <= 3 * sizes[b]
+            and sizes[b] <= 3 * sizes[a]
+        ):
             pairs.append((a, b))
-    yield from (pair for pair in pairs if graph.apart(*pair))
+    yield from (pair for pair in set(pairs) if graph.apart(*pair))
 
 # %% ../../nbs/internals/evidence/families.ipynb #bbfdabba
 def _reverts(graph: Graph) -> dict[int, int]:

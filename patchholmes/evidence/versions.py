@@ -125,7 +125,7 @@ _LEADING = [  # the clue that is nearest to the version wins, and then the first
     ("affected", rf"(?:not(?: \w+)?|{_FAILED}(?: \w+){{0,2}}) (?:{_MENDED}){_SOON}\bin"),
     ("neither", r"(?:not[- ]|un)(?:affected|vulnerable)(?: in)?"),
     ("start", r"(?:from|since) \((?:in|ex)cluding"),
-    ("fixed", r"not including,?|excluding|cherry-?pick\w* (?:\w+ ){0,2}(?:on|to)|backported to"),
+    ("fixed", r"not including,?|excluding|cherry[- ]?pick\w* (?:\w+ ){0,2}(?:on|to)|backported to"),
     ("fixed", rf"{_A_FIX}{_SOON}\b(?:in|on|with|as of|as|by)"),
     ("fixed", r"(?:fixed|patched|released)(?: versions?)?(?= ?[:(])"),
     (
@@ -157,13 +157,13 @@ _UNAFFECTED = r",? (?:are|is|were|was) (?:not (?:affected|vulnerable|impacted)|u
 _MENDS = (
     rf"(?:{_MENDED})(?:e?s|e?d)?(?= (?:th\w+|it|an?|both|cve)\b)"
     r"|(?:an?|the|contain\w*|includes?) (?:fix|patch)(?:e[sd])?"
-    r"|(?:is|are|been) (?:fixed|patched)(?! in| by| with)"
+    r"|(?:is|are|been) (?:all |also )?(?:fixed|patched)(?! in| by| with)"
 )
 _ITS = rf" ?(?:{_VERSION})? ?"
 _TRAILING = [  # the first rule that fits wins
     ("excluded", r" \(exclu"),
     ("unfixed", rf" (?:is|was) (?:\w+ )?{_FAILED}"),
-    ("safe", rf"(?: (?:and|or) (?:above|later|newer|higher)|\+){_UNAFFECTED}"),
+    ("safe", rf"`?(?: (?:and|or) (?:above|later|newer|higher)|\+){_UNAFFECTED}"),
     ("start", r"(?: (?:and|or) (?:above|later|newer))?,? (?:to|through|before|prior to|up to|until) v?\d"),
     ("start", r" ?(?:[-–~〜至到]|から|bis|до|по) ?v?\d+\."),
     ("last", rf",? \(?(?:and|or|und|oder|и|или|et|y|e) (?:all )?(?:{_EARLIER})(?!\w* (?:to|v?\d))"),
@@ -182,7 +182,7 @@ _TRAILING = [  # the first rule that fits wins
         rf"{_ITS}(?:[之以]?前|より ?(?:も?前|古い)|未満|이전|미만|öncesi"
         r"|中?已?(?:修复|修復)|で修正|[にへ](?:更新|アップ))",
     ),
-    ("fixed", rf"[`'\"]?,? (?:(?!not|no |un|to )\w+ ){{0,4}}?(?:{_MENDS})\b"),
+    ("fixed", rf"[`'\"]?,? (?:(?!not|no |un|fail)\w+ ){{0,4}}?(?:{_MENDS})\b"),
     ("fixed", rf"[`'\"]? (?:{_MENDED}|remove|disable)e?s (?!are|were)"),
 ]
 
