@@ -84,7 +84,9 @@ _SVN_MERGE = re.compile(
 def _declared(graph: Graph) -> dict[int, int]:
     "Each commit whose message says that it is a copy, with its original."
     messages = graph.commits["message"].array
-    speaking = {at for word in ("pick", "Pick", "port", "pstream") for at in graph.saying(word)}
+    speaking = {
+        at for word in ("pick", "Pick", "ackport", "ack-port", "pstream") for at in graph.saying(word)
+    }
     pairs = list(cited(graph, _PICKED, speaking))
     from_svn = graph.saying("git-svn-id: ")
     revisions = {
