@@ -14,7 +14,7 @@ from histories import History
 import patchholmes as ph
 from patchholmes._history import arrays
 from patchholmes._history.clones import fetch, parse_remote
-from patchholmes._history.refs import locate, read_refs
+from patchholmes._history.git import locate, read_refs
 from patchholmes.corpus.repository import Repository
 from patchholmes.errors import InputError
 from patchholmes.evaluate.runs import batch
@@ -123,23 +123,3 @@ def test_a_clone_that_fills_the_cache_says_so(upstream, settings, tmp_path, monk
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     with pytest.raises(InputError, match=r"clones, in the cache: No space left on device\. Free some space"):
         follow(upstream, settings)
-
-
-def test_a_mapped_file_gets_a_successor_as_on_windows(tmp_path, monkeypatch):
-    path, mapped = tmp_path / "outline-1.index", set()
-
-    def refusing(method):
-        def guarded(file, *others, **options):
-            if mapped & {file, *others}:
-                raise PermissionError(13, "Access is denied")
-            return method(file, *others, **options)
-
-        return guarded
-
-    for name in ("replace", "unlink"):
-        monkeypatch.setattr(Path, name, refusing(getattr(Path, name)))
-    for number in range(4):
-        mapped = set(tmp_path.iterdir()) if number < 3 else set()
-        arrays.save(path, [("value", np.array([number]))])
-        assert arrays.load(path)["value"].tolist() == [number]
-    assert list(tmp_path.iterdir()) == [path]

@@ -4,7 +4,6 @@ import random
 import pytest
 from histories import History
 
-from patchholmes._history.caps import INDEX, keep, measure
 from patchholmes.corpus.diff import parse_diff
 from patchholmes.corpus.repository import Repository
 from patchholmes.corpus.tokens import code_words, words
@@ -124,27 +123,18 @@ def test_a_patch_saved_on_windows():
     assert [(f.path, f.added, f.deleted) for f in parse_diff(patch)] == [("x.c", 1, 1)]
 
 
-def test_caps_hold_and_keep_a_small_fix():
-    dice = random.Random(2)
-
-    def adding(path, count, width):
-        header = f"diff --git a/{path} b/{path}\n@@ -0,0 +1,{count} @@\n"
-        return header.encode() + b"+%s\n" % (b"x" * width) * count
-
-    for _ in range(20):
-        names = dice.choices(
-            ["big.c", "yarn.lock", "vendor/x.go", "notes.md", "a.min.js"], k=dice.randrange(200)
-        )
-        sizes = [(dice.randrange(20, 400), dice.choice([30, 80, 900])) for _ in names]
-        texts = [adding(name, *size) for name, size in zip(names, sizes, strict=True)] + [
-            adding("z/fix.c", 3, 30)
-        ]
-        kept = keep([measure(text, INDEX) for text in texts], INDEX)
-        assert sum(len(change.text) for change in kept) <= INDEX.commit
-        assert kept[-1].text == texts[-1]
-        assert [change.added for change in kept[:-1]] == [count for count, _ in sizes]
-        for change, text in zip(kept, texts, strict=True):
-            assert text.startswith(change.text) and change.truncated == (change.text != text)
+def test_caps_hold_and_keep_a_small_fix(tmp_path):
+    dice, history = random.Random(2), History(tmp_path / "r")
+    for number in range(5):
+        names = dice.choices(["big.c", "yarn.lock", "vendor/x.go", "notes.md", "a.min.js"], k=dice.randrange(100))
+        counts = {f"{number}/{at:03}/{name}": dice.randrange(20, 400) for at, name in enumerate(names)}
+        files = {path: ("x" * dice.choice([30, 80, 900]) + "\n") * count for path, count in counts.items()}
+        commit = history.commit("Add much", files | {f"{number}/z/fix.c": "check\n" * 3})
+        [kept] = Repository(history.path).read(commit)
+        *others, fix = kept.files
+        assert len(kept.diff) <= 64_000 and fix.lines() == ["+check"] * 3 and not fix.truncated
+        assert {file.path: file.added for file in others} == counts
+        assert all(file.truncated for file in others if len(file.lines()) < file.added)
 
 
 @pytest.mark.parametrize(

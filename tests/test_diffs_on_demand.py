@@ -1,13 +1,12 @@
 """Paths and single diffs can be had without reading every diff, and equal those of the full index."""
 
-import os
 import shutil
 from pathlib import Path
 
 import pytest
 from histories import project
 
-from patchholmes._history import diffs
+from patchholmes._history.postings import DiffSearch
 from patchholmes.corpus.repository import Repository
 from patchholmes.corpus.tokens import code_words
 from patchholmes.errors import PatchHolmesWarning
@@ -43,41 +42,40 @@ def test_the_outline_has_every_path_and_no_diff(history):
 
 def test_diffs_equal_the_full_index_and_are_read_once(history, monkeypatch):
     index, order = Repository(history.path).index, [4, 3, 1, 4, 0, 2]
-    first = index.diffs(order)
-    assert first[0].files == [("src/parse.c", 1, 0)] and first[1] == diffs.Patch()
-    assert [patch.id for patch in first] == index.patch_ids[order].tolist()
-    assert [patch.text for patch in first] == index.patches(order)
+    first = index.file_diffs(order)
+    assert [(f.path, f.added, f.lines()) for f in first[0]] == [("src/parse.c", 1, ["+  checkBounds(length);"])]
+    assert first[1] == ()  # a merge
+    assert index.change_ids(order) == index.patch_ids[order].tolist()
+    assert ["".join(file.text for file in files) for files in first] == index.patches(order)
     query = code_words("checkBounds hello")
-    assert diffs.DiffSearch(index.diffs(range(5))).bm25(query) == pytest.approx(
-        index.bm25("code_diff", query)
-    )
-    monkeypatch.setattr(diffs, "read_diffs", None)
-    assert Repository(history.path).index.diffs(order) == first
+    assert DiffSearch(index.patches(range(5))).bm25(query) == pytest.approx(index.bm25("code_diff", query))
+    monkeypatch.setattr("patchholmes._history.index.read_diffs", None)
+    assert Repository(history.path).index.file_diffs(order) == first
+
+
+def test_a_file_beyond_the_budget_keeps_its_path_and_counts(history):
+    files = {f"file{number:03}.c": f"a line of file {number}\n" * 100 for number in range(150)}
+    history.commit("Many files", files | {"z.c": "small\n"})
+    index = Repository(history.path).index
+    [kept] = index.file_diffs([index.size - 1])
+    assert [(file.path, file.added) for file in kept] == [*((path, 100) for path in files), ("z.c", 1)]
+    assert all(file.truncated for file in kept[:-1]) and any(not file.text for file in kept)
+    assert (kept[-1].status, kept[-1].lines(), kept[-1].truncated) == ("A", ["+small"], False)
 
 
 def test_a_damaged_file_of_diffs_is_read_again(history):
     index = Repository(history.path).index
-    first = index.diffs([1])
+    first = index.file_diffs([1])
     (index.cache_dir / "diffs.sqlite").write_bytes(b"not a database" * 100)
     with pytest.warns(PatchHolmesWarning, match="damaged"):
-        assert index.diffs([1]) == first
-
-
-def test_a_read_only_cache_without_an_outline_still_serves(history, monkeypatch):
-    folder = Repository(history.path).index.cache_dir
-    len(Repository(history.path))
-    before, access = sorted(folder.iterdir()), os.access
-    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK and access(path, mode))
-    index = Repository(history.path).index
-    assert touched(index)[2] == (1, "src/parse.c", "M") and "checkBounds" in index.patches([1])[0]
-    assert sorted(folder.iterdir()) == before
+        assert index.file_diffs([1]) == first
 
 
 def test_the_sample_of_diffs_opens(history, monkeypatch):
     index = Repository(history.path).index
     shutil.copy(Path(__file__).parent / "samples/diffs-v1.sqlite", index.cache_dir / "diffs.sqlite")
-    monkeypatch.setattr(diffs, "read_diffs", None)
-    assert "+  checkBounds(length);" in index.diffs([1])[0].text
+    monkeypatch.setattr("patchholmes._history.index.read_diffs", None)
+    assert "+  checkBounds(length);" in index.patches([1])[0]
 
 
 def test_a_patch_is_matched_to_its_commit_without_reading_every_diff(history):

@@ -19,14 +19,13 @@ from rank_bm25 import BM25Okapi
 
 from patchholmes._cli._generated_history import generate
 from patchholmes._cli.main import main
-from patchholmes._history import arrays
-from patchholmes._history import workers as _workers
-from patchholmes._history.postings import Tally, add_up, columns, weights
-from patchholmes._history.refs import in_order
+from patchholmes._history import indexing, store
+from patchholmes._history.log import in_order
+from patchholmes._history.postings import add_up, count_terms, holders, weights
 from patchholmes.corpus.practice import practice
 from patchholmes.corpus.repository import Repository
 from patchholmes.corpus.tokens import code_words, words
-from patchholmes.errors import InputError, PatchHolmesError, PatchHolmesWarning
+from patchholmes.errors import InputError, PatchHolmesWarning
 from patchholmes.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("error::patchholmes.errors.PatchHolmesWarning")
@@ -47,13 +46,13 @@ def long_history(tmp_path_factory):
 @pytest.fixture
 def reads(monkeypatch):
     """The number of commits that this process reads from git, for each kind of index."""
-    counted, read = Counter(), _workers.read_segment
+    counted, read = Counter(), indexing.read_segment
 
     def counting(objects, kind, ids):
         counted[kind] += len(ids)
         return read(objects, kind, ids)
 
-    monkeypatch.setattr(_workers, "read_segment", counting)
+    monkeypatch.setattr(indexing, "read_segment", counting)
     return counted
 
 
@@ -104,16 +103,18 @@ def test_counting_bytes_equals_tokenising_text(tokenise):
         "\x1c",
     ]
     texts = ["".join(dice.choices(pieces, k=dice.randrange(30))) for _ in range(200)]
-    tally = Tally(tokenise)
-    for text in texts:
-        tally.add(text.encode())
-    field, expected = tally.field(), [Counter(tokenise(text)) for text in texts]
+    field, expected = (
+        count_terms(map(str.encode, texts), tokenise),
+        [Counter(tokenise(text)) for text in texts],
+    )
     assert field["lengths"].tolist() == [counts.total() for counts in expected]
     for token in set().union(*expected):
-        [column] = columns(field, [token])
-        postings = slice(*field["starts"][column : column + 2])
-        found = dict(zip(field["rows"][postings], field["counts"][postings], strict=True))
-        assert found == {row: counts[token] for row, counts in enumerate(expected) if token in counts}
+        assert holders(field, token).tolist() == [
+            row for row, counts in enumerate(expected) if token in counts
+        ]
+        assert add_up(field | {"weights": field["counts"]}, [token]).tolist() == [
+            one[token] for one in expected
+        ]
     field["weights"] = weights(field, okapi=False)
     engine = bm25s.BM25(auto_compile=False)  # Lucene's formula, which leaves out the factor k1 + 1
     engine.index([tokenise(text) for text in texts], show_progress=False)
@@ -156,26 +157,23 @@ def test_updates_equal_a_fresh_build(history, tmp_path, reads):
 
 
 def test_an_interrupted_build_resumes(long_history, tmp_path, monkeypatch, reads):
-    def interrupt(job, run=_workers.Job.run):
+    def interrupt(*job, run=indexing.read_segment):
         if reads["code"] >= 500:
             raise KeyboardInterrupt
-        run(job)
+        return run(*job)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(_workers.Job, "run", interrupt)
+        patch.setattr(indexing, "read_segment", interrupt)
         contents(long_history, ["code"], cache=tmp_path / "a", workers=1)
     resumed = contents(long_history, ["code"], cache=tmp_path / "a", workers=1)
     assert reads["code"] == 1_000 and not list(tmp_path.rglob("*.segment"))
     assert resumed == contents(long_history, ["code"], cache=tmp_path / "b", workers=3)
 
 
-def test_the_jobs_of_a_dead_worker_are_done_here(long_history, tmp_path, monkeypatch, reads):
-    monkeypatch.setattr(_workers, "_START", "print('ready', flush=True); input()")
-    assert (
-        len(Repository(long_history, Settings(cache=tmp_path, workers=3)).index.patch_ids)
-        == reads["code"]
-        == 1_000
-    )
+def test_many_workers_build_the_same_index(tmp_path):
+    history = generate(tmp_path / "long", 3_300)  # enough runs for processes
+    alone, together = (contents(history, ["code"], cache=tmp_path / str(n), workers=n) for n in (1, 3))
+    assert alone == together
 
 
 def test_two_unguarded_scripts_share_a_cache(long_history, tmp_path):
@@ -213,7 +211,8 @@ def with_format(data, version):
         ("damaged", lambda data: b""),
         ("damaged", lambda data: data[: len(data) // 2]),
         ("damaged", lambda data: data[:70] + b"?" + data[71:]),
-        ("outdated", lambda data: with_format(data, 0)),
+        ("another version", lambda data: with_format(data, 0)),
+        ("another version", lambda data: with_format(data, 2)),
     ],
 )
 def test_a_spoilt_index_is_rebuilt_with_a_notice(history, notice, spoil):
@@ -223,14 +222,6 @@ def test_a_spoilt_index_is_rebuilt_with_a_notice(history, notice, spoil):
     with pytest.warns(PatchHolmesWarning, match=notice):
         assert contents(history.path, KINDS[:2]) == expected
     assert contents(history.path, KINDS[:2]) == expected
-
-
-def test_a_newer_format_is_refused(history):
-    contents(history.path, ["commits"])
-    [file] = Repository(history.path).cache_dir.glob("*.index")
-    file.write_bytes(with_format(file.read_bytes(), 2))
-    with pytest.raises(PatchHolmesError, match="has format 2"):
-        len(Repository(history.path))
 
 
 def test_the_stored_sample_still_opens(history, reads):
@@ -260,7 +251,7 @@ def test_memos_last_as_long_as_the_state(history):
     repository.index.memo("test", build)
     assert len(builds) == 2 and len(list(repository.cache_dir.glob("memos/*"))) == 1
     with pytest.raises(TypeError):
-        arrays.save(repository.cache_dir / "x", [("objects", np.array([{}]))])
+        store.save(repository.cache_dir / "x", [("objects", np.array([{}]))])
 
 
 def test_a_teacher_hands_out_a_cache(history, tmp_path, reads, capsys):

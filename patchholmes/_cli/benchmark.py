@@ -17,7 +17,7 @@ from .._text import printable
 def _benchmark(args: argparse.Namespace) -> None:
     from patchholmes._cli import _speed
     from patchholmes._history.git import run
-    from patchholmes._history.workers import cores
+    from patchholmes._history.indexing import cores
     from patchholmes.corpus.repository import Repository
 
     settings = settings_from(args)

@@ -46,7 +46,7 @@ def _megabytes(size: int) -> str:
 
 
 def _list(args: argparse.Namespace) -> None:
-    from patchholmes._history.cache import entries
+    from patchholmes._history.indexing import entries
 
     cache = settings_from(args).cache_dir
     rows: list[dict[str, Any]] = [
@@ -64,7 +64,7 @@ def _list(args: argparse.Namespace) -> None:
 
 
 def _clear(args: argparse.Namespace) -> None:
-    from patchholmes._history.cache import entries, entries_of, remove
+    from patchholmes._history.indexing import entries, entries_of, remove
 
     settings = settings_from(args)
     named = [entry for repository in args.repositories for entry in entries_of(repository, settings)]

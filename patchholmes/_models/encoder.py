@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._history.memo import Memo
+from .._history.store import Memo
 from . import hub
 from ..settings import Settings
 

@@ -20,7 +20,7 @@ from .._advisories.formats import with_report
 from .._advisories.http import public
 from .._advisories.links import linked_commits, longest, without_links
 from .._advisories.repositories import choose_repository
-from .._history.refs import read_graph
+from .._history.log import read_graph
 from .._text import printable
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case

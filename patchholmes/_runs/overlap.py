@@ -13,7 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from .._history.clones import parse_remote, repository_key
-from .._history.refs import locate
+from .._history.git import locate
 from .scoring import Line, warn
 from .._text import printable
 from ..corpus.case import Case

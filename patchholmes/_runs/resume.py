@@ -17,7 +17,7 @@ from pathlib import Path
 import filelock
 
 from .._advisories.links import hide_links
-from .._history.refs import locate, read_refs
+from .._history.git import locate, read_refs
 from .run_file import read_lines
 from .scoring import Line, case_key, line_key, tally, warn
 from .systems import differences, question_of, scrubbed

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import patchholmes
-from .._history.trees import entries
+from .._history.git import entries
 from .._system import System
 from .._text import data_path
 from ..corpus.case import Case

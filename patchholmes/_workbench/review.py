@@ -23,8 +23,7 @@ from typing import Any
 
 from .._advisories.records import load_advisory
 from .._advisories.repositories import given_or_chosen
-from .._history.clones import parse_remote, repository_key
-from .._history.pages import commit_page
+from .._history.clones import commit_page, parse_remote, repository_key
 from .._runs.run_file import checked
 from .._runs.scoring import case_key
 from .._text import decode, read_text

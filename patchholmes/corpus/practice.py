@@ -46,19 +46,10 @@ class Practice:
 # %% ../../nbs/1_corpus/04_practice.ipynb #6f57105a
 def _case(line: str, path: Path) -> Case:
     row = json.loads(line)
-    reserved, published = (
-        datetime.fromisoformat(row[name]).replace(tzinfo=UTC) if row[name] else None
-        for name in ("reserved", "published")
-    )
-    advisory = Advisory(
-        row["description"],
-        row["id"],
-        reserved,
-        published,
-        fixed_versions=tuple(row["fixed_versions"]),
-        cwes=tuple(row["cwes"]),
-        references=tuple(row["references"]),
-    )
+    dates = {name: row[name] for name in ("reserved", "published") if row[name]}
+    fields = {name: datetime.fromisoformat(day).replace(tzinfo=UTC) for name, day in dates.items()}
+    lists = {name: tuple(row[name]) for name in ("fixed_versions", "cwes", "references")}
+    advisory = Advisory(row["description"], row["id"], **fields, **lists)  # type: ignore[arg-type]
     extra = {name: row[name] for name in ("source", "note")}
     return Case(row["id"], str(path), advisory, tuple(row["fix_commits"]), extra=extra)
 
@@ -79,10 +70,8 @@ def _build_once(sources: Path, path: Path) -> None:
 
 def _is_complete(path: Path) -> bool:
     parts = ("HEAD", "objects/pack/*.pack", "objects/pack/*.idx", "refs")
-    refs = (path / "packed-refs").exists() or all(
-        any(path.glob(f"refs/{kind}/*")) for kind in ("heads", "tags")
-    )
-    return refs and all(any(path.glob(part)) for part in parts)
+    refs = () if (path / "packed-refs").exists() else ("refs/heads/*", "refs/tags/*")
+    return all(any(path.glob(part)) for part in parts + refs)
 
 # %% ../../nbs/1_corpus/04_practice.ipynb #8c6db8ff
 def practice(settings: Settings | None = None) -> Practice:

@@ -7,8 +7,8 @@ __all__ = ['Repository']
 
 # %% ../../nbs/1_corpus/05_repository.ipynb #8b24d4e7
 import os
+import re
 import threading
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import islice
@@ -16,14 +16,13 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from .._history import trees
-from .._history.arrays import Array
-from .._history.caps import BATCH, SINGLE, Caps
+from cachetools import LRUCache
+
+from .._history.clones import Source, commit_page
+from .._history.git import entries, export, resolve, text_files
 from .._history.index import Index
-from .._history.log import read_diffs, read_headers
-from .._history.pages import commit_page
-from .._history.refs import resolve
-from .._history.source import Source
+from .._history.log import BATCH, SINGLE, Caps, read_diffs, read_headers
+from .._history.store import Array
 from .._text import git_text, suggestion
 from .diff import Commit
 from ..errors import InputError
@@ -35,16 +34,17 @@ if TYPE_CHECKING:
 # %% ../../nbs/1_corpus/05_repository.ipynb #b713b1e8
 def _read(index: Index, ids: list[str], caps: Caps) -> Iterator[Commit]:
     headers = read_headers(index.objects, ids)
-    for header, diff in zip(headers, read_diffs(index.objects, headers, caps), strict=True):
-        if diff.missing:
+    for header, (files, _, missing) in zip(headers, read_diffs(index.objects, headers, caps), strict=True):
+        if missing:
             index.source.note_missing()
         date = datetime.fromtimestamp(header.commit_time, UTC)
-        files = tuple(change.decoded() for change in diff.changes)
         yield Commit(header.id, header.message, header.author, date, header.parents, files)
 
 # %% ../../nbs/1_corpus/05_repository.ipynb #4bda54b0
 class Repository:
     "A git repository, from a path or from a URL that is cloned into the cache."
+
+    has_history = True  # a stand-in for a recorded search has none
 
     def __init__(self, source: str | os.PathLike[str], settings: Settings | None = None) -> None:
         settings = settings or Settings.load()
@@ -79,9 +79,7 @@ class Repository:
         if commit := resolve(str(revision), self.index.refs, self.index.objects):
             return commit
         hint = suggestion(str(revision)[:200], [*self.branches, *self.tags])
-        raise InputError(
-            f"{revision!r} is not a commit of {self.name}, or is the start of several ids.{hint}"
-        )
+        raise InputError(f"{revision!r} is not a commit of {self.name}, or starts several ids.{hint}")
 
     def commit(self, revision: str) -> Commit:
         "One commit with its diff. A merge is compared with its first parent."
@@ -90,21 +88,20 @@ class Repository:
 
     def read(self, ids: Iterable[str]) -> Iterator[Commit]:
         "Many commits, in the order given, with at most 64 kB of each diff."
-        rest, full = iter([ids] if isinstance(ids, str) else ids), len(self.index.head)
+        rest = iter([ids] if isinstance(ids, str) else ids)
+        full_id = re.compile(f"[0-9a-f]{{{len(self.index.head)}}}")
         while batch := list(islice(rest, 1_000)):
-            whole = [
-                n if len(n) == full and not n.strip("0123456789abcdef") else self.resolve(n) for n in batch
-            ]
+            whole = [name if full_id.fullmatch(name) else self.resolve(name) for name in batch]
             yield from _read(self.index, whole, BATCH)
 
     def files(self, revision: str) -> Iterator[tuple[str, str]]:
         "The path and content of each text file of up to 1 MB, at a revision."
-        return trees.text_files(self.index.objects, self.resolve(revision), self.index.source.note_missing)
+        return text_files(self.index.objects, self.resolve(revision), self.index.source.note_missing)
 
     def file(self, revision: str, path: str) -> str:
         "The content of one file at a revision."
-        entries = trees.entries(self.index.objects, self.resolve(revision))
-        blobs = {git_text(entry.path): entry.blob for entry in entries}
+        files = entries(self.index.objects, self.resolve(revision))
+        blobs = {git_text(entry.path): entry.blob for entry in files}
         if path not in blobs:
             raise InputError(f"There is no file {path!r} at {revision}.")
         [content] = self.index.objects.contents([blobs[path]])
@@ -114,7 +111,7 @@ class Repository:
 
     def export(self, revision: str, folder: str | os.PathLike[str]) -> None:
         "Write the files of a revision into a new or empty folder."
-        if trees.export(self.index.objects, self.resolve(revision), Path(folder)):
+        if export(self.index.objects, self.resolve(revision), Path(folder)):
             self.index.source.note_missing()
 
     def commit_url(self, commit: str) -> str | None:
@@ -131,7 +128,7 @@ class Repository:
         return f"<Repository {self.name}>"
 
 # %% ../../nbs/1_corpus/05_repository.ipynb #90a60c05
-_live: OrderedDict[tuple[object, ...], Repository] = OrderedDict()
+_live: LRUCache[tuple[object, ...], Repository] = LRUCache(3)
 _live_lock = threading.Lock()
 
 
@@ -147,6 +144,4 @@ def _reused(source: str | os.PathLike[str], settings: Settings) -> Repository:
         known = known if fresh.state == known.state else fresh
     with _live_lock:
         _live[key] = known
-        while len(_live) > 3:
-            _live.popitem(last=False)
     return known

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from .._advisories.cwe import describe
-from .._history.memo import PER_REPOSITORY
+from .._history.store import PER_REPOSITORY
 from .._models.encoder import cross_encode
 from .._models.openmp import load_lightgbm
 from ..corpus.advisory import Advisory

@@ -16,7 +16,7 @@ from itertools import accumulate, chain, repeat
 
 import numpy as np
 
-from .._history.arrays import Array
+from .._history.store import Array
 
 Run = tuple[str, ...]  # a few tokens in a row
 

@@ -16,11 +16,10 @@ from pathlib import Path
 import numpy as np
 
 import patchholmes
-from .._history.arrays import Array, Arrays, save
 from .._history.graph import Signals
 from .._history.index import Index
 from .._history.indexing import sound
-from .._history.refs import digest
+from .._history.store import Array, Arrays, digest, save
 from .._text import data_path
 from ._signals import SIGNALS
 

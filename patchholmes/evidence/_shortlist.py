@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._history.diffs import DiffSearch, Patch
 from .._history.graph import Array
+from .._history.index import Patch
+from .._history.postings import DiffSearch
 from ._search import Search
 from ._signals import SIGNALS
 from ._word_lists import kind_of

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from .._history.memo import PER_ADVISORY, PER_REPOSITORY
+from .._history.store import PER_ADVISORY, PER_REPOSITORY
 from .._models.hub import fingerprint
 from .._models.vectors import Vectors
 from ..corpus.advisory import Advisory

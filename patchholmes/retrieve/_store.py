@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 from types import FunctionType
 
-from .._history.memo import PER_REPOSITORY
+from .._history.store import PER_REPOSITORY
 from .._models import encoder, hub
 from .._models.vectors import Vectors, stored
 from ..corpus.repository import Repository

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._history.memo import PER_REPOSITORY
+from .._history.store import PER_REPOSITORY
 from ..corpus.repository import Repository
 from ..corpus.tokens import words
 from ..errors import InputError

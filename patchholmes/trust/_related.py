@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._history.diffs import Patch
 from .._history.graph import DAY, Array
+from .._history.index import Patch
 from ..corpus.tokens import code_words
 from ..evidence._families import kin
 from ..evidence._ids import mentions, own_ids, own_tickets, tickets_in
