@@ -5,14 +5,11 @@ import shutil
 import subprocess
 import sys
 import warnings
-from pathlib import Path
 
-import numpy as np
 import pytest
 from histories import History
 
 import patchholmes as ph
-from patchholmes._history import arrays
 from patchholmes._history.clones import fetch, parse_remote
 from patchholmes._history.git import locate, read_refs
 from patchholmes.corpus.repository import Repository

@@ -126,7 +126,9 @@ def test_a_patch_saved_on_windows():
 def test_caps_hold_and_keep_a_small_fix(tmp_path):
     dice, history = random.Random(2), History(tmp_path / "r")
     for number in range(5):
-        names = dice.choices(["big.c", "yarn.lock", "vendor/x.go", "notes.md", "a.min.js"], k=dice.randrange(100))
+        names = dice.choices(
+            ["big.c", "yarn.lock", "vendor/x.go", "notes.md", "a.min.js"], k=dice.randrange(100)
+        )
         counts = {f"{number}/{at:03}/{name}": dice.randrange(20, 400) for at, name in enumerate(names)}
         files = {path: ("x" * dice.choice([30, 80, 900]) + "\n") * count for path, count in counts.items()}
         commit = history.commit("Add much", files | {f"{number}/z/fix.c": "check\n" * 3})

@@ -43,7 +43,9 @@ def test_the_outline_has_every_path_and_no_diff(history):
 def test_diffs_equal_the_full_index_and_are_read_once(history, monkeypatch):
     index, order = Repository(history.path).index, [4, 3, 1, 4, 0, 2]
     first = index.file_diffs(order)
-    assert [(f.path, f.added, f.lines()) for f in first[0]] == [("src/parse.c", 1, ["+  checkBounds(length);"])]
+    assert [(f.path, f.added, f.lines()) for f in first[0]] == [
+        ("src/parse.c", 1, ["+\tcheckBounds(length);"])
+    ]
     assert first[1] == ()  # a merge
     assert index.change_ids(order) == index.patch_ids[order].tolist()
     assert ["".join(file.text for file in files) for files in first] == index.patches(order)

@@ -13,7 +13,7 @@ import pytest
 from mock_embeddings import serve, vector
 
 from patchholmes._cli.main import main
-from patchholmes._history import memo
+from patchholmes._history import store
 from patchholmes._models import encoder, hub
 from patchholmes._models.vectors import stored
 from patchholmes.corpus.advisory import Advisory
@@ -38,8 +38,8 @@ def git(folder, *arguments):
 
 
 def forget():
-    memo.PER_ADVISORY.clear()
-    memo.PER_REPOSITORY.clear()
+    store.PER_ADVISORY.clear()
+    store.PER_REPOSITORY.clear()
 
 
 def lengths(keys):
