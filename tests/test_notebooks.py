@@ -22,6 +22,8 @@ def directive(source, name):
 def test_notebook(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
+    if "starter" in path.read_text("utf-8"):  # its real examples would be fetched from the internet
+        monkeypatch.setenv("PATCHHOLMES_OFFLINE", "1")
     shell, module = CaptureShell(), None
     atexit.unregister(shell.atexit_operations)  # each would collect garbage at exit: minutes in all
     for number, cell in enumerate(nbformat.read(path, 4).cells):
