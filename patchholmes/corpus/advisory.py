@@ -28,3 +28,4 @@ class Advisory:
     commits: tuple[str, ...] = ()  # fixes that the record names in a field of its own
     report: str = field(default="", repr=False)  # the full record, as text
     purls: tuple[str, ...] = field(default=(), repr=False, compare=False)  # the packages, as pkg:pypi/NAME
+    introduced: tuple[str, ...] = field(default=(), repr=False, compare=False)  # where the flaw began
