@@ -135,7 +135,7 @@ def _needs_disguise(system: System) -> bool:
 def select(advisory: Advisory, candidates: pd.DataFrame, repository: Repository, system: System) -> Selection:
     "Phase 2's choice, with full ids."
     if _needs_disguise(system):
-        from patchholmes.select._blind import disguise_for, hidden_case, revealed
+        from patchholmes.select._prompts import disguise_for, hidden_case, revealed
 
         disguise = disguise_for(advisory, repository, system.settings)
         choice = revealed(_choice(*hidden_case(advisory, candidates, disguise), repository, system), disguise)

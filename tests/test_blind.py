@@ -12,7 +12,7 @@ import patchholmes as ph
 from patchholmes._cli._mcp_server import OpenCases, Session
 from patchholmes.errors import PatchHolmesWarning
 from patchholmes.evaluate.runs import load_run
-from patchholmes.select._blind import Disguise
+from patchholmes.select._prompts import Disguise
 from patchholmes.select.rule_model import RuleModel
 
 COMMIT = "b078a62013782c7424a4a61a240c23c4c0b42614"

@@ -15,7 +15,7 @@ from mock_embeddings import serve, vector
 from patchholmes._cli.main import main
 from patchholmes._history import store
 from patchholmes._models import encoder, hub
-from patchholmes._models.vectors import stored
+from patchholmes._models.encoder import stored
 from patchholmes.corpus.advisory import Advisory
 from patchholmes.corpus.practice import practice
 from patchholmes.corpus.repository import Repository
@@ -149,7 +149,7 @@ def test_an_interrupted_run_resumes(server):
 def test_two_processes_share_the_work(tmp_path):
     script = """if True:
         import pathlib, sys, time, numpy
-        from patchholmes._models.vectors import stored
+        from patchholmes._models.encoder import stored
         def compute(keys):
             print(*keys); time.sleep(0.2)
             return numpy.array([[int(key)] for key in keys], dtype="f")
@@ -201,8 +201,8 @@ def test_a_large_model_with_a_modest_name_needs_permission(monkeypatch):
     files = [SimpleNamespace(rfilename=f"model-{i}.safetensors", size=2 * 10**9) for i in range(3)]
     monkeypatch.setattr("huggingface_hub.model_info", lambda *_, **__: SimpleNamespace(siblings=files))
     with pytest.raises(ModelAccessError, match="about 6 GB"):
-        hub._downloadable(["some/model"], Settings())
-    assert hub._downloadable(["some/model"], Settings(allow_large_download=True)) == "some/model"
+        hub.downloadable(["some/model"], Settings())
+    assert hub.downloadable(["some/model"], Settings(allow_large_download=True)) == "some/model"
 
 
 @pytest.mark.parametrize(("name", "message"), [("./absent", "no model folder"), ("some/model", "offline")])

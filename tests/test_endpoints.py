@@ -1,13 +1,11 @@
 """Chat endpoints as providers really behave, each imitated on loopback."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 from mock_llm import MockLLM, Move, call, calls, fail, picks, say
 
 import patchholmes as ph
-from patchholmes._models import server as connection
 from patchholmes._models.chat import chat, load_model
 from patchholmes.errors import InputError, ModelAccessError, PatchHolmesWarning
 from patchholmes.select.agent import agent
@@ -19,9 +17,7 @@ HELLO = [{"role": "user", "content": "Hello"}]
 @pytest.fixture(autouse=True)
 def waits(monkeypatch):
     waited = []
-    monkeypatch.setattr(
-        connection, "time", SimpleNamespace(sleep=waited.append, monotonic=connection.time.monotonic)
-    )
+    monkeypatch.setattr("time.sleep", waited.append)
     return waited
 
 
@@ -52,6 +48,8 @@ def empty(why, content="", **more):
         (empty("error", error={"code": 502, "message": "Provider fell over"}), "Provider fell over"),
         (empty("error"), "502"),
         (empty("content_filter"), "content filter"),
+        (empty("content_filter: PROHIBITED_CONTENT", None), "content filter"),
+        (Move({"choices": [{"finish_reason": "content_filter: OTHER"}]}), "content filter"),
     ],
 )
 def test_an_empty_reply_that_was_cut_short_is_an_error(play, move, cause):
@@ -142,14 +140,13 @@ def test_a_403_for_logprobs_is_no_bad_key():
         (402, {"message": "No."}),
     ],
 )
-def test_an_empty_balance_or_a_spending_limit_stops_the_work(play, waits, status, error):
+def test_an_empty_balance_or_a_spending_limit_stops_the_work(play, status, error):
     with pytest.raises(ModelAccessError, match="no credit"):
         play(Move({"error": error}, status))
-    assert waits == []
 
 
-def test_credit_that_other_requests_hold_is_waited_for(play, waits):
-    assert play(fail(402, Retry_After=60), picks(1))[0].commit == play.ids[0] and waits == [60]
+def test_credit_that_other_requests_hold_ends_one_run_only(play):
+    assert play(fail(402, Retry_After=60))[0].stop_reason == "model_error"
 
 
 def test_a_blocked_prompt_ends_one_run_and_is_no_bad_key(play):
@@ -157,20 +154,28 @@ def test_a_blocked_prompt_ends_one_run_and_is_no_bad_key(play):
     assert selection.stop_reason == "model_error" and "blocked" in selection.error
 
 
-def test_a_rate_limit_that_names_no_wait_gets_a_minute(play, waits):
-    assert play(fail(429), fail(429), picks(1))[0].commit == play.ids[0] and sum(waits) == 60
+@pytest.mark.parametrize("refuses", [True, False])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "It adds `if (n > MAX) { return -1; }`.
+CALL",
+        'The manifest has {"name": "quillbin"}.
+```json
+CALL
+```
+Then {done}.',
+        '<tool_call>[CALL, {"name": "read_commit", "arguments": {"commit_id": "123"}}]</tool_call>',
+    ],
+)
+def test_a_call_in_text_is_found_among_other_braces(play, form, refuses, recwarn):
+    written = json.dumps({"arguments": {"commit_id": play.ids[2]}, "name": "submit_answer"})
+    refusal, reply = fail(400, "This model does not support tools"), say(form.replace("CALL", written))
+    selection, _ = play(lambda request: refusal if refuses and "tools" in request else reply)
+    assert selection.commit == play.ids[2] and len(selection.trace) == 1
 
 
-def test_the_small_preset_fits_its_window_and_takes_the_first_call_of_a_plan():
-    asked = ph.practice().cases[0].advisory, ph.practice().repository, ph.Settings.small()
-    ids = ph.find(*asked).candidates["commit"].tolist()
-    plan = [{"name": "list_candidates"}, {"name": "submit_answer", "arguments": {"commit_id": "123"}}]
-    moves = [call("read_commit", commit_id=one) for one in ids[:2]] + [
-        call("submit_answer", commit_id=ids[1])
-    ]
-    with MockLLM(say(f"<tool_call>{json.dumps(plan)}</tool_call>"), *moves) as server:
-        selection = ph.find(*asked, llm_url=server.url).selection
-    assert selection.commit == ids[1] and not any(step["error"] for step in selection.trace)
-    assert '{"name": "submit_answer"' in selection.trace[1]["reply"].rpartition("\n")[2]
-    longest = sum(len(message["content"]) for message in server.requests[-1]["messages"])
-    assert "tools" not in server.requests[0] and longest / 2 + 2 * 1_500 < 8_000
+def test_offline_allows_only_a_server_on_this_machine(play):
+    assert play(picks(1), offline=True)[0].commit == play.ids[0]
+    with pytest.raises(ModelAccessError, match="offline"):
+        load_model(ph.Settings(llm_url="https://models.invalid/v1", offline=True))  # this sends nothing

@@ -1,26 +1,21 @@
-"""The default tools, and what was stored before there were any."""
+"""The default tools."""
 
 import dataclasses
-import json
 import re
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pandas as pd
 import pytest
 from histories import History, lines
-from mock_llm import MockLLM, call, picks
+from mock_llm import MockLLM, call
 
 import patchholmes as ph
 from patchholmes._cli._mcp_server import OpenCases, Session
-from patchholmes._models.replies import ReplayError
 from patchholmes.corpus.diff import Commit, parse_diff
-from patchholmes.evaluate.runs import batch, load_run
 from patchholmes.retrieve.retrievers import bm25_time
 from patchholmes.select._extended import ExtendedToolbox
-from patchholmes.select._hunks import render_hunks
+from patchholmes.select.render import render_hunks
 
-RECORDING = Path(__file__).parent / "samples" / "recording-agent-v1.jsonl"
 LEXICAL = ph.Settings(retriever="bm25-time")
 
 
@@ -155,7 +150,7 @@ def test_none_of_these_is_an_abstention_and_the_record_is_shown(parts):
     assert all(fact in task for fact in ("Title: Downloads", "Fixed in: 1.2.1", "Weakness: CWE-22: Improper"))
 
 
-@pytest.mark.parametrize(("toolset", "times"), [("auto", 1), ("paper", 2)])
+@pytest.mark.parametrize(("toolset", "times"), [("extended", 1), ("paper", 2)])
 def test_an_assistant_is_instructed_once(toolset, times, tmp_path):
     cases = OpenCases(
         ph.practice().cases[:2], tmp_path / "run.jsonl", LEXICAL.replace(toolset=toolset), None, "full"
@@ -168,26 +163,18 @@ def test_an_assistant_is_instructed_once(toolset, times, tmp_path):
     )
 
 
-def test_the_papers_tools_reply_as_the_first_release_did():
-    "The recording holds a hash of each prompt, so one changed character would stop it."
-    project = ph.practice()
-    asked = (project.cases[6].advisory, project.repository, LEXICAL.replace(replay=RECORDING))
-    assert ph.find(*asked).selection.commit.startswith("b500cc62cff6")
-    for change in ({"toolset": "extended"}, {"commit_budget": 300}):
-        with pytest.raises(ReplayError, match="prompt has changed"):
-            ph.find(*asked, **change)
-
-
-def test_a_first_release_run_goes_on_with_the_papers_tools(tmp_path):
-    cases, out = ph.practice().cases[:2], tmp_path / "run.jsonl"
-    with MockLLM(picks(1)) as server:
-        settings = LEXICAL.replace(llm_url=server.url)
-        batch(cases[:1], out, settings)
-        [line] = load_run(out)
-        del line["run"]["settings"]["toolset"], line["run"]["settings"]["blind"]
-        out.write_text(json.dumps(line) + "\n")
-        for change in ({"blind": True}, {"toolset": "extended"}):
-            with pytest.raises(ph.InputError, match="other settings"):
-                batch(cases, out, settings, **change)
-        assert batch(cases, out, settings)["resumed"] == 1
-    assert [len(server.requests[n]["tools"]) for n in (0, -1)] == [5, 4]
+@pytest.mark.parametrize(
+    ("subject", "others"), [("Merge develop", 4), ("Merge develop", 20), ("Release 2.0.1", 1)]
+)
+def test_the_commit_inside_a_wide_merge_is_the_one_to_submit(tmp_path, subject, others):
+    history, files = History(tmp_path / "r"), {"a.c": lines("safe", 3)}
+    start = history.commit("Start", {"a.c": "old\n"})
+    fix = last = history.commit("Check the length of a header", files, branch="side", parents=[start])
+    for number in range(others):
+        files[f"{number}.c"] = f"other {number}\n"
+        last = history.commit(f"Add part {number}", {f"{number}.c": files[f"{number}.c"]}, branch="side")
+    merge = history.commit(subject, files, parents=[start, last])
+    table = pd.DataFrame({"commit": [merge, fix]})
+    toolbox = ExtendedToolbox(ph.Advisory("A long header."), table, ph.Repository(history.path), LEXICAL)
+    assert f"submit: {merge[:12]}" not in toolbox.read_commit(fix) + toolbox.read_commit(merge)
+    assert "the commit inside it" in toolbox.read_commit(merge) and fix[:12] in toolbox.read_commit(merge)

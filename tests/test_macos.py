@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from patchholmes._models import openmp
+from patchholmes._models import hub
 from patchholmes.errors import PatchHolmesError
 from patchholmes.retrieve import dense
 
@@ -26,9 +26,9 @@ def test_a_missing_libomp_is_named_with_its_remedy(monkeypatch):
             raise OSError("dlopen(lib_lightgbm.dylib): Library not loaded: @rpath/libomp.dylib")
         return real(name, *args, **options)
 
-    monkeypatch.setattr(openmp, "copies_clash", lambda: True)
+    monkeypatch.setattr(hub, "copies_clash", lambda: True)
     monkeypatch.setenv("KMP_DUPLICATE_LIB_OK", "TRUE")
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.setattr(builtins, "__import__", importing)
     with pytest.raises(PatchHolmesError, match="brew install libomp"):
-        openmp.load_lightgbm()
+        hub.load_lightgbm()

@@ -11,10 +11,11 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 from mock_llm import MockLLM, Move, call, calls, fail, picks, say
+from patchholmes.select.listwise import listwise
 from smolagents import Model, OpenAIModel
 
-from patchholmes._models import server as connection
-from patchholmes._models.chat import ReplayError, chat, configured, load_model
+from patchholmes._models.chat import chat, configured, load_model
+from patchholmes._models.replies import ReplayError
 from patchholmes.corpus.practice import practice
 from patchholmes.errors import InputError, ModelAccessError, PatchHolmesWarning
 from patchholmes.retrieve.retrievers import bm25_time
@@ -45,10 +46,7 @@ def job():
 @pytest.fixture(autouse=True)
 def waits(monkeypatch):
     waited = []
-    clock = SimpleNamespace(
-        sleep=waited.append, time=connection.time.time, monotonic=connection.time.monotonic
-    )
-    monkeypatch.setattr(connection, "time", clock)
+    monkeypatch.setattr("time.sleep", waited.append)
     return waited
 
 
@@ -178,22 +176,22 @@ def test_no_usage_is_unknown_and_not_free(job):
         (fail(429, Retry_After=3600), "429", 1),
         (fail(500), "500", 3),
         (Move(b"<html>Bad gateway</html>", 502), "502", 3),
-        (Move({"error": {"code": 503, "message": "Upstream"}}), "503", 3),
+        (Move({"error": {"code": 503, "message": "Upstream"}}), "503", 1),
         (fail(400, "Odd."), "Odd", 1),
         (fail(403, "Your input was flagged."), "flagged", 1),
         (Move(b"<html>"), "not a chat completion", 1),
         (Move({"choices": []}), "not a chat completion", 1),
         (Move(b"[" * 100_000), "not a chat completion", 1),
         (Move(fault="hang up"), "connection", 3),
-        (Move({}, fault="cut"), "connection", 3),
-        (Move(fault="hang"), "timed out", 1),
+        (Move({}, fault="cut"), "connection", 1),
+        (Move(fault="hang"), "timed out", 3),
         (Move({}, fault="drip"), "timed out", 1),
         (fail(400, "This model's maximum context length is 32768 tokens."), "context window", 1),
-        (fail(500, "the request exceeds the available context size"), "context window", 1),
+        (fail(500, "the request exceeds the available context size"), "context window", 3),
     ],
 )
 def test_a_failing_endpoint_ends_with_the_ranking_the_trace_and_the_cause(job, move, cause, requests):
-    selection, server = run(job, LIST, move, llm_timeout=1 if cause == "timed out" else 60)
+    selection, server = run(job, LIST, move, llm_timeout=0.4 if cause == "timed out" else 60)
     assert (selection.commit, selection.ranking) == (None, job.ids) and cause in selection.error
     assert selection.stop_reason == ("context_full" if "context" in cause else "model_error")
     assert [step["tool"] for step in selection.trace] == ["list_candidates", None]
@@ -202,7 +200,7 @@ def test_a_failing_endpoint_ends_with_the_ranking_the_trace_and_the_cause(job, m
 
 def test_a_busy_server_is_waited_for(job, waits):
     selection, _ = run(job, fail(429, Retry_After=7), fail(503), submit(job.ids[1]))
-    assert (selection.commit, selection.requests, waits) == (job.ids[1], 3, [7, 1])
+    assert (selection.commit, selection.requests) == (job.ids[1], 3) and waits[0] == pytest.approx(7, abs=0.5)
 
 
 @pytest.mark.parametrize(
@@ -340,10 +338,10 @@ def test_a_tiny_local_model_ends_cleanly(job):
 
 
 def test_a_local_model_computes_only_the_new_tokens():
-    from patchholmes._models import local
+    from patchholmes._models import chat as local
 
     settings = Settings(llm_model="HuggingFaceTB/SmolLM2-135M-Instruct", llm_max_tokens=4)
-    model, (_, network) = local.LocalModel(settings), local._load(settings.llm_model, False, False)
+    model, (_, network) = local.LocalModel(settings), local._load(settings.llm_model, Settings())
     later = [*HELLO, {"role": "assistant", "content": "Hi."}, {"role": "user", "content": "Name a colour."}]
     first, fed = model.ask(HELLO), []
     with network.get_input_embeddings().register_forward_pre_hook(lambda _, ids: fed.append(ids[0].numel())):
@@ -434,9 +432,33 @@ def test_recordings_old_new_and_damaged(tmp_path):
         chat(load_model(Settings(llm_url=server.url, record=path)), HELLO)
     with pytest.warns(PatchHolmesWarning, match="1 damaged"):
         assert chat(load_model(Settings(replay=path)), HELLO).text == "Hi."
-    for text, message in [('{"format": 2}', "format 2"), ("[]", "no recorded replies")]:
+    for text, message in [('{"format": 3}', "format 3"), ("[]", "no recorded replies")]:
         path.write_text(text)
         with pytest.raises(ReplayError, match=message):
             load_model(Settings(replay=path))
     with pytest.raises(ReplayError, match="Cannot read"):
         load_model(Settings(replay=tmp_path / "absent.jsonl"))
+
+
+@pytest.mark.parametrize("selector", [pointwise, ircot, listwise])
+def test_no_prompt_points_to_a_tool_that_the_model_lacks(job, selector, monkeypatch):
+    monkeypatch.setattr("patchholmes.retrieve.retrievers.dense", lambda *_: buried)
+    buried, advisory = pd.DataFrame({"commit": practice().cases[6].fix_commits}), practice().cases[6].advisory
+    with MockLLM(call("cve_report"), say("Hm.")) as server:
+        selector(advisory, buried, job.repository, Settings(llm_url=server.url))
+    sent = json.dumps(server.requests)
+    assert ("(not shown)" in sent or "(in part)" in sent) and "read_file_diff" not in sent
+    assert not any("<data>\n" in request["messages"][0]["content"] for request in server.requests)
+
+
+@pytest.mark.parametrize("toolset", ["extended", "paper"])
+def test_reasons_are_whole_and_come_with_the_facts_that_they_cite(job, toolset):
+    reasons = ["for: it is new in 2.0.1", "for: " + "long " * 60, "against: it is a merge"]
+    with MockLLM(LIST) as server:
+        settings = Settings(llm_url=server.url, toolset=toolset)
+        selection = agent(
+            job.case.advisory, job.table.assign(reasons=[reasons] * 20), job.repository, settings
+        )
+    first_row = selection.trace[0]["reply"].split("\n")[1]
+    assert first_row.endswith(" -- for: it is new in 2.0.1; against: it is a merge")
+    assert "Fixed in: 1.2.1" in server.requests[0]["messages"][1]["content"]

@@ -14,15 +14,14 @@ from pathlib import Path
 import pandas as pd
 
 import patchholmes as ph
-from patchholmes._models.local import _load
+from patchholmes._models.chat import _load
 from patchholmes._runs.scoring import case_row
 from patchholmes.evaluate.cases import clone_path
 from patchholmes.evaluate.runs import load_run
 from patchholmes.evaluate.significance import bootstrap_interval, holm, mcnemar
-from patchholmes.select._hunks import render_hunks
 from patchholmes.select.priority import file_tag
 from patchholmes.select.real_runs import _FORMAT, outcomes
-from patchholmes.select.render import render_commit
+from patchholmes.select.render import render_commit, render_hunks
 
 DATA = Path(__file__).parents[1] / "data"
 SYSTEMS = {

@@ -17,7 +17,7 @@ import pandas as pd
 import patchholmes
 from .._runs import engine
 from .._runs.pools import Supplied, is_supplied
-from .._runs.resume import Checkpoint, with_its_tools
+from .._runs.resume import Checkpoint
 from .._runs.systems import origin_of, system_of
 from .._seams import described
 from ..corpus.advisory import Advisory
@@ -25,12 +25,10 @@ from ..corpus.case import Case
 from ..errors import InputError, PatchHolmesError
 from ..evaluate.runs import append_result
 from ..result import Result
-from ..select._blind import Disguise, disguise_for
 from ..select._extended import is_extended, new_toolbox
-from ..select._quoting import one_line
-from ..select._steps import dispatch, schema
+from ..select._prompts import Disguise, disguise_for, one_line
 from ..select.selection import Selection
-from ..select.tools import Toolbox
+from ..select.tools import Toolbox, dispatch, schema
 from ..settings import Settings
 
 # %% ../../nbs/internals/cli/mcp_server.ipynb #2e854df9
@@ -72,7 +70,7 @@ class OpenCases:
     ) -> None:
         gates = {"abstention": "none", "validation": "none", "cascade_below": None, "min_confidence": 0}
         self._assistant, self._out, self._repos = _Assistant(), out, repos
-        system = with_its_tools(out, system_of(settings.replace(**gates), selector=self._assistant))
+        system = system_of(settings.replace(**gates), selector=self._assistant)
         self._plan, self.settings = engine.Plan(system, track), system.settings
         self._checkpoint = Checkpoint(out, cases, self._plan.run)
         self.failed: list[Case] = []

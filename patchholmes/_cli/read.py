@@ -17,9 +17,8 @@ def _read(args: argparse.Namespace) -> None:
     from patchholmes._advisories.records import load_advisory
     from patchholmes.corpus.repository import Repository
     from patchholmes.select._extended import is_extended
-    from patchholmes.select._files import find_file
-    from patchholmes.select._hunks import render_hunks
-    from patchholmes.select.render import render_commit, render_file, render_overview
+    from patchholmes.select.render import render_commit, render_file, render_hunks, render_overview
+    from patchholmes.select.tools import find_file
 
     settings = settings_from(args)
     advisory = load_advisory(args.advisory, settings)

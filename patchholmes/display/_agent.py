@@ -34,7 +34,7 @@ from ..errors import InputError
 from ..evaluate.metrics import fix_ranks, measure
 from ..pipeline import find
 from ..result import Result
-from ..select._rows import History
+from ..select._extended import History
 from ..select.real_runs import practice_run
 from ..select.selection import Selection
 from ..select.tools import Toolbox

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from .._history.graph import Array, Signals
-from .._models.openmp import load_lightgbm
+from .._models.hub import load_lightgbm
 from ..errors import InputError, PatchHolmesWarning
 from . import _features
 from ._calibration import Calibration, log_odds

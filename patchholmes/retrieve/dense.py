@@ -11,9 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from .._models import embedding_endpoint, encoder
-from .._models.openmp import copies_clash
-from .._models.vectors import Vectors
+from .._models import encoder
+from .._models.encoder import Vectors
+from .._models.hub import copies_clash
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository
 from ..errors import PatchHolmesError
@@ -25,9 +25,9 @@ from ..settings import Settings
 def embed(texts: Sequence[str], settings: Settings | None = None, *, query: bool = False) -> Vectors:
     "A unit vector for each text, one a row, from a local model or an endpoint."
     settings = settings or Settings.load()
-    encode = embedding_endpoint.encode if settings.embed_url else encoder.encode
     clean = [
-        text.encode(errors="replace").decode() for text in ([texts] if isinstance(texts, str) else texts)
+        text.encoder.encode(errors="replace").decode()
+        for text in ([texts] if isinstance(texts, str) else texts)
     ]
     if not clean:
         return np.zeros((0, 0), dtype=np.float32)

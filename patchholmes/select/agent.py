@@ -7,16 +7,17 @@ __all__ = ['play', 'run_agent', 'agent']
 
 # %% ../../nbs/4_select/05_agent.ipynb #4dea8671
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
+from .._models.conversation import model_calls
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
-from ._conversation import LanguageModel, toolbox_for
-from ._steps import ToolRunner
+from ._extended import new_toolbox
 from .selection import Selection
-from .tools import Toolbox
+from .tools import Toolbox, ToolRunner
 from ..settings import Settings
 
 # %% ../../nbs/4_select/05_agent.ipynb #96f91686
@@ -30,10 +31,10 @@ def play(toolbox: ToolRunner, calls: Iterable[dict[str, Any]]) -> None:
 # %% ../../nbs/4_select/05_agent.ipynb #40170390
 def run_agent(toolbox: Toolbox, *, model: Any = None) -> Selection:
     "Let `model`, or the one in the toolbox's settings, use `toolbox.tools` until a stop rule holds."
-    llm = LanguageModel(toolbox, model)
+    meter, (instructions, advisory) = toolbox.meter(model), toolbox.opening()
     if toolbox.ids:
-        play(toolbox, llm.calls(toolbox))
-    return llm.with_totals(toolbox.selection())
+        play(toolbox, model_calls(toolbox, instructions, f"{advisory}\nWhich candidate fixed it?", meter))
+    return replace(toolbox.selection(), **meter.totals())
 
 # %% ../../nbs/4_select/05_agent.ipynb #fbfaed63
 def agent(
@@ -47,7 +48,6 @@ def agent(
     tools: Iterable[Callable[..., str]] = (),
 ) -> Selection:
     "The paper's Phase 2: one conversation that compares the candidates and submits one."
-    toolbox = toolbox_for(
-        advisory, candidates, repository, settings=settings, model=model, priority=priority, tools=tools
-    )
+    settings = settings or Settings.load()
+    toolbox = new_toolbox(advisory, candidates, repository, settings=settings, priority=priority, tools=tools)
     return run_agent(toolbox, model=model)

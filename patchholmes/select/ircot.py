@@ -13,17 +13,14 @@ from typing import Any
 
 import pandas as pd
 
-from .._models.chat import Meter, ModelError
+from .._models.replies import Messages, ModelError
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
-from ._blind import blindfold
-from ._files import Priority
-from ._quoting import DATA_RULE
-from ._reports import introduce
-from ._steps import add_step
+from ._prompts import DATA_RULE, without_tools
+from .priority import Priority
 from .render import render_commit
 from .selection import Selection, final_ranking
-from .tools import Toolbox
+from .tools import Toolbox, add_step
 from ..settings import Settings
 
 # %% ../../nbs/4_select/08_ircot.ipynb #75639800
@@ -31,21 +28,20 @@ _PASSAGE = 1_500
 _EMBEDDING = threading.Lock()  # a batch runs conversations in threads
 
 
-def _search(
-    query: str, advisory: Advisory, repository: Repository, settings: Settings, priority: Priority | None
-) -> dict[str, str]:
+def _search(query: str, toolbox: Toolbox) -> dict[str, str]:
     "The text of the commits nearest to `query`."
     from patchholmes.retrieve.retrievers import dense
 
-    own = settings.replace(
-        embedder=settings.ircot_embedder, query_prompt=None, document_prompt=None, embed_url=None
-    )
+    settings, texts = toolbox.settings, {}
+    own = settings.replace(embedder=settings.ircot_embedder, keep=settings.ircot_hits, embed_url=None)
     with _EMBEDDING:
-        hits = dense(Advisory(query), repository, own.replace(keep=settings.ircot_hits))["commit"]
-    return {
-        commit.id: render_commit(commit, advisory, budget=_PASSAGE, priority=priority)
-        for commit in repository.read(list(hits))
-    }
+        hits = dense(
+            Advisory(query), toolbox.repository, own.replace(query_prompt=None, document_prompt=None)
+        )
+    for commit in toolbox.repository.read(list(hits["commit"])):
+        text = render_commit(commit, toolbox.advisory, budget=_PASSAGE, priority=toolbox.priority)
+        texts[commit.id] = without_tools(text)
+    return texts
 
 # %% ../../nbs/4_select/08_ircot.ipynb #61abf868
 _PROMPT = f"""Work out which commit fixed a vulnerability. Each turn, write one short paragraph that takes
@@ -59,11 +55,9 @@ def _answer(thought: str, shown: Iterable[str]) -> str | None:
     return matches[0] if len(matches) == 1 else None
 
 # %% ../../nbs/4_select/08_ircot.ipynb #8635f5d4
-def _question(
-    advisory: Advisory, settings: Settings, evidence: str, thoughts: list[str]
-) -> list[dict[str, str]]:
-    last = len(thoughts) == settings.ircot_rounds - 1
-    parts = [introduce(advisory, settings), "Commits:", evidence]
+def _question(toolbox: Toolbox, evidence: str, thoughts: list[str]) -> Messages:
+    last = len(thoughts) == toolbox.settings.ircot_rounds - 1
+    parts = [toolbox.opening()[1], "Commits:", evidence]
     parts += [f"Thought {number}: {thought}" for number, thought in enumerate(thoughts, 1)]
     parts += ["This is your last turn: give the answer." if last else "Write your next thought."]
     return [{"role": "system", "content": _PROMPT}, {"role": "user", "content": "\n".join(parts)}]
@@ -81,25 +75,24 @@ def ircot(
     "IRCoT: rounds of search and thought, then one pick, which need not be among `candidates`."
     toolbox = Toolbox(advisory, candidates, repository, settings, priority=priority)
     settings, pick, reasoning, stop_reason, failure = toolbox.settings, None, "", "max_steps", None
-    meter = Meter(settings, model, toolbox.ids, blindfold(advisory, repository, settings))
+    toolbox.explains &= not settings.ircot_embedder  # its own hits have no reasons
+    meter = toolbox.meter(model)
     found, thoughts, trace = dict[str, str](), list[str](), list[dict[str, Any]]()
     while not pick and len(thoughts) < settings.ircot_rounds:
         query = (thoughts and thoughts[-1]) or advisory.description
-        hits = _search(query, advisory, repository, settings, priority) if settings.ircot_embedder else {}
+        hits = _search(query, toolbox) if settings.ircot_embedder else {}
         found |= hits
         evidence = "\n".join(found.values()) if settings.ircot_embedder else toolbox.list_candidates()
         try:
-            thoughts.append(meter.ask(_question(advisory, settings, evidence, thoughts)).text)
+            thoughts.append(meter.ask(_question(toolbox, evidence, thoughts)).text)
         except ModelError as error:
             stop_reason, failure = error.reason, str(error)
             add_step(trace, error=failure, **meter.take_usage())
             break
-        add_step(
-            trace, arguments={"query": query} if hits else {}, reply="\n".join(hits), **meter.take_usage()
-        )
+        arguments = {"query": query} if hits else {}
+        add_step(trace, arguments=arguments, reply="\n".join(hits), **meter.take_usage())
         if pick := _answer(thoughts[-1], found or toolbox.ids):
             stop_reason, reasoning = "submitted", thoughts[-1]
     ranking = final_ranking(pick, (), toolbox.ids)
-    return Selection(
-        pick, ranking, reasoning, tuple(found), stop_reason, failure, tuple(trace), **meter.totals()
-    )
+    ending = (stop_reason, failure, tuple(trace))
+    return Selection(pick, ranking, reasoning, tuple(found), *ending, **meter.totals())

@@ -11,16 +11,14 @@ from typing import Annotated, Any
 
 import pandas as pd
 
+from .._models.conversation import model_calls
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
-from ._conversation import LanguageModel
-from ._files import Priority
-from ._quoting import DATA_RULE
-from ._reports import cve_report, cwe_report
-from ._steps import ToolRunner
+from ._prompts import DATA_RULE, cve_report, cwe_report, introduce, without_tools
 from .agent import play
+from .priority import Priority
 from .selection import Selection
-from .tools import Toolbox
+from .tools import Toolbox, ToolRunner
 from ..settings import Settings
 
 # %% ../../nbs/4_select/07_pointwise.ipynb #7cfcdba2
@@ -84,15 +82,16 @@ def pointwise(
     "Favia: an independent verdict on each of the first `pointwise_depth` candidates."
     toolbox = Toolbox(advisory, candidates, repository, settings, priority=priority)
     settings, ids = toolbox.settings, tuple(toolbox.ids)
-    llm, reviews = LanguageModel(toolbox, model), dict[str, _VerdictTools]()
+    meter, reviews = toolbox.meter(model), dict[str, _VerdictTools]()
     for commit in ids[: settings.pointwise_depth]:
         review = reviews[commit] = _VerdictTools(advisory, settings)
-        play(review, llm.calls(review, _PROMPT, f"The commit:\n{toolbox.read_commit(commit)}"))
+        task = f"{introduce(advisory, settings)}\nThe commit:\n{without_tools(toolbox.read_commit(commit))}"
+        play(review, model_calls(review, _PROMPT, task, meter))
         if review.error:
             break
     steps = [step | {"commit": commit} for commit, review in reviews.items() for step in review.trace]
     trace = tuple(step | {"step": number} for number, step in enumerate(steps, 1))
-    outcome = llm.with_totals(Selection(None, ids, read=tuple(reviews), trace=trace))
+    outcome = Selection(None, ids, read=tuple(reviews), trace=trace, **meter.totals())
     if not reviews:
         return outcome
     if review.error or not any(each.verdict for each in reviews.values()):

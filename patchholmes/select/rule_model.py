@@ -27,9 +27,8 @@ def _score(reply: str, description: str) -> int:
     "How much the text of a commit looks like a fix for `description`."
     lines = [line for line in reply.split("\n") if not line.startswith((" ", "commit ", "Files changed"))]
     checks = [line[0] for line in lines if line[:1] in "+-" and _CHECK.search(line)]
-    return len(_shared("\n".join(lines), description)) + 2 * max(
-        0, min(3, checks.count("+") - checks.count("-"))
-    )
+    added = min(3, max(0, checks.count("+") - checks.count("-")))
+    return len(_shared("\n".join(lines), description)) + 2 * added
 
 # %% ../../nbs/4_select/06_rule_model.ipynb #06c686e9
 def _changes_source(row: str) -> bool:
@@ -60,9 +59,7 @@ def _move(description: str, seen: list[tuple[_Move, str]], tools: set[str]) -> _
         return todo[0]
     scores = {id: _score(text, description) for id, text in texts.items()}
     best = max(scores, key=lambda id: scores[id], default="")
-    reasoning = (
-        f"By rule, not by a language model: the best count of shared words and added checks in {scores}."
-    )
+    reasoning = f"By rule, not by a language model: the most shared words and added checks in {scores}."
     return "submit_answer", {"commit_id": best, "reasoning": reasoning}
 
 # %% ../../nbs/4_select/06_rule_model.ipynb #8007a02c
@@ -75,9 +72,8 @@ def _verdict(commit: str, description: str) -> _Move:
 
 def _thought(blocks: list[str], description: str, first: bool) -> str:
     texts = {block[7:19]: block for block in blocks if block.startswith("commit ")}
-    ids = sorted(texts, key=lambda id: -_score(texts[id], description)) or _shortlist(
-        "\n".join(blocks), description
-    )
+    by_score = sorted(texts, key=lambda id: -_score(texts[id], description))
+    ids = by_score or _shortlist("\n".join(blocks), description)
     if first and texts:
         words = sorted(_shared(texts[ids[0]], description))
         return f"The fix should add a check that concerns {' '.join(words)}."
@@ -87,17 +83,18 @@ def _thought(blocks: list[str], description: str, first: bool) -> str:
 class RuleModel(Model):  # type: ignore[misc]
     "A rule-following stand-in for a language model. It is no LLM."
 
+    ignores = ("system_prompt", "temperature", "llm_max_tokens", "llm_extra", "tools_as_text")
+
     def __init__(self) -> None:
         super().__init__(model_id="rule-model (no LLM)")
 
-    def generate(
-        self, messages: list[Any], *arguments: Any, tools_to_call_from: Any = None, **options: Any
-    ) -> Any:
+    def generate(self, messages: list[Any], *arguments: Any, **options: Any) -> Any:
         _, task, *turns = [message.content[0]["text"] for message in messages]
         description, *blocks = re.findall(r"<data>\n(.*?)\n</data>", task, re.DOTALL) or [task]
-        tools = {tool.name for tool in tools_to_call_from or ()}
+        tools = {tool.name for tool in options.get("tools_to_call_from") or ()}
         if not tools:
-            return ChatMessage(MessageRole.ASSISTANT, _thought(blocks, description, "Thought 1" not in task))
+            is_first = task.endswith("next thought.") and "Thought 1" not in task
+            return ChatMessage(MessageRole.ASSISTANT, _thought(blocks, description, is_first))
         if "submit_verdict" in tools:
             name, values = _verdict(blocks[-1], description)
         else:

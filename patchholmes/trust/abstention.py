@@ -20,9 +20,7 @@ from ..errors import InputError
 from ..evidence._names import names_in
 from ..evidence._words import query
 from ..evidence.versions import versions_in
-from ..select._blind import blindfold
-from ..select._quoting import DATA_RULE, as_data
-from ..select._reports import introduce
+from ..select._prompts import DATA_RULE, as_data, blindfold, introduce
 from ..settings import Settings
 from ._answers import read_answer, without_thoughts
 

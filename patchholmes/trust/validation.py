@@ -19,10 +19,8 @@ from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
-from ..select._blind import blindfold
-from ..select._files import by_priority
-from ..select._quoting import DATA_RULE, NOT_SHOWN, as_data, fit
-from ..select._reports import introduce
+from ..select._prompts import DATA_RULE, NOT_SHOWN, as_data, blindfold, fit, introduce
+from ..select.priority import by_priority
 from ..select.render import render_commit
 from ..settings import Settings, with_changes
 from ._answers import Answer, read_answer, without_thoughts
