@@ -158,13 +158,8 @@ def test_a_blocked_prompt_ends_one_run_and_is_no_bad_key(play):
 @pytest.mark.parametrize(
     "form",
     [
-        "It adds `if (n > MAX) { return -1; }`.
-CALL",
-        'The manifest has {"name": "quillbin"}.
-```json
-CALL
-```
-Then {done}.',
+        "It adds `if (n > MAX) { return -1; }`.\nCALL",
+        'The manifest has {"name": "quillbin"}.\n```json\nCALL\n```\nThen {done}.',
         '<tool_call>[CALL, {"name": "read_commit", "arguments": {"commit_id": "123"}}]</tool_call>',
     ],
 )

@@ -4,9 +4,9 @@ import re
 
 import pytest
 from mock_llm import MockLLM, fail, say
-from patchholmes.select.listwise import named_commit, question
 
 import patchholmes as ph
+from patchholmes.select.listwise import named_commit, question
 
 A, B = "c0ffee123456" + "0" * 28, "decade654321" + "1" * 28
 

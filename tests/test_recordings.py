@@ -43,12 +43,12 @@ def test_the_papers_tools_reply_as_the_first_release_did():
     "The recording holds a hash of each prompt, so one changed character would stop it."
     options = {"retriever": "bm25-time", "replay": SAMPLES / "recording-agent-v1.jsonl"}
     assert find(6, toolset="paper", **options).commit.startswith("b500cc62cff6")
-    with pytest.raises(ReplayError, match="step 1: the prompt has changed.*toolset=paper"):
+    with pytest.raises(ReplayError, match=r"step 1: the prompt has changed.*toolset=paper"):
         find(6, **options)
 
 
 def test_an_old_recording_of_the_old_ranker_names_the_cause_and_the_way_out():
-    with pytest.raises(ReplayError, match="a new ranker changes the prompt.*the release that made it"):
+    with pytest.raises(ReplayError, match=r"a new ranker changes the prompt.*the release that made it"):
         find(**FIRST_RELEASE)
 
 

@@ -11,7 +11,6 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 from mock_llm import MockLLM, Move, call, calls, fail, picks, say
-from patchholmes.select.listwise import listwise
 from smolagents import Model, OpenAIModel
 
 from patchholmes._models.chat import chat, configured, load_model
@@ -21,6 +20,7 @@ from patchholmes.errors import InputError, ModelAccessError, PatchHolmesWarning
 from patchholmes.retrieve.retrievers import bm25_time
 from patchholmes.select.agent import agent, run_agent
 from patchholmes.select.ircot import ircot
+from patchholmes.select.listwise import listwise
 from patchholmes.select.pointwise import pointwise
 from patchholmes.select.rule_model import RuleModel
 from patchholmes.select.selection import Selection

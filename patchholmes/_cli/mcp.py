@@ -5,29 +5,16 @@ __all__ = ['register']
 
 # %% ../../nbs/internals/cli/mcp.ipynb #4c70a8ed
 import argparse
-from pathlib import Path
 from typing import Any
 
-from .options import add_command, settings_from
-from ..errors import InputError
+from .options import add_command
 from ..settings import CHOICES
 
 # %% ../../nbs/internals/cli/mcp.ipynb #af12c700
 def _mcp(args: argparse.Namespace) -> None:
-    from patchholmes._cli._mcp_server import OpenCases, Session, serve
-    from patchholmes._runs.resume import sole_writer
-    from patchholmes.evaluate.cases import load_cases
-    from patchholmes.evaluate.runs import _check
+    from patchholmes._cli._mcp_server import serve_cases
 
-    settings, out = settings_from(args), Path(args.out).expanduser()
-    cases = load_cases(args.cases, settings=settings, clone=not args.repos)
-    _check(cases, args.repos, args.track, None)
-    with sole_writer(out):
-        try:
-            out.open("ab").close()
-        except OSError as error:
-            raise InputError(f"Cannot write {out}: {error.strerror}.") from None
-        serve(Session(OpenCases(cases, out, settings, args.repos, args.track)))
+    serve_cases(args)
 
 
 def register(commands: Any) -> None:

@@ -10,7 +10,6 @@ import dataclasses
 import functools
 import threading
 import time
-from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import Any

@@ -153,11 +153,6 @@ class Server:
         return Response(_real_status(data) if status == 200 else status, data, complaint)
 
 # %% ../../nbs/internals/models/endpoint.ipynb #bb9f9302
-from collections.abc import Sequence
-from typing import Any
-
-from .replies import Message
-
 _STANDARD = {"role", "content", "tool_calls", "refusal", "annotations", "id", "type", "function", "index"}
 
 

@@ -8,6 +8,7 @@ __all__ = ['downloadable', 'load', 'fingerprint', 'copies_clash', 'load_lightgbm
 # %% ../../nbs/internals/models/hub.ipynb #805b6937
 import functools
 import hashlib
+import os
 import re
 import sys
 from contextlib import suppress
@@ -124,14 +125,6 @@ def fingerprint(name: str) -> str:
     return _digest(folder.absolute(), tuple(files))
 
 # %% ../../nbs/internals/models/hub.ipynb #d13362b6
-import os
-import sys
-from contextlib import suppress
-from typing import Any
-
-from ..errors import PatchHolmesError
-
-
 def copies_clash() -> bool:
     "Whether two copies of OpenMP can crash this process."
     return sys.platform.startswith("darwin")

@@ -17,7 +17,7 @@ import pandas as pd
 from .._advisories.cwe import describe
 from .._history.store import PER_REPOSITORY
 from .._models.encoder import cross_encode
-from .._models.openmp import load_lightgbm
+from .._models.hub import load_lightgbm
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository

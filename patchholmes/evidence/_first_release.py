@@ -135,11 +135,5 @@ def ranker_and_search(
     advisory: Advisory, repository: Repository, settings: Settings
 ) -> tuple[Ranker, Search]:
     "The ranker that the settings ask for, and the search that it was trained on."
-    if settings.replay:
-        from patchholmes._models.recording import is_first_release
-
-        if is_first_release(settings.replay):
-            ranker = load(settings.ranker) if settings.ranker else _packaged()
-            return ranker, _RecordedSearch(advisory, repository)
     ranker = load(settings.ranker)
     return ranker, search_for(ranker.weights, advisory, repository)

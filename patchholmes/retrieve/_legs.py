@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from .._history.store import PER_ADVISORY, PER_REPOSITORY
+from .._models.encoder import Vectors
 from .._models.hub import fingerprint
-from .._models.vectors import Vectors
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ._arithmetic import Ranking, Signals, lexical_signals

@@ -15,7 +15,7 @@ from types import FunctionType
 
 from .._history.store import PER_REPOSITORY
 from .._models import encoder, hub
-from .._models.vectors import Vectors, stored
+from .._models.encoder import Vectors, stored
 from ..corpus.repository import Repository
 from . import truncation
 from .truncation import truncate

@@ -20,9 +20,8 @@ from ..corpus.diff import Commit
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
 from ..errors import PatchHolmesError
-from ..evidence._families import kin
-from ..evidence._tags import Tag, version_tags
-from ..evidence.releases import package_preference
+from ..evidence.families import kin
+from ..evidence.releases import Tag, package_preference, version_tags
 from ._prompts import DATA_RULE, as_data, introduce, key_facts, one_line, reasons_text
 from .priority import Priority, by_priority
 from .render import render_hunks
