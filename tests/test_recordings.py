@@ -77,6 +77,6 @@ def test_another_retriever_is_not_given_the_recorded_ones_answers(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:Phase 1 has changed")
 def test_the_sample_of_format_2_replays_with_any_ranker():
-    options = {"toolset": "paper", "top_k": 5, "commit_budget": 700, "show_reasons": False}
+    options = {"toolset": "paper", "agent_tools": "list", "top_k": 5}
     selection = find(replay=SAMPLES / "recording-v2.jsonl", **options).selection
-    assert selection.stop_reason == "submitted" and selection.commit == selection.read[0]
+    assert selection.stop_reason == "submitted" and selection.commit.startswith("XXXX")

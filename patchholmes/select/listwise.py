@@ -17,7 +17,7 @@ from .._models.replies import Message, ModelError
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ._extended import ExtendedToolbox
-from ._prompts import DATA_RULE, Disguise, disguise_for, introduce, key_facts, without_tools
+from ._prompts import DATA_RULE, introduce, key_facts, without_tools
 from .priority import Priority
 from .render import render_hunks
 from .selection import Selection, final_ranking
@@ -62,11 +62,11 @@ class Question:
     def text(self) -> str:
         "The whole prompt, to paste into a chat assistant. It has aliases for ids if the setting blind is on."
         text = "\n\n".join(message["content"] for message in self.messages)
-        return self._disguise().hide(text) if self.toolbox.settings.blind else text
+        return self.toolbox.disguise.hide(text) if self.toolbox.disguise else text
 
     def selection(self, reply: str) -> Selection:
         "What a reply to `text` selects."
-        return self._read(self._disguise().reveal(reply) if self.toolbox.settings.blind else reply)
+        return self._read(self.toolbox.disguise.reveal(reply) if self.toolbox.disguise else reply)
 
     def _read(self, reply: str) -> Selection:
         named = named_commit(reply, self.ids)
@@ -74,9 +74,6 @@ class Question:
         stop_reason = "submitted" if commit else "none_of_these" if named else "no_answer"
         ranking = final_ranking(commit, (), self.toolbox.ids)
         return Selection(commit, ranking, reply.strip(), self.ids, stop_reason)
-
-    def _disguise(self) -> Disguise:
-        return disguise_for(self.toolbox.advisory, self.toolbox.repository, self.toolbox.settings)
 
 # %% ../../nbs/4_select/12_listwise.ipynb #321426c9
 def question(

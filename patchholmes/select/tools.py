@@ -28,6 +28,8 @@ from patchholmes.select._prompts import (
     DATA_RULE,
     as_data,
     blindfold,
+    disguise_for,
+    hidden_case,
     introduce,
     key_facts,
     one_line,
@@ -197,23 +199,25 @@ def with_tools(toolbox: ToolRunner, extra: Iterable[Tool]) -> list[Tool]:
     return tools
 
 # %% ../../nbs/4_select/04_tools.ipynb #13d918c2
-def _shown(advisory: Advisory, candidates: pd.DataFrame, settings: Settings) -> dict[str, Any]:
+def _shown(toolbox: "Toolbox") -> dict[str, Any]:
     "What a recording keeps of Phase 1: which search it was, and its commits with their reasons."
-    columns = [name for name in ("commit", "reasons") if name in candidates]
+    advisory, settings, table = toolbox.advisory, toolbox.settings, toolbox.candidates
+    table = table[["commit", "reasons"] if toolbox.explains else ["commit"]]
+    if toolbox.disguise:
+        advisory, table = hidden_case(advisory, table, toolbox.disguise)
     search = digest(advisory.id, advisory.description, settings.retriever, settings.top_k)
-    return {"search": search, "candidates": _as_json(candidates[columns].to_dict("list"))}
+    return {"search": search, "candidates": _as_json(table.to_dict("list"))}
 
 
-def _as_recorded(advisory: Advisory, candidates: pd.DataFrame, settings: Settings) -> pd.DataFrame:
-    now, lines = _shown(advisory, candidates, settings), read_recording(str(settings.replay))
-    then = [line["candidates"] for line in lines if line.get("search") == now["search"]]
-    if not then or now["candidates"] in then:
-        return candidates
-    if any(one["commit"] != then[-1]["commit"] for one in then):  # several systems: which was this one?
-        return candidates
-    notice = f"Phase 1 has changed since {settings.replay} was made, so its candidates are replayed too."
+def _as_recorded(toolbox: "Toolbox", path: str) -> pd.DataFrame:
+    now = _shown(toolbox)
+    then = [line["candidates"] for line in read_recording(path) if line.get("search") == now["search"]]
+    systems = {tuple(one["commit"]) for one in then}  # with several, we cannot tell which this one was
+    if now["candidates"] in then or len(systems) != 1:
+        return toolbox.candidates
+    notice = f"Phase 1 has changed since {path} was made, so its recorded candidates are replayed too."
     warnings.warn(notice, PatchHolmesWarning, stacklevel=1)
-    return pd.DataFrame(then[-1])
+    return pd.DataFrame(toolbox.disguise.reveal_values(then[-1]) if toolbox.disguise else then[-1])
 
 # %% ../../nbs/4_select/04_tools.ipynb #c80b323c
 _CommitId = Annotated[str, "A candidate's id from list_candidates, or a unique prefix of it. Not its rank."]
@@ -236,10 +240,12 @@ class Toolbox(ToolRunner):
     ) -> None:
         self.advisory, self.repository, self.settings = advisory, repository, settings or Settings.load()
         self.candidates = candidates.drop_duplicates("commit").head(self.settings.top_k)
-        if self.settings.replay:
-            self.candidates = _as_recorded(advisory, self.candidates, self.settings)
-        self.ids: list[str] = list(self.candidates["commit"])
         self.explains = self.settings.show_reasons and "reasons" in self.candidates
+        self.disguise = disguise_for(advisory, repository, self.settings) if self.settings.blind else None
+        if self.settings.replay:
+            self.candidates = _as_recorded(self, self.settings.replay)
+            self.explains &= "reasons" in self.candidates
+        self.ids: list[str] = list(self.candidates["commit"])
         self._named = dict.fromkeys(self.ids)  # the commits that may be read and submitted
         self.read: list[str] = []
         self.submitted: str | None = None
@@ -263,7 +269,7 @@ class Toolbox(ToolRunner):
         budgets = (settings.commit_budget, settings.file_budget, settings.max_steps, settings.show_reasons)
         sampling = [settings.temperature, settings.llm_max_tokens, settings.seed]
         scope = digest(self.ids + variant, budgets, *sampling, *filter(None, [settings.llm_extra]))
-        chosen = load_model(settings, model, scope=scope, **_shown(self.advisory, self.candidates, settings))
+        chosen = load_model(settings, model, scope=scope, **_shown(self))
         return Meter(blindfold(self.advisory, self.repository, settings)(chosen), settings)
 
     def list_candidates(self) -> str:
