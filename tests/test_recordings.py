@@ -65,7 +65,7 @@ def test_a_recording_replays_after_the_ranker_changes(selector, blind, tmp_path)
     assert recorded.selection.commit and replayed.selection.ranking == recorded.selection.ranking
     assert replayed.commit == recorded.commit
     line = json.loads(path.read_text("utf-8").splitlines()[0])
-    assert len(line["candidates"]["commit"]) == 30 and "Path traversal" in line["messages"][1]["content"]
+    assert len(line["shown"]["commit"]) == 30 and "Path traversal" in line["messages"][1]["content"]
 
 
 def test_another_retriever_is_not_given_the_recorded_ones_answers(tmp_path):
@@ -79,4 +79,4 @@ def test_another_retriever_is_not_given_the_recorded_ones_answers(tmp_path):
 def test_the_sample_of_format_2_replays_with_any_ranker():
     options = {"toolset": "paper", "agent_tools": "list", "top_k": 5}
     selection = find(replay=SAMPLES / "recording-v2.jsonl", **options).selection
-    assert selection.stop_reason == "submitted" and selection.commit.startswith("XXXX")
+    assert selection.stop_reason == "submitted" and selection.commit.startswith("967953ef")

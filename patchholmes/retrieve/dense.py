@@ -26,8 +26,7 @@ def embed(texts: Sequence[str], settings: Settings | None = None, *, query: bool
     "A unit vector for each text, one a row, from a local model or an endpoint."
     settings = settings or Settings.load()
     clean = [
-        text.encoder.encode(errors="replace").decode()
-        for text in ([texts] if isinstance(texts, str) else texts)
+        text.encode(errors="replace").decode() for text in ([texts] if isinstance(texts, str) else texts)
     ]
     if not clean:
         return np.zeros((0, 0), dtype=np.float32)

@@ -206,14 +206,14 @@ def _shown(toolbox: "Toolbox") -> dict[str, Any]:
     if toolbox.disguise:
         advisory, table = hidden_case(advisory, table, toolbox.disguise)
     search = digest(advisory.id, advisory.description, settings.retriever, settings.top_k)
-    return {"search": search, "candidates": _as_json(table.to_dict("list"))}
+    return {"search": search, "shown": _as_json(table.to_dict("list"))}
 
 
 def _as_recorded(toolbox: "Toolbox", path: str) -> pd.DataFrame:
     now = _shown(toolbox)
-    then = [line["candidates"] for line in read_recording(path) if line.get("search") == now["search"]]
+    then = [line["shown"] for line in read_recording(path) if line.get("search") == now["search"]]
     systems = {tuple(one["commit"]) for one in then}  # with several, we cannot tell which this one was
-    if now["candidates"] in then or len(systems) != 1:
+    if now["shown"] in then or len(systems) != 1:
         return toolbox.candidates
     notice = f"Phase 1 has changed since {path} was made, so its recorded candidates are replayed too."
     warnings.warn(notice, PatchHolmesWarning, stacklevel=1)
