@@ -11,8 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from .._models import encoder
-from .._models.encoder import Vectors
+from .._models.encoder import Vectors, encode
 from .._models.hub import copies_clash
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository
