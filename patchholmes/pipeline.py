@@ -82,7 +82,7 @@ def _phase_two(result: Result, system: System) -> Result:
 def _before(result: Result, model: Any) -> Result:
     if result.reason or result.settings.abstention == "none":
         return result
-    from patchholmes.trust._gates import before
+    from patchholmes.trust.abstention import before
 
     return dataclasses.replace(result, **before(result.advisory, result.settings, model, result.notes))
 
@@ -95,7 +95,7 @@ def _after(result: Result, model: Any) -> Result:
         )
     if not result.commit or result.settings.validation == "none":
         return result
-    from patchholmes.trust._gates import after
+    from patchholmes.trust.validation import after
 
     changes = after(result.advisory, result.commit, result.repository, result.settings, model, result.notes)
     return dataclasses.replace(result, **changes)

@@ -8,7 +8,7 @@ from histories import History
 import patchholmes as ph
 from patchholmes._cli.main import main
 from patchholmes.evidence.families import family, first_releases
-from patchholmes.trust._links import check_link
+from patchholmes.trust._doubts import check_link
 
 TEXT = "A heap buffer overflow in read_label in label.c lets a crafted archive crash the reader."
 GUARD = '    if (size > LABEL_MAX)\n        return fail("label is to long");\n'

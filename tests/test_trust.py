@@ -16,10 +16,9 @@ import patchholmes as ph
 from patchholmes._cli.main import main
 from patchholmes._models.replies import Reply
 from patchholmes.corpus.diff import FileDiff, parse_diff
-from patchholmes.trust._answers import read_answer
 from patchholmes.trust._checks import changes_source
-from patchholmes.trust._command import run_command
-from patchholmes.trust.abstention import by_features, by_llm, fit
+from patchholmes.trust._patches import run_command
+from patchholmes.trust.abstention import by_features, by_llm, fit, read_answer
 from patchholmes.trust.validation import _excerpt, validate
 
 REPORT = "Path traversal in read_upload in Demo before 1.1.0 lets a user read any file."

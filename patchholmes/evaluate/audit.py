@@ -29,7 +29,7 @@ from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
 from ..evidence._search import Search
 from ..evidence.families import with_copies
 from ..settings import Settings
-from ..trust._links import check_link, unlinked_ranking
+from ..trust._doubts import check_link, unlinked_ranking
 from ..trust._related import changes_code, parts_of
 from ..trust.fix_sets import fix_set
 

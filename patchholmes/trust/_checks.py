@@ -13,23 +13,17 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from .._history.git import Objects
-from .._history.graph import DAY, graph_of
+from .._history.graph import DAY, Graph, graph_of
+from .._history.path_kinds import kind_of, tag_of
 from .._text import first_few
 from ..corpus.advisory import Advisory
-from ..corpus.diff import FileDiff, parse_diff
+from ..corpus.diff import FileDiff
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
 from ..evidence._edits import changed_files
 from ..evidence._linked import own_ids
-from ..evidence._releases import earlier_tags
-from ..evidence._search import Search
-from ..evidence._tags import Tag, fixed_releases, version_tags
-from ..evidence._word_lists import kind_of
 from ..evidence.families import carriers, events_of
-from ..evidence.releases import package_of
-from ..evidence.versions import Version
-from ..select.priority import file_tag
-from ._patches import changed_lines
+from ..evidence.releases import Tag, earlier_tags, match_releases, package_of, version_tags
 
 # %% ../../nbs/5_trust/03_checks.ipynb #88363142
 Status = Literal["pass", "fail", "unknown"]
@@ -47,7 +41,7 @@ class Check:
 # %% ../../nbs/5_trust/03_checks.ipynb #794a551f
 def _only_bumps(file: FileDiff) -> bool:
     "Whether every changed line sets a version number."
-    lines = [line[:300] for line in changed_lines(file)]
+    lines = [line[:300] for line in file.lines()]
     old, new = ([re.sub(r"\d[\w.+-]*", "0", line[1:]) for line in lines if line[0] == sign] for sign in "-+")
     sets = r"#\s*define\s+\w*VERSION\w*\s+\"0|(?i:\b_*version_*)['\" ]*[=:]\s*[\"'(]v?0"
     return bool(new) and old == new and not file.truncated and all(re.search(sets, line) for line in new)
@@ -57,7 +51,7 @@ def _role(file: FileDiff) -> Literal["source", "unclear", "inert"]:
     kind = kind_of(file.path)
     if kind == "source":
         return "inert" if _only_bumps(file) else "source"
-    disputed = kind != "manifest" and file_tag(file.path) == "source"
+    disputed = kind != "manifest" and tag_of(file.path) == "source"
     return "unclear" if disputed or kind in ("other", "vendored", "build") else "inert"
 
 
@@ -106,57 +100,48 @@ class Releases:
 
     fixed: list[Tag]
     affected: list[Tag]
-    stated: list[Tag]  # those of `fixed` that are no guess
-    exact: bool  # whether every fixed version was stated, and has its tag
-    names: frozenset[str] = frozenset()  # the advisory's ids, by which a backport may be known
+    stated: list[Tag]  # those of `fixed` that it names, and not only the release after an affected one
+    exact: bool  # whether every fixed version has its tag
+    guessed: bool  # whether they were read from prose, since the record has no field for them
+    names: frozenset[str]  # the advisory's ids, by which a backport may be known
 
 
-def _just_before(tag: Tag, fixed: list[Tag], search: Search) -> list[Tag]:
+def _just_before(tag: Tag, fixed: list[Tag], graph: Graph) -> list[Tag]:
     "The release before a fixed one, unless a fix on an older line may have reached it."
-    earlier = [
-        one for one in earlier_tags(tag, version_tags(search.graph), search.graph) if one.version.stage >= 0
-    ]
-    return [
-        one
-        for one in sorted(earlier)[-1:]
-        if not any(
-            other.version <= one.version
-            and (other.version.line == one.version.line or one.version.line != tag.version.line)
-            for other in fixed
-        )
-    ]
-
-
-def _newest_if_behind(fixed: Sequence[Version], search: Search) -> list[Tag]:
-    "The clone's last release, if every fixed version is still to come. That release is then an affected one."
-    tags = [tag for tag in version_tags(search.graph) if tag.version.stage >= 0]
-    if not tags or not fixed or min(fixed) <= tags[-1].version:
+    earlier = [one for one in earlier_tags(tag, version_tags(graph), graph) if one.version.stage >= 0]
+    if not earlier:
         return []
-    return tags[-1:] if min(fixed).numbers[0] <= tags[-1].version.numbers[0] + 1 else []
+    last = max(earlier).version
+    older = {other.version.line for other in fixed if other.version <= last}
+    reached = last.line in older or (older and last.line != tag.version.line)
+    return [] if reached else [max(earlier)]
 
 # %% ../../nbs/5_trust/03_checks.ipynb #0d514475
 def releases_of(advisory: Advisory, repository: Repository, position: int | None = None) -> Releases:
     "Match the advisory's versions to tags. Among several packages, the commit at `position` helps to choose."
-    packages = {tag.package for tag in version_tags(graph_of(repository.index))}
+    graph = graph_of(repository.index)
+    packages = {tag.package for tag in version_tags(graph)}
     if position is not None and len(packages) > 1:
-        advisory = replace(
-            advisory, packages=(*advisory.packages, package_of(repository, position, packages, advisory))
-        )
-    search = Search(advisory, repository)
-    matches, affected, claims = fixed_releases(search)
-    fixed = [match.tag for match in matches]
-    stated = [match.tag for match in matches if match.trust == 4]
-    last = [tag for tag in affected if tag.version in claims["last"] or not stated]
-    before = [one for tag in stated for one in _just_before(tag, stated, search)]
-    before += _newest_if_behind(list(claims["fixed"]), search)
-    exact = bool(stated) and len(stated) == len(claims["fixed"])
-    return Releases(fixed, sorted({*last, *before}), stated, exact, frozenset(own_ids(advisory)))
+        package = package_of(repository, position, packages, advisory)
+        advisory = replace(advisory, packages=(*advisory.packages, package))
+    guessed = not (advisory.fixed_versions or advisory.last_affected)
+    matches = match_releases(advisory, repository, prose=guessed)
+    stated = [match.tag for match in matches.fixed if match.trust == 4]
+    affected = {tag for tag in matches.affected if tag.version in matches.claims["last"] or not stated}
+    affected |= {one for tag in stated for one in _just_before(tag, stated, graph)}
+    first = min(matches.claims["fixed"], default=None)
+    for newest in [tag for tag in version_tags(graph) if tag.version.stage >= 0][-1:]:
+        if first and newest.version < first and first.numbers[0] <= newest.version.numbers[0] + 1:
+            affected.add(newest)
+    exact = bool(stated) and len(stated) == len(matches.claims["fixed"])
+    fixed = [match.tag for match in matches.fixed]
+    return Releases(fixed, sorted(affected), stated, exact, guessed, frozenset(own_ids(advisory)))
 
 # %% ../../nbs/5_trust/03_checks.ipynb #4ce5334e
 def _words(files: Sequence[FileDiff]) -> set[tuple[str, str]]:
     "The words of the changed lines of source, each with its file."
     source = [file for file in files if _role(file) == "source"]
-    return {(file.path, word) for file in source for word in code_words("\n".join(changed_lines(file)))}
+    return {(file.path, word) for file in source for word in code_words("\n".join(file.lines()))}
 
 
 def _possible_backport(releases: Releases, repository: Repository, position: int) -> str | None:
@@ -167,8 +152,8 @@ def _possible_backport(releases: Releases, repository: Repository, position: int
     if not home or not near.any():
         return None
     ours = _words(repository.commit(ids.iloc[position]).files)
-    for commit, patch in zip(ids[near], repository.index.patches(ids.index[near].tolist()), strict=True):
-        if len(ours & _words(parse_diff(patch))) > len(ours) / 2:
+    for commit, files in zip(ids[near], repository.index.file_diffs(ids.index[near].tolist()), strict=True):
+        if len(ours & _words(files)) > len(ours) / 2:
             return str(commit)
     return None
 
@@ -181,7 +166,7 @@ def in_fixed_release(releases: Releases, repository: Repository, position: int) 
     if having := [tag.name for tag in releases.fixed if carries[tag.ref]]:
         return "pass", f"it is in {first_few(having)}"
     names = first_few([tag.name for tag in releases.fixed])
-    if not releases.exact:
+    if releases.guessed or not releases.exact:
         return "unknown", f"it is not in {names}, but another release may be the fixed one"
     if backport := _possible_backport(releases, repository, position):
         return "unknown", f"it is not in {names}, but {backport[:12]} may be a rewritten backport"
@@ -194,6 +179,8 @@ def not_in_affected_release(releases: Releases, repository: Repository, position
     if not releases.affected:
         return "unknown", "no tag matches an affected version"
     having = [tag.name for tag in releases.affected if carries[tag.ref]]
+    if having and releases.guessed:
+        return "unknown", f"it is already in {first_few(having)}, which the prose seems to call affected"
     if len(having) == len(releases.affected):
         return "fail", f"it is already in the affected release {first_few(having)}"
     if having:
