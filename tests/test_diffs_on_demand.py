@@ -88,7 +88,7 @@ def test_a_patch_is_matched_to_its_commit_without_reading_every_diff(history):
     move = history.commit("Move it", {"a.c": None, "b.c": f"{text}one\ntwo\nthree\n"})
     repository = Repository(history.path)
     for commit in (edit, move):
-        assert twin(propose(repository.commit(commit).diff, repository, None), repository).id == commit
+        assert twin(repository.commit(commit).files, repository).id == commit
     other = repository.commit(edit).diff.replace("+two", "+five")
-    assert twin(propose(other, repository, None), repository) is None
+    assert twin(propose(other, repository, None).change.files, repository) is None
     assert not list(repository.index.cache_dir.glob("code-*"))

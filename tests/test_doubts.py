@@ -187,10 +187,22 @@ def test_a_clone_that_ends_at_the_affected_release(crate, versions):
     assert ph.contains(advisory(**versions), crate.path, "v1.0.1").verdict == "unknown"
 
 
-def test_the_terminal_gives_doubts_with_the_answer(crate, capsys):
+@pytest.mark.parametrize("prose", ["through 1.0.1", "before 1.0.0", "before 1.0.2", "1.0.1 and earlier"])
+def test_a_version_from_prose_fails_nothing(crate, prose):
+    fix = crate.fix()
+    crate.release("v1.0.1")
+    told = advisory(fix, fixed=(), text=f"Crate {prose}: {TEXT} It was introduced by {fix[:9]}.")
+    assert ph.validate(fix, told, crate.path).verdict == "pass"
+    assert ph.find(told, crate.path).doubts == ()
+
+
+def test_the_terminal_gives_doubts_with_the_answer(crate, capsys, tmp_path):
     crate.fix()
     crate.release("v1.0.1")
-    arguments = ["find", f"Crate through 1.0.1: {TEXT}", "--repo", str(crate.path)]
+    ranges = [{"type": "ECOSYSTEM", "events": [{"introduced": "0"}, {"last_affected": "1.0.1"}]}]
+    record = {"id": "DEMO-2099-0001", "details": TEXT, "affected": [{"ranges": ranges}]}
+    (tmp_path / "record.json").write_text(json.dumps(record))
+    arguments = ["find", str(tmp_path / "record.json"), "--repo", str(crate.path)]
     assert main(arguments) == 0
     answer, _, rest = " ".join(capsys.readouterr().out.split()).partition(" rank ")
     assert "does not seem" in answer and "does not seem" not in rest

@@ -22,6 +22,7 @@ from patchholmes.trust.abstention import by_features, by_llm, fit, read_answer
 from patchholmes.trust.validation import _excerpt, validate
 
 REPORT = "Path traversal in read_upload in Demo before 1.1.0 lets a user read any file."
+RECORD = ph.Advisory(REPORT, fixed_versions=("1.1.0",))
 OLD = "def read_upload(name):\n    path = 'uploads/' + name\n    return path\n"
 NEW = OLD.replace("    path =", "    assert '..' not in name, 'outside the folder'\n    path =")
 PYTHON = f'"{sys.executable}" -S'
@@ -199,14 +200,14 @@ def test_feature_policy():
     ],
 )
 def test_checks(project, name, failed):
-    result = validate(getattr(project, name), REPORT, project.repository)
+    result = validate(getattr(project, name), RECORD, project.repository)
     assert [name for name, status in statuses(result).items() if status != "pass"] == failed
     assert (result.verdict, result.confidence) == ("fail" if failed else "pass", None)
 
 
-@pytest.mark.parametrize("versions", ["", "before 7.0", "before 1.1.0 and 2.0.3"])
+@pytest.mark.parametrize("versions", [(), ("7.0",), ("1.1.0", "2.0.3")])
 def test_a_version_with_no_tag_rejects_nothing(project, versions):
-    result = validate(project.late, f"A flaw in Demo {versions} lets a user in.", project.repository)
+    result = validate(project.late, ph.Advisory("A flaw.", fixed_versions=versions), project.repository)
     assert statuses(result)["in a fixed release"] == "unknown" and result.verdict == "pass"
 
 
@@ -219,13 +220,13 @@ def test_a_rewritten_backport_leaves_the_release_open(tmp_path):
     )
     made.git("checkout", "-q", "-b", "stable", "v1.0.0")
     backport = made.commit("Refuse dots", {"app.py": " ".join(NEW.split()[::-1])}, "v1.1.0")
-    result = validate(fix, REPORT, tmp_path)
+    result = validate(fix, RECORD, tmp_path)
     assert result.checks[2].status == "unknown" and backport[:12] in result.checks[2].detail
-    assert validate(other, REPORT, tmp_path).verdict == "fail"
+    assert validate(other, RECORD, tmp_path).verdict == "fail"
 
 
 def test_last_affected_version(project):
-    report = "A flaw in Demo through 1.0.0 lets a user in."
+    report = ph.Advisory("A flaw in Demo lets a user in.", last_affected=("1.0.0",))
     assert validate(project.early, report, project.repository).verdict == "fail"
     assert set(statuses(validate(project.fix, report, project.repository)).values()) == {"pass"}
 
@@ -365,7 +366,7 @@ def test_two_calls(project, move, verdict, confidence):
     writer, judge = map(json.dumps, server.requests)
     assert "'uploads/' + name" in writer and result.specification == "Refuse dots."
     assert not any(text in writer for text in ("outside the folder", "says the message", project.fix[:7]))
-    assert "Refuse dots." in judge and "outside the folder" in judge and "says the message" not in judge
+    assert "Refuse dots." in judge and "outside the folder" in judge and "says the message" in judge
     assert server.requests[1]["logprobs"] is True
 
 
@@ -404,6 +405,17 @@ def test_a_validation_replays(project, tmp_path):
 def test_an_excerpt_keeps_its_budget(room):
     for text in "x" * 20_000, OLD * 500:
         assert len(_excerpt(text, REPORT, room)) <= room
+
+
+def test_an_excerpt_prefers_code_to_licences_and_imports():
+    head = " * Any user may read this file, by any path.\n" * 30 + "import demo.read_upload.path\n" * 30
+    assert "return open(name)" in _excerpt(
+        head + "def read_upload(name):\n    return open(name)\n", REPORT, 200
+    )
+
+
+def test_a_long_reason_ends_with_a_sentence():
+    assert read_answer(Reply("NO. " + "It only renames a thing. " * 200)).explanation.endswith("thing. [cut]")
 
 
 def test_text_stays_text(project):

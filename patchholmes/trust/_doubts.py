@@ -8,7 +8,8 @@ __all__ = ['OBJECTION', 'names_another', 'only_words', 'brought_the_flaw', 'Link
 
 # %% ../../nbs/internals/trust/doubts.ipynb #a3642fa9
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -21,9 +22,10 @@ from ..corpus.repository import Repository
 from ..evidence._content import Edit
 from ..evidence._edits import changed_files
 from ..evidence._linked import advisory_ids, naming, own_ids
-from ..evidence.families import events_of, touching
+from ..evidence.families import carriers, events_of, first_releases, touching
+from ..evidence.retriever import evidence
 from ..settings import Settings
-from ._checks import Finding, Releases, releases_of
+from ._checks import Check, Finding, Releases, Status, releases_of, run_checks
 
 # %% ../../nbs/internals/trust/doubts.ipynb #1232bdea
 def names_another(commit: Commit, advisory: Advisory, repository: Repository) -> Finding | None:
@@ -105,23 +107,10 @@ def brought_the_flaw(
         return "unknown", f"{said} says that it repairs it"
     return ("unknown", f"{said} repairs the lines that it added") if _repairs(later, commit) else None
 
-# %% ../../nbs/internals/trust/doubts.ipynb #e822c054
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-
-from .._history.graph import graph_of
-from ..corpus.advisory import Advisory
-from ..corpus.diff import Commit
-from ..corpus.repository import Repository
-from ..evidence._linked import advisory_ids, own_ids
-from ..evidence.families import carriers, events_of, first_releases
-from ..evidence.retriever import evidence
-from ..settings import Settings
-from ._checks import Check, Status, releases_of, run_checks
-
+# %% ../../nbs/internals/trust/doubts.ipynb #1422fb19
 OBJECTION = "looks like the fix"
 
-# %% ../../nbs/internals/trust/doubts.ipynb #1422fb19
+
 @dataclass(frozen=True)
 class LinkReport:
     "What the cheap checks say of one commit."

@@ -70,7 +70,9 @@ def _from_patch(given: bytes | str, repository: Repository, base: str | None) ->
     if not base and "HEAD" not in repository.index.refs:
         raise InputError(f"{repository.name} has no HEAD to apply the patch to. Name a revision as the base.")
     parent = repository.commit(base or "HEAD")
-    change = Commit("(a patch)", "", "", parent.date, (parent.id,), tuple(files))
+    change = Commit(
+        "(a patch)", "(A patch, which has no message.)", "", parent.date, (parent.id,), tuple(files)
+    )
     return Proposal(change, data, base is not None)
 
 # %% ../../nbs/internals/trust/patches.ipynb #303927c5
