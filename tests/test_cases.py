@@ -181,24 +181,24 @@ def test_the_papers_cases_by_name(monkeypatch, tmp_path):
     files = {
         "/sample.csv": sample + f"{CVE},Acme,shelf,{FIX},1500,80,3,2099,C,Unknown\n",
         "/truth.csv": "cve,cve_description,owner,repo,fix_commit_ids\n"
-        f"CVE-2099-0002,Not sampled.,a,b,damaged\n{CVE},{TEXT},Acme,shelf,4d5e6f7|{FIX}\n",
-        "/dates.csv": "cve,owner,repo,patch,reserve_time,publish_time\n"
-        f"{CVE},Acme,shelf,{FIX},2021-03-04T00:00:00+00:00,2021-03-25T20:00:00+00:00\n"
-        f"{CVE},other,suite,5e6f7a8,2021-03-04T00:00:00+00:00,2021-03-25T20:00:00+00:00\n",
+        f"CVE-2099-0002,Not sampled.,a,b,damaged\n{CVE},{TEXT},Acme,shelf,4d5e6f7|{FIX}\n"
+        f"{CVE},{TEXT},other,suite,5e6f7a8\n",
     }
+    Path("paper-809-cases.csv").write_text(f"id,repo,published,fix_commits\n{CVE},Acme/shelf,2021-03-25,{FIX}")
     for name, value in {"OFFLINE": "false", "CACHE": str(tmp_path / "cache")}.items():
         monkeypatch.setenv(f"PATCHHOLMES_{name}", value)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with serving() as site:
         site.routes = {path: [text.encode()] for path, text in files.items()}
-        monkeypatch.setattr(module, "_NAMED", {"paper-809": tuple(site.url + path for path in files)})
+        monkeypatch.setattr(module, "_PAPER", [site.url + path for path in files])
+        monkeypatch.setattr(module, "data_path", lambda name: tmp_path / name)
         [case] = load_cases("paper-809")
-        assert load_cases("paper-809") == [case] and len(site.requests) == 3
+        assert load_cases("paper-809") == [case] and len(site.requests) == 2
         with pytest.raises(InputError, match="no description"):
             load_cases(site.url + "/sample.csv")
         assert load_cases(site.url + "/sample.csv", key_only=True)[0].fix_commits == (FIX,)
     assert (case.repo, case.fix_commits) == ("https://github.com/Acme/shelf", (FIX, "4d5e6f7"))
-    assert case.advisory.description == TEXT and case.advisory.published.hour == 20
+    assert case.advisory.description == TEXT and case.advisory.published.day == 25
     assert strata([case]).iloc[0].tolist() == [CVE, case.repo, 1500, "C", 80, 3, 2099, "Unknown"]
 
 

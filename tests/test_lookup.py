@@ -9,13 +9,10 @@ import pytest
 import yaml
 from invented_records import CVE, FIX, GHSA, REPO, TEXT, cve_record, nvd_reply, osv_record, serving
 
-from patchholmes._advisories import http
-from patchholmes._advisories.dates import with_dates
+from patchholmes._advisories import lookup
 from patchholmes._advisories.records import load_advisory
 from patchholmes._advisories.repositories import choose_repository
 from patchholmes._cli.main import main
-from patchholmes.corpus.advisory import Advisory
-from patchholmes.corpus.case import Case
 from patchholmes.corpus.practice import practice
 from patchholmes.errors import InputError, PatchHolmesError, PatchHolmesWarning
 from patchholmes.settings import Settings
@@ -92,7 +89,7 @@ def test_replies_are_kept(site, monkeypatch):
 
 def test_a_damaged_or_newer_reply_is_fetched_again(site, tmp_path):
     sample = Path(__file__).parent / "samples" / "reply-v1.txt"
-    assert json.loads(http._read_cached(sample, 0)[0].body)["id"] == "OSV-2099-1"
+    assert json.loads(lookup._kept(sample, 0)[0].body)["id"] == "OSV-2099-1"
     first = load_advisory(CVE)
     for damage in (lambda data: data[:-9], lambda data: data.replace(b'"format": 1', b'"format": 2')):
         for path in (tmp_path / "cache" / "replies").iterdir():
@@ -112,7 +109,7 @@ def test_retry_after_is_honoured(site):
     ("reply", "requests", "cause"),
     [
         ((500, b"", {}), 3, "HTTP 500"),
-        ((429, b"", {"Retry-After": 3600}), 1, "wait 3,600 seconds"),
+        ((429, b"", {"Retry-After": 3600}), 2, "HTTP 429"),
         (b"<html>Sign in", 1, "not answer with JSON"),
     ],
 )
@@ -121,7 +118,7 @@ def test_nvd_stands_in_after_bounded_retries(site, reply, requests, cause):
     with pytest.warns(PatchHolmesWarning, match=cause):
         advisory = load_advisory(CVE)
     assert advisory.description == TEXT and advisory.reserved is None
-    assert site.requests.count(RECORD) == requests and site.waits[-1] == 6
+    assert site.requests.count(RECORD) == requests and site.waits[-1] == 6 and max(site.waits) <= 60
 
 
 def test_nvd_key(site, monkeypatch):
@@ -174,10 +171,10 @@ def test_no_network(site, unplug):
 
 
 def test_a_silent_service(monkeypatch):
-    monkeypatch.setattr(http, "_READ_SECONDS", 0.05)
+    monkeypatch.setattr(lookup, "_READ_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         point_at(monkeypatch, f"http://127.0.0.1:{silent.getsockname()[1]}")
-        with pytest.raises(PatchHolmesError, match="did not answer in time"):
+        with pytest.raises(PatchHolmesError, match="timed out"):
             load_advisory(GHSA)
 
 
@@ -202,13 +199,4 @@ def test_the_address_of_a_file(site):
         with pytest.raises(InputError, match=cause):
             load_advisory(site.url + path)
     with pytest.raises(InputError, match="limit of 10 bytes"):
-        http.get(f"{site.url}/a.json", limit=10)
-
-
-def test_missing_dates_are_looked_up_and_the_rest_are_named(site):
-    kept = datetime(2020, 1, 1, tzinfo=UTC)
-    cases = [Case(name, REPO, Advisory(TEXT, name, published=kept)) for name in (CVE, "CVE-2099-0002")]
-    with pytest.warns(PatchHolmesWarning, match="1 of 2 cases lack a date.*CVE-2099-0002"):
-        found, unknown = with_dates(cases, Settings.load())
-    assert found.advisory.reserved == load_advisory(CVE).reserved is not None
-    assert found.advisory.published == kept and unknown == cases[1]
+        lookup.get(f"{site.url}/a.json", limit=10)

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from invented_records import serving
 
-from patchholmes._advisories.http import Unavailable, get
+from patchholmes._advisories.lookup import Unavailable, get
 from patchholmes.errors import InputError
 
 

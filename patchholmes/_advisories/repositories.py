@@ -9,12 +9,10 @@ __all__ = ['Choice', 'choose_repository', 'given_or_chosen']
 import re
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from .http import Unavailable
-from .links import commit_in, links, repository_url
-from .lookup import sources_of
-from .rows import repository_address
+from .links import commit_in, links, repository_address, repository_url
+from .lookup import Unavailable, sources_of
 from ..corpus.advisory import Advisory
 from ..errors import InputError, PatchHolmesWarning
 from ..settings import Settings
@@ -57,43 +55,29 @@ _PROJECT_PAGE = re.compile(
 )
 
 
-def _linked(advisory: Advisory) -> list[tuple[str, str]]:
-    "Each link into a repository that could be a project's, with that repository."
-    found = [(link, url) for link in links(advisory) if (url := repository_url(link))]
-    return [
-        (link, url)
-        for link, url in found
-        if not re.search("/security-(advisor|re)", url, re.I)
-        and (_is_package(url, advisory) or not (_DATABASE.search(url) or _WRITE_UP.search(link)))
-    ]
-
-# %% ../../nbs/internals/advisories/repositories.ipynb #b53ce1e1
 def _is_named(url: str, texts: Iterable[str]) -> bool:
     name = re.split(r"[-_.]+", url.rstrip("/").rpartition("/")[2])
     pattern = re.compile(rf"(?<![a-z0-9]){'[-_. ]?'.join(map(re.escape, name))}(?![a-z0-9])", re.I)
     return any(pattern.search(text) for text in texts)
 
 
-def _prose(advisory: Advisory) -> str:
-    return re.sub(r"\S+://\S+", "", advisory.description[:20_000])
+def _linked(advisory: Advisory) -> Iterator[tuple[str, str]]:
+    "Each link into a repository that could be a project's, with that repository."
+    for link in links(advisory):
+        url = repository_url(link)
+        if url and not re.search("/security-(advisor|re)", url, re.I):
+            doubtful = _DATABASE.search(url) or _WRITE_UP.search(link)
+            if not doubtful or _is_named(url, advisory.packages):
+                yield link, url
 
 
-def _is_package(url: str, advisory: Advisory) -> bool:
-    return _is_named(url, advisory.packages)
+def _distinct(urls: Iterable[str | None]) -> list[str]:
+    first: dict[str, str] = {}
+    for url in filter(None, urls):
+        first.setdefault(url.lower(), url)
+    return list(first.values())
 
-# %% ../../nbs/internals/advisories/repositories.ipynb #c03614c9
-def _mentioned(url: str, advisory: Advisory) -> bool:
-    return _is_named(url, [_prose(advisory)])
-
-
-def _agrees(url: str, advisory: Advisory, linked: list[tuple[str, str]]) -> bool:
-    "Whether more than a link to a commit points to this repository."
-    texts = [*advisory.packages, _prose(advisory)]
-    words = [word for word in re.split(r"[-_./]", url.split("/", 3)[-1]) if len(word) > 3]
-    others = any(same.lower() == url.lower() and not commit_in(link) for link, same in linked)
-    return others or _is_named(url, texts) or any(_is_named(word, texts) for word in words)
-
-
+# %% ../../nbs/internals/advisories/repositories.ipynb #e9263e05
 def _from_metadata(advisory: Advisory, settings: Settings | None) -> list[str]:
     try:
         return [url for purl in advisory.purls[:3] for url in sources_of(purl, settings)] if settings else []
@@ -101,34 +85,32 @@ def _from_metadata(advisory: Advisory, settings: Settings | None) -> list[str]:
         warnings.warn(f"The package's metadata is not used. {error}", PatchHolmesWarning, stacklevel=2)
         return []
 
-# %% ../../nbs/internals/advisories/repositories.ipynb #e9263e05
-_ONLY_A_COMMIT = (
-    "the record links a commit in it. Nothing else points there, so give --repo if that is another project"
-)
 
+def _evidence(advisory: Advisory, prose: str, settings: Settings | None) -> Iterator[tuple[str, list[str]]]:
+    linked, curated = list(_linked(advisory)), bool(advisory.purls)
 
-def _evidence(advisory: Advisory, settings: Settings | None) -> Iterator[tuple[str, list[str]]]:
-    linked = _linked(advisory)
-    fields = list(filter(None, map(_usable, advisory.repositories)))
+    def agrees(url: str) -> bool:
+        words = [word for word in re.split(r"[-_./]", url.split("/", 3)[-1]) if len(word) > 3]
+        others = any(same.lower() == url.lower() and not commit_in(link) for link, same in linked)
+        return others or any(_is_named(word, [*advisory.packages, prose]) for word in [url, *words])
+
+    fields = _distinct(map(_usable, advisory.repositories))
     yield "the record names it as the repository", [url for url in fields if not _is_vague(url)]
     commits = [url for link, url in linked if commit_in(link)]
-    curated = bool(advisory.purls)
-    yield "the record links a commit in it", [u for u in commits if curated or _agrees(u, advisory, linked)]
-    yield "it holds the affected Go module", list(filter(None, map(_go_repository, advisory.packages)))
+    yield "the record links a commit in it", [url for url in commits if curated or agrees(url)]
+    yield "it holds the affected Go module", _distinct(map(_go_repository, advisory.packages))
     yield "the record names it as the repository", fields
-    if len(_distinct(list(filter(None, map(repository_url, links(advisory)))))) == 1:
-        yield _ONLY_A_COMMIT, commits
+    if len(_distinct(map(repository_url, links(advisory)))) == 1:
+        doubt = "Nothing else points there, so give --repo if that is another project"
+        yield f"the record links a commit in it. {doubt}", commits
     yield "it published the advisory", [url for link, url in linked if "/security/advisories/" in link]
     yield "the package's metadata names it as the source", _from_metadata(advisory, settings)
     pages = [url for link, url in linked if _PROJECT_PAGE.search(link)]
-    named = [url for _, url in linked if _is_package(url, advisory) and (curated or url in pages)]
+    named = [url for _, url in linked if _is_named(url, advisory.packages) and (curated or url in pages)]
     yield "the record links it, and it is named like the package", named
-    yield "the record links it, and the description names it", [u for u in pages if _mentioned(u, advisory)]
+    yield "the record links it, and the description names it", [u for u in pages if _is_named(u, [prose])]
 
 # %% ../../nbs/internals/advisories/repositories.ipynb #db679d80
-_Given = TypeVar("_Given")
-
-
 class Choice(NamedTuple):
     url: str
     note: str  # why this one, and what else the record links
@@ -136,38 +118,27 @@ class Choice(NamedTuple):
 
 def choose_repository(advisory: Advisory, settings: Settings | None = None) -> Choice:
     "The repository that the advisory is about. Without `settings`, no service is asked."
-    name = advisory.id or "The advisory"
+    name, prose = advisory.id or "The advisory", re.sub(r"\S+://\S+", "", advisory.description[:20_000])
     linked = [url for _, url in _linked(advisory)]
-    for reason, strongest in _evidence(advisory, settings):
+    for reason, strongest in _evidence(advisory, prose, settings):
         options = _distinct(strongest)
         if len(options) > 1:
-            by_package = [url for url in options if _is_package(url, advisory)]
-            options = by_package or [url for url in options if _mentioned(url, advisory)]
+            by_package = [url for url in options if _is_named(url, advisory.packages)]
+            options = by_package or [url for url in options if _is_named(url, [prose])]
         if len(options) == 1:
             others = _distinct([*options, *strongest, *linked])[1:6]
             also = f" The record also points to {', '.join(others)}; --repo chooses another." * bool(others)
             return Choice(options[0], f"The repository is {options[0]}, because {reason}.{also}")
         if strongest:
             break
-    if listed := _distinct([*strongest, *linked, *filter(None, map(repository_url, links(advisory)))])[:10]:
-        raise InputError(
-            "\n  ".join([f"{name} does not settle the repository. Give --repo with one of:", *listed])
-        )
+    if listed := "\n  ".join(_distinct([*strongest, *linked, *map(repository_url, links(advisory))])[:10]):
+        raise InputError(f"{name} does not settle the repository. Give --repo with one of:\n  {listed}")
     raise InputError(f"{name} names no repository. Give one with --repo PATH_OR_URL.")
 
-# %% ../../nbs/internals/advisories/repositories.ipynb #30416aef
-def given_or_chosen(
-    repo: _Given | None, advisory: Advisory, settings: Settings
-) -> tuple[_Given | str, tuple[str, ...]]:
+
+def given_or_chosen(repo: Any, advisory: Advisory, settings: Settings) -> tuple[Any, tuple[str, ...]]:
     "The user's repository, or else ours with the note that says why."
     if repo is not None:
         return repo, ()
     url, note = choose_repository(advisory, settings)
     return url, (note,)
-
-
-def _distinct(urls: list[str]) -> list[str]:
-    first: dict[str, str] = {}
-    for url in urls:
-        first.setdefault(url.lower(), url)
-    return list(first.values())

@@ -31,8 +31,8 @@ def _holds_records(source: str) -> bool:
 
 
 def _gather(args: argparse.Namespace, settings: Any, findings: Any) -> list[Any]:
-    from patchholmes._runs.case_builder import build_cases, hidden
-    from patchholmes.evaluate.cases import load_cases
+    from patchholmes.evaluate.audit import build_cases
+    from patchholmes.evaluate.cases import hidden, load_cases
 
     listed = data_path("dev-cases.csv") if args.only == "dev" and not os.path.isfile("dev") else args.only
     only = load_cases(listed, settings=settings, key_only=True) if listed else []
@@ -48,7 +48,7 @@ def _gather(args: argparse.Namespace, settings: Any, findings: Any) -> list[Any]
 
 # %% ../../nbs/internals/cli/cases.ipynb #0275ee2b
 def _summary(data: dict[str, Any]) -> Iterator[str]:
-    from patchholmes._advisories.folders import skipped_lines
+    from patchholmes._advisories.records import skipped_lines
 
     yield f"Wrote {data['out']}. Cases: {data['cases']:,}. Repositories: {data['repositories']:,}."
     yield from skipped_lines(data["skipped"])
@@ -73,7 +73,7 @@ def _findable(cases: list[Any], findings: Any) -> Iterator[Any]:
 
 # %% ../../nbs/internals/cli/cases.ipynb #2a4a7147
 def _run(args: argparse.Namespace) -> int:
-    from patchholmes._runs.case_builder import Findings, check_clones
+    from patchholmes.evaluate.audit import Findings, check_clones
     from patchholmes.evaluate.cases import save_cases
 
     settings, findings, checked = settings_from(args), Findings(), bool(args.repos or args.clone)

@@ -20,7 +20,7 @@ from operator import attrgetter
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from .._advisories.http import connection
+from .._advisories.lookup import connection
 from patchholmes._models.replies import (
     ChatModel,
     Message,

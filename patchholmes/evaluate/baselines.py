@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._advisories.cwe import describe
+from .._advisories.values import describe
 from .._history.store import PER_REPOSITORY
 from .._models.encoder import cross_encode
 from .._models.hub import load_lightgbm

@@ -17,7 +17,7 @@ from typing import Any
 
 import pandas as pd
 
-from .._advisories.cwe import family
+from .._advisories.values import family
 from ..corpus.case import Case
 from ..corpus.repository import Repository
 from ..errors import InputError

@@ -19,8 +19,8 @@ from typing import Any
 
 import pandas as pd
 
-from .._advisories.cwe import describe
 from .._advisories.links import linked_commits, without_links
+from .._advisories.values import describe
 from .._models.replies import ChatModel, Messages, Reply
 from .._text import printable
 from ..corpus.advisory import Advisory
