@@ -159,7 +159,7 @@ def test_a_case_object_hides_its_key():
         (b'{"id": "X", "description": "\\u0000"}', "no description"),
         (b'{"CVE_data_meta": {}}', "retired format"),
         (b"id: X\ndetails: [unclosed", "Not valid YAML"),
-        (b"id: X\ndetails: !!python/name:os.getcwd", "Not valid YAML"),
+        (b"id: X\ndetails: !!python/name:os.getcwd", "no description"),
         (b"id: X\ndetails: text\npublished: 03/04/2021", "published: .* ambiguous"),
         (b"%PDF-1.7 text", "PDF"),
         (b"<!DOCTYPE html><p>Advisory", "web page"),
@@ -177,8 +177,9 @@ def test_limits(tmp_path):
     doubling = "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
     for text, cause in [
         (head + "a0: &a0 [x]\n" + doubling, "500,000 values"),
-        (head + "a: &a [*a]\n", "500,000 values"),
-        (head + "a: " + "[" * 50_000, "100 levels"),
+        (head + "a: &a [*a]\n", "recursive"),
+        (f"{head}a: &a {'x' * 100_000}\nb: [{'*a, ' * 600}]", "500,000 values"),
+        (head + "a: " + "[" * 50_000, "nesting"),
         ("[" * 50_000, "100 levels"),
         ('{"id": "X", "details": ' + "[" * 200 + "]" * 200 + "}", "100 levels"),
         ("word " * 200_001, "1,000,000 characters"),

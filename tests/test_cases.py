@@ -262,7 +262,7 @@ def test_building_a_benchmark(capsys):
         "no fix is linked",
     ]
     first, second = load_cases("out.jsonl")
-    assert (first.fix_commits, first.advisory.aliases) == ((fix, squashed), (GHSA,))
+    assert (first.fix_commits, first.advisory.aliases) == ((squashed, fix), (GHSA,))
     assert (first.advisory.references, first.advisory.fixed_versions) == ((f"{REPO}/issues/2",), ("1.10",))
     assert first.advisory.description == "Shelf [id removed]"
     assert second.advisory.description == "Over 4294967295 ([id removed])"

@@ -97,10 +97,10 @@ def commit_in(link: str) -> str | None:
 # %% ../../nbs/internals/advisories/links.ipynb #eb692acf
 _BARE = re.compile(r"(?<![\w/.=-])[0-9a-f]{7,64}(?![\w-]|\.\w)", re.I | re.A)
 _CUE = re.compile(
-    r"\b(?:(?P<flaw>introduc\w+|caused by|regression|fixes(?=:)|since|up to|through|thru|after|as of"
-    r"|checksum|sha-?256|md5)|(?P<mention>(?:not|incomplete\w*) (?:fix|patch)\w*)"
-    r"|(?P<fix>fix(?:e[sd])?|patch(?:e[sd])?|resolve[sd]|address(?:es|ed)|remediated|corrected|before"
-    r"|prior to|upstream(?=:)))\b",
+    r"\b(?:(?P<origin>introduc\w+|caused by|fixes(?=:))|(?P<mention>(?:not|incomplete\w*) (?:fix|patch)\w*)"
+    r"|(?P<flaw>regression|since|up to|through|thru|after|as of|checksum|sha-?256|md5)"
+    r"|(?P<fix>(?:fix|patch)(?:e[sd]| (?:was |is )?introduced)?|resolve[sd]|address(?:es|ed)|remediated"
+    r"|corrected|before|prior to|upstream(?=:)))\b",
     re.I,
 )
 _NAMED = re.compile(
@@ -120,7 +120,7 @@ def _is_mixed(word: str) -> bool:
 
 
 def _in_prose(text: str) -> Iterator[tuple[str, str | None]]:
-    "Each commit with its role: `fix`, `flaw` or `mention`."
+    "Each commit with its role: `fix`, `origin`, `flaw` or `mention`."
     if text.startswith("In the Linux kernel, the following"):  # the fix's own message: it cites other commits
         return
     text = _URL.sub(lambda url: f"commit {id}" if (id := commit_in(url[0])) else "link", text)
@@ -152,10 +152,10 @@ def longest(ids: Iterable[str | None]) -> list[str]:
 
 def linked_commits(advisory: Advisory) -> list[str]:
     "The ids that the advisory gives as fixes: in its own field, in references, or labelled so in prose."
-    began = {start[:7] for start in advisory.introduced}
+    roles = list(_in_prose(advisory.description))
+    began = {start[:7] for start in advisory.introduced} | {id[:7] for id, role in roles if role == "origin"}
     referenced = [one for one in map(commit_in, advisory.references) if one and one[:7] not in began]
-    labelled = [commit for commit, role in _in_prose(advisory.description) if role == "fix"]
-    return longest([*advisory.commits, *referenced, *labelled])
+    return longest([*advisory.commits, *referenced, *(id for id, role in roles if role == "fix")])
 
 
 def mentioned_commits(advisory: Advisory) -> list[str]:

@@ -79,7 +79,7 @@ def _from_document(document: Any) -> Advisory:
 # %% ../../nbs/internals/advisories/records.ipynb #05242e62
 def _from_text(text: str, suffix: str = "") -> Advisory:
     text = unwrapped(text)
-    if _is_json(text) or (text and "json" in suffix):
+    if _is_json(text) or (text and "json" in suffix and not _is_yaml(text)):
         return _from_document([value for _, value in json_values(text)])
     if _is_yaml(text) or (text and suffix in (".yaml", ".yml")):
         return _from_document(yaml_values(text))
