@@ -17,7 +17,7 @@ import pytest
 from histories import git, project
 from rank_bm25 import BM25Okapi
 
-from patchholmes._cli._generated_history import generate
+from patchholmes._cli.benchmark import generate
 from patchholmes._cli.main import main
 from patchholmes._history import indexing, store
 from patchholmes._history.log import in_order
@@ -298,19 +298,18 @@ def test_list_and_clear(history, tmp_path, capsys):
 def test_the_benchmark_can_time_only_find(history, capsys):
     assert main(["benchmark", str(history.path), "--only-find"]) == 0
     table = capsys.readouterr().out
-    assert "at most 0.3 T" in table and "in a kernel" in table and "rank-bm25" not in table
+    assert "later `find`, whole process" in table and "in a kernel" in table and "rank-bm25" not in table
 
 
 def test_the_benchmark_prints_every_row(history, capsys):
     assert main(["benchmark", str(history.path), "--commits", "30", "--skip", "embedding"]) == 0
     table = capsys.readouterr().out
     for row in (
-        "| commits |  | 5 |",
+        "| commits | 5 |",
         "first `find`",
         "in a kernel",
         "rank-bm25",
         "100 new",
         "30 generated",
-        "| none | none |",
     ):
         assert row in table
