@@ -12,7 +12,7 @@ from patchholmes.corpus.advisory import Advisory
 from patchholmes.corpus.practice import practice
 from patchholmes.corpus.repository import Repository
 from patchholmes.errors import InputError
-from patchholmes.retrieve._arithmetic import Ranking, fused
+from patchholmes.retrieve._legs import Ranking, fused
 from patchholmes.retrieve.fusion import rrf
 from patchholmes.retrieve.retrievers import bm25, bm25_time
 from patchholmes.retrieve.time_rank import min_max, time_rank

@@ -26,7 +26,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import IO, Any, TypeVar
 
 import numpy as np
@@ -176,7 +176,6 @@ PER_ADVISORY = Memo(256 * 2**20)
 PER_REPOSITORY = Memo(256 * 2**20)
 
 # %% ../../nbs/internals/history/store.ipynb #c6f866b5
-_NOTES = {"__dict__", "__weakref__", "__module__", "__firstlineno__", "__slotnames__"}  # Python's, on a class
 _WRITING_METHODS = {"append", "add", "extend", "update", "setdefault", "pop", "write"}
 
 
@@ -198,10 +197,12 @@ def _written(steps: list[dis.Instruction]) -> set[str]:
 
 
 def _is_installed(thing: Any) -> bool:
-    "Whether a function or a class is Python's own or a library's, and so known by its name."
-    module = str(thing.__module__)
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return module.partition(".")[0] in {"patchholmes", *sys.stdlib_module_names} or "site-packages" in file
+    "Whether a function, a class or a module is Python's own or a library's, and so known by its name."
+    module = thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
+    installed = (
+        "site-packages" in str(getattr(sys.modules.get(module), "__file__", "")) and module != "__main__"
+    )
+    return installed or module.partition(".")[0] in {"patchholmes", *sys.stdlib_module_names}
 
 # %% ../../nbs/internals/history/store.ipynb #3579aa75
 def _function_parts(function: FunctionType) -> list[Any]:
@@ -228,8 +229,9 @@ def _parts(thing: Any) -> Any:
         return [thing.__func__, thing.__self__]
     if isinstance(thing, partial):
         return [thing.func, thing.args, thing.keywords]
-    if isinstance(thing, type) and not _is_installed(thing):
-        return [thing.__bases__, {name: one for name, one in vars(thing).items() if name not in _NOTES}]
+    if isinstance(thing, type | ModuleType) and not _is_installed(thing):
+        members = {name: one for name, one in vars(thing).items() if callable(one) or name[:2] != "__"}
+        return [getattr(thing, "__bases__", ()), members]
     if hasattr(thing, "__wrapped__"):  # such as `functools.cache`
         return thing.__wrapped__
     if hasattr(thing, "__dict__") and not _is_installed(type(thing)):

@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 from .. import _seams
+from .._history.store import Array
 from .engine import progress
 from .run_file import read_lines
 from .scoring import Line, paired
@@ -27,7 +28,7 @@ from ..corpus.case import Case
 from ..errors import InputError
 from ..evidence._features import LABELS
 from ..retrieve import _legs
-from ..retrieve._arithmetic import Array, Ranking, fused, lexical_leg, padded
+from ..retrieve._legs import Ranking, fused, lexical_leg, padded
 from patchholmes.retrieve._recorded import (
     RecordedCase,
     RecordedRepository,

@@ -15,13 +15,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from .._history.store import Array
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..corpus.repository import Repository
 from ..errors import InputError
 from .cases import clone_path, load_cases
-from ..retrieve._arithmetic import Array, Ranking, best
-from ..retrieve._legs import table
+from ..retrieve._legs import Ranking, best, table
 from ..settings import Settings
 
 Example = tuple[Array, Array]  # the features of one case's candidates, and which of them are fixes

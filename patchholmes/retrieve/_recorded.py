@@ -19,11 +19,12 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
+from .._history.store import Array
 from .._text import data_path
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..errors import InputError, PatchHolmesError
-from ._arithmetic import Array, Ranking
+from ._legs import Ranking
 from ._recorded_files import DIGITS, Arrays, checksum, from_levels, read, span
 from ..settings import Settings
 

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
+from .._history.store import Array
 from .._text import write_atomically
 from ..errors import PatchHolmesError
-from ._arithmetic import Array
 
 FORMAT = 1
 DIGITS = 10  # of a commit id

@@ -9,8 +9,10 @@ __all__ = ['file_words', 'word_scores', 'votes', 'history_scores', 'blend', 'lik
 import functools
 import os
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,8 +24,8 @@ from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
+from ..errors import InputError, PatchHolmesWarning
 from ._legs import embed_once
-from ._past import earlier_fixes, head
 from .time_rank import min_max
 from ..settings import Settings
 
@@ -59,6 +61,43 @@ def votes(
             total[path] += max(float(cosines[i]), 0)
     return dict(total)
 
+# %% ../../nbs/2_retrieve/07_files.ipynb #499b41e8
+_Fixes = list[tuple[str, list[str]]]  # the text of each, and the paths that it changed
+
+
+def _ancestors(repository: Repository, commit: str) -> set[int]:
+    if commit not in repository.index.position:
+        raise InputError(f"The commit {commit[:12]} is on no branch or tag of {repository.name}.")
+    seen = {repository.index.position[commit]}
+    for position in range(repository.index.position[commit], -1, -1):  # parents come before their children
+        if position in seen:
+            seen.update(repository.index.parents[position])
+    return seen
+
+
+def _own_commits(repository: Repository, earlier: set[int]) -> _Fixes:
+    changes, paths = repository.index.changes, repository.index.paths  # merges have no changes here
+    patches = defaultdict(list)
+    for position, path in zip(changes["position"].tolist(), changes["path"].tolist(), strict=True):
+        patches[position].append(paths[path])
+    messages = repository.commits["message"].tolist()
+    return [(messages[at], own) for at, own in patches.items() if at in earlier and len(own) <= 20][-10_000:]
+
+
+def _solved_cases(repository: Repository, earlier: set[int], cases: Iterable[Case]) -> _Fixes:
+    fixes, position = [], repository.index.position
+    for case in cases:
+        ids = []
+        for one in case.fix_commits:
+            with suppress(InputError):  # a fix of another repository
+                ids.append(one if len(one) >= 40 else repository.resolve(one))
+        if commits := list(repository.read(one for one in ids if position.get(one) in earlier)):
+            fixes.append((case.advisory.description, [file.path for one in commits for file in one.files]))
+    if not fixes:
+        notice = "No case of the history has a fix that this revision contains, so only BM25 ranks the files."
+        warnings.warn(notice, PatchHolmesWarning, stacklevel=1)
+    return fixes
+
 # %% ../../nbs/2_retrieve/07_files.ipynb #0ae59a69
 def history_scores(
     text: str,
@@ -68,13 +107,16 @@ def history_scores(
     history: Iterable[Case] | None = None,
 ) -> dict[str, float]:
     "The votes of the earlier fixes that are most like `text`."
-    reports, patches = earlier_fixes(repository, revision, history)
-    if not reports:
-        return {}
-    query = embed_once([text], repository, settings, query=True)[0]
-    return votes(
-        embed_once(reports, repository, settings) @ query, patches, neighbours=settings.history_neighbours
+    earlier = _ancestors(repository, revision)
+    fixes = (
+        _own_commits(repository, earlier) if history is None else _solved_cases(repository, earlier, history)
     )
+    if not fixes:
+        return {}
+    reports, patches = zip(*fixes, strict=True)
+    query = embed_once([text], repository, settings, query=True)[0]
+    cosines = embed_once(reports, repository, settings) @ query
+    return votes(cosines, patches, neighbours=settings.history_neighbours)
 
 # %% ../../nbs/2_retrieve/07_files.ipynb #267cdb14
 def blend(bm25: Mapping[str, float], history: Mapping[str, float], *, alpha: float = 0.4) -> pd.DataFrame:
@@ -99,7 +141,7 @@ def likely_files(
     "The files at `revision` (by default `HEAD`), those that a fix is likeliest to touch first."
     settings = settings or Settings.load()
     text, repository = load_advisory(advisory, settings).description, Repository.open(repo, settings)
-    commit = head(repository) if revision is None else repository.resolve(revision)
+    commit = repository.index.head if revision is None else repository.resolve(revision)
     past = history_scores(text, repository, commit, settings, history) if settings.history_weight else {}
     table = blend(word_scores(text, file_words(repository, commit)), past, alpha=settings.history_weight)
     table.attrs["revision"] = commit

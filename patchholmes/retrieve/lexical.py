@@ -24,18 +24,10 @@ def _reference(repository: Repository, field: str) -> Callable[[list[str]], Any]
     "rank-bm25's search over one field."
     from rank_bm25 import BM25Okapi
 
-    def build() -> Any:
-        commits = repository.commits
-        diffs = (commit.diff for commit in repository.read(commits["commit"].tolist()))
-        documents = [
-            list(map(sys.intern, words(text))) for text in (diffs if field == "diff" else commits["message"])
-        ]
-        return BM25Okapi(documents).get_scores if any(documents) else lambda _: np.zeros(len(documents))
-
-    search: Callable[[list[str]], Any] = PER_REPOSITORY.get(
-        ("okapi", repository.index.identity, field), build, size=2**26
-    )
-    return search
+    diffs = (commit.diff for commit in repository.read(repository.index.ids))
+    texts = diffs if field == "diff" else repository.commits["message"]
+    documents = [list(map(sys.intern, words(text))) for text in texts]
+    return BM25Okapi(documents).get_scores if any(documents) else lambda _: np.zeros(len(documents))
 
 # %% ../../nbs/2_retrieve/01_lexical.ipynb #487fb563
 def bm25_scores(
@@ -45,7 +37,9 @@ def bm25_scores(
     if field not in ("message", "diff"):
         raise InputError(f"The field must be message or diff, not {field!r}.")
     if (settings or Settings.load()).bm25_backend == "rank-bm25":
-        return np.asarray(_reference(repository, field)(words(text)), dtype=np.float32)
+        key = "rank-bm25", repository.index.identity, field
+        search = PER_REPOSITORY.get(key, lambda: _reference(repository, field), size=2**26)
+        return np.asarray(search(words(text)), dtype=np.float32)
     return repository.bm25(field, words(text))
 
 # %% ../../nbs/2_retrieve/01_lexical.ipynb #e1fc3fdf

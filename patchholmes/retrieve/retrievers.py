@@ -11,7 +11,8 @@ import pandas as pd
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from . import _legs
-from ._arithmetic import fused, lexical_leg, padded
+from ._legs import fused, lexical_leg, padded
+from .dense import Truncation
 from ..settings import Settings
 
 # %% ../../nbs/2_retrieve/06_retrievers.ipynb #c514f3fa
@@ -38,15 +39,28 @@ def bm25_time(advisory: Advisory, repository: Repository, settings: Settings | N
     return _lexical(advisory, repository, settings, _legs.weights(settings))
 
 # %% ../../nbs/2_retrieve/06_retrievers.ipynb #78966f88
-def dense(advisory: Advisory, repository: Repository, settings: Settings | None = None) -> pd.DataFrame:
+def dense(
+    advisory: Advisory,
+    repository: Repository,
+    settings: Settings | None = None,
+    *,
+    truncate: Truncation | None = None,
+) -> pd.DataFrame:
     "Commits by the cosine between their vector and the description's."
-    return _legs.table(repository, _legs.dense_leg(advisory, repository, settings or Settings.load()))
+    settings = settings or Settings.load()
+    return _legs.table(repository, _legs.nearest_commits(repository, advisory, settings, truncate))
 
 
-def hybrid(advisory: Advisory, repository: Repository, settings: Settings | None = None) -> pd.DataFrame:
+def hybrid(
+    advisory: Advisory,
+    repository: Repository,
+    settings: Settings | None = None,
+    *,
+    truncate: Truncation | None = None,
+) -> pd.DataFrame:
     "The lexical and the dense leg fused by RRF, with each leg's rank and score."
     settings = settings or Settings.load()
-    by_meaning = _legs.dense_leg(advisory, repository, settings)
+    by_meaning = _legs.nearest_commits(repository, advisory, settings, truncate)
     signals = _legs.signals(advisory, repository, settings)
     lexical = lexical_leg(signals, _legs.weights(settings), settings.keep)
     return _legs.table(repository, fused(lexical, by_meaning, settings.rrf_k, settings.keep))

@@ -49,6 +49,5 @@ def min_max(scores: ArrayLike) -> Scores:
 # %% ../../nbs/2_retrieve/02_time_rank.ipynb #60ad802d
 def weighted_sum(signals: Mapping[str, ArrayLike], weights: Mapping[str, float]) -> Scores:
     "Each signal times the weight of the same name, added up."
-    return np.asarray(
-        sum(weight * np.asarray(signals[name], dtype=float) for name, weight in weights.items())
-    )
+    terms = [weight * np.asarray(signals[name], dtype=float) for name, weight in weights.items()]
+    return np.asarray(sum(terms))
