@@ -64,7 +64,6 @@ def file_recall(
     settings = settings or Settings.load()
     rows: list[dict[str, Any]] = []
     for case in load_cases(cases, settings=settings, clone=not repos):
-        rows += _replay(
-            case, Repository.open(clone_path(case, repos, settings), settings), settings, alphas, ks
-        )
+        repository = Repository.open(clone_path(case, repos, settings), settings)
+        rows += _replay(case, repository, settings, alphas, ks)
     return pd.DataFrame(rows)

@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
+from scipy.spatial.distance import pdist, squareform
 
 from ..errors import InputError
 
 # %% ../../nbs/7_evaluate/06_sampling.ipynb #c3f7a7ea
 def _subgroups(table: pd.DataFrame) -> "pd.Series[str]":
-    sizes = pd.cut(
-        table["commit_count"], [-1, 1e3, 5e3, 1e4, np.inf], labels=["<=1k", "1k-5k", "5k-10k", ">10k"]
-    )
+    labels = ["<=1k", "1k-5k", "5k-10k", ">10k"]
+    sizes = pd.cut(table["commit_count"], [-1, 1e3, 5e3, 1e4, np.inf], labels=labels)
     return table["language"].astype(str) + " " + sizes.astype(str)
 
 
@@ -44,30 +45,22 @@ def draw(table: pd.DataFrame, n: int, *, cap: int = 10, seed: int = 0) -> pd.Dat
 
 # %% ../../nbs/7_evaluate/06_sampling.ipynb #547f804c
 def _kolmogorov(sample: Any, source: Any) -> float:
-    from scipy import stats
-
     return float(stats.ks_2samp(sample, source, method="asymp").pvalue)
 
 
 def _anderson(sample: Any, source: Any) -> float:
-    from scipy import stats
-
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # SciPy says when it clips p to between 0.001 and 0.25
         return float(stats.anderson_ksamp([sample, source], variant="midrank").pvalue)
 
 
 def _chi_square(sample: Any, source: Any) -> float:
-    from scipy import stats
-
     shares = source.value_counts(normalize=True)
     observed = sample.value_counts().reindex(shares.index, fill_value=0)
     return float(stats.chisquare(observed, shares * observed.sum()).pvalue)
 
 # %% ../../nbs/7_evaluate/06_sampling.ipynb #0f2e6704
 def _discrepancy(sample: pd.DataFrame, source: pd.DataFrame, seed: int) -> float:
-    from scipy.spatial.distance import pdist, squareform
-
     rng = np.random.default_rng(seed)
     ours, theirs = (part.sample(min(len(part), 1_000), random_state=rng) for part in (sample, source))
     both = pd.concat([ours, theirs], ignore_index=True)
@@ -88,10 +81,9 @@ _COLUMNS = ("repo", "commit_count", "language", "diff_tokens", "ranker_rank", "y
 def _prepared(table: pd.DataFrame) -> pd.DataFrame:
     if missing := [name for name in _COLUMNS if name not in table]:
         raise InputError(f"The table lacks {', '.join(missing)}. `evaluate.strata.strata` builds one.")
-    if empty := [
-        name for name in _COLUMNS if table[name].isna().all() or (name != "year" and table[name].isna().any())
-    ]:
-        raise InputError(f"The column {empty[0]} has missing values.")
+    for name in _COLUMNS:
+        if table[name].isna().all() or (name != "year" and table[name].isna().any()):
+            raise InputError(f"The column {name} has missing values.")
     return table.assign(difficulty=np.searchsorted([1, 10, 100], table["ranker_rank"]))
 
 # %% ../../nbs/7_evaluate/06_sampling.ipynb #35ebf1b6

@@ -48,7 +48,7 @@ def dense(
 ) -> pd.DataFrame:
     "Commits by the cosine between their vector and the description's."
     settings = settings or Settings.load()
-    return _legs.table(repository, _legs.nearest_commits(repository, advisory, settings, truncate))
+    return _legs.table(repository, _legs.dense_leg(advisory, repository, settings, truncate))
 
 
 def hybrid(
@@ -60,7 +60,7 @@ def hybrid(
 ) -> pd.DataFrame:
     "The lexical and the dense leg fused by RRF, with each leg's rank and score."
     settings = settings or Settings.load()
-    by_meaning = _legs.nearest_commits(repository, advisory, settings, truncate)
+    by_meaning = _legs.dense_leg(advisory, repository, settings, truncate)
     signals = _legs.signals(advisory, repository, settings)
     lexical = lexical_leg(signals, _legs.weights(settings), settings.keep)
     return _legs.table(repository, fused(lexical, by_meaning, settings.rrf_k, settings.keep))
