@@ -6,28 +6,80 @@
 __all__ = ['PatchScoutStyle', 'patchfinder_style', 'SPFinderStyle', 'cross_validated']
 
 # %% ../../nbs/7_evaluate/20_baselines.ipynb #5ccae930
+import copy
 import dataclasses
+import os
 import re
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from .._advisories.values import describe
-from .._history.store import PER_REPOSITORY
+from .._history.store import PER_REPOSITORY, Array
 from .._models.encoder import cross_encode
 from .._models.hub import load_lightgbm
 from ..corpus.advisory import Advisory
+from ..corpus.case import Case
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words, words
-from ._learning import Cases, Example, Folder, Learned, Scorer, held_out
-from ..retrieve._arithmetic import Array, Ranking, best
-from ..retrieve._legs import embed_once, signals, table
+from ..errors import InputError
+from .cases import clone_path, load_cases
+from ..retrieve._legs import Ranking, best, embed_once, signals, table
 from ..retrieve.dense import commit_text, commit_vectors
 from ..retrieve.retrievers import hybrid
 from ..settings import Settings
+
+# %% ../../nbs/7_evaluate/20_baselines.ipynb #096a09db
+_Example = tuple[Array, Array]  # the features of one case's candidates, and which of them are fixes
+_ByProject = dict[str, list[_Example]]
+_Scorer = Callable[[Array], Any]
+_Cases = Iterable[Case] | str | os.PathLike[str]
+_Folder = str | os.PathLike[str] | None
+
+
+class _Learned:
+    _features: Callable[..., pd.DataFrame]  # a row for each candidate, indexed by its position
+    _learn: Callable[..., _Scorer]
+    _scorer: _Scorer | None = None
+
+    def _examples(self, cases: _Cases, repos: _Folder, track: str, settings: Settings) -> _ByProject:
+        "By project, the cases that have both a fix and another commit among their candidates."
+        examples: _ByProject = {}
+        for case in load_cases(cases, settings=settings, clone=not repos):
+            repository = Repository.open(clone_path(case, repos, settings), settings)
+            features = self._features(case.on_track(track), repository, settings)
+            is_fix = repository.commits["commit"][features.index].str.startswith(case.fix_commits).to_numpy()
+            useful = [(features.to_numpy(np.float32), is_fix)] if is_fix.any() and not is_fix.all() else []
+            examples.setdefault(repository.cache_dir.name, []).extend(useful)  # clones share that folder
+        return examples
+
+    def _fitted(self, groups: Iterable[list[_Example]], seed: int) -> Self:
+        if not (examples := [example for group in groups for example in group]):
+            raise InputError("There is nothing to learn from: no case has a fix among its candidates.")
+        self._scorer = self._learn(examples, seed)
+        return self
+
+    def fit(
+        self, cases: _Cases, *, repos: _Folder = None, track: str = "full", settings: Settings | None = None
+    ) -> Self:
+        "Learn from `cases`, whose clones are under `repos`."
+        settings = settings or Settings.load()
+        return self._fitted(self._examples(cases, repos, track, settings).values(), settings.seed)
+
+    def __call__(
+        self, advisory: Advisory, repository: Repository, settings: Settings | None = None
+    ) -> pd.DataFrame:
+        if self._scorer is None:
+            raise InputError(f"{type(self).__name__} has learned nothing yet. Call its fit(cases) first.")
+        settings = settings or Settings.load()
+        features = self._features(advisory, repository, settings)
+        scores = np.asarray(self._scorer(features.to_numpy(np.float32)), dtype=float)
+        top = best(scores, settings.keep)
+        columns = {str(name): features[name].to_numpy()[top] for name in features}
+        return table(repository, Ranking(features.index.to_numpy()[top], scores[top], columns))
 
 # %% ../../nbs/7_evaluate/20_baselines.ipynb #cffaa940
 def _shared(repository: Repository, field: str, tokens: Iterable[str]) -> Array:
@@ -38,43 +90,38 @@ def _shared(repository: Repository, field: str, tokens: Iterable[str]) -> Array:
     return counts
 
 
-def _correlations(advisory: Advisory, repository: Repository) -> pd.DataFrame:
+def _correlations(advisory: Advisory, repository: Repository, settings: Settings) -> pd.DataFrame:
     text, messages = advisory.description, repository.commits["message"].str.lower()
     ids = [name.lower() for name in (advisory.id, *advisory.aliases) if name]
     bugs = re.findall(r"(?:#|issues/|bug[ /=-]?)(\d+)", " ".join([text, *advisory.references]), re.I)
     files = set(re.findall(r"[\w-]+\.[a-z]\w{0,4}\b", text.lower()))
-    named = np.array(
-        [path.rpartition("/")[2].lower() in files for path in repository.index.paths], dtype=bool
-    )
+    named = np.array([path.rpartition("/")[2].lower() in files for path in repository.index.paths], bool)
     functions = words(" ".join(re.findall(r"\w+_\w+|[A-Za-z]*[a-z][A-Z]\w+|\w+(?=\(\))", text)))
     weakness = " ".join((describe(cwe) or "").partition("\n")[0].partition(":")[2] for cwe in advisory.cwes)
+    alarming = code_words("security vulnerability attack exploit fix")
     changes = repository.index.changes
+    lines = changes["added"] + changes["deleted"]
     counts = {
         "identifier": [sum(name in message for name in ids) for message in messages.tolist()],
         "bug_number": _shared(repository, "message", bugs),
         "files": np.bincount(changes["position"], named[changes["path"]], len(repository)),
         "functions": _shared(repository, "diff", functions),
         "weakness": _shared(repository, "code_message", code_words(weakness)),
-        "security": _shared(
-            repository, "code_message", code_words("security vulnerability attack exploit fix")
-        ),
+        "security": _shared(repository, "code_message", alarming),
         "message_words": _shared(repository, "code_message", code_words(text)),
         "diff_words": _shared(repository, "code_diff", code_words(text)),
         "message_length": messages.str.len().to_numpy(),
-        "diff_length": np.bincount(
-            changes["position"], changes["added"] + changes["deleted"], len(repository)
-        ),
+        "diff_length": np.bincount(changes["position"], lines, len(repository)),
     }
     return pd.DataFrame(counts, dtype=float)
 
 # %% ../../nbs/7_evaluate/20_baselines.ipynb #1ec5d445
-class PatchScoutStyle(Learned):
+class PatchScoutStyle(_Learned):
     "Identifier, location, type and shared-word features of every commit, under a pairwise ranker."
 
-    def _features(self, advisory: Advisory, repository: Repository, settings: Settings) -> pd.DataFrame:
-        return _correlations(advisory, repository)
+    _features = staticmethod(_correlations)
 
-    def _learn(self, examples: list[Example], seed: int) -> Scorer:
+    def _learn(self, examples: list[_Example], seed: int) -> _Scorer:
         from sklearn.linear_model import LogisticRegression
 
         random, pairs = np.random.default_rng(seed), []
@@ -96,9 +143,8 @@ def _tfidf(text: str, repository: Repository) -> Array:
         commits = repository.read(repository.commits["commit"].tolist())
         return vectorizer, vectorizer.fit_transform(f"{commit.message}\n{commit.diff}" for commit in commits)
 
-    vectorizer, matrix = PER_REPOSITORY.get(
-        ("tf-idf", repository.index.identity), build, size=4_000 * len(repository)
-    )
+    key = "tf-idf", repository.index.identity
+    vectorizer, matrix = PER_REPOSITORY.get(key, build, size=4_000 * len(repository))
     return np.asarray((matrix @ vectorizer.transform([text]).T).toarray().ravel())
 
 # %% ../../nbs/7_evaluate/20_baselines.ipynb #a2c84cb5
@@ -116,41 +162,26 @@ def patchfinder_style(
     first = _tfidf(text, repository) + commit_vectors(repository, settings) @ query
     shortlist = best(first, depth)
     commits = repository.read(repository.commits["commit"].iloc[shortlist])
-    scores = cross_encode(
-        text, [commit_text(one, budget=settings.diff_budget) for one in commits], cross_encoder, settings
-    )
+    texts = [commit_text(one, budget=settings.diff_budget) for one in commits]
+    scores = cross_encode(text, texts, cross_encoder, settings)
     order = best(scores, depth)
     return table(repository, Ranking(shortlist[order], scores[order], {"first_rank": order + 1}))
 
 # %% ../../nbs/7_evaluate/20_baselines.ipynb #ff3d72db
-def _file_texts(commit: Commit, wanted: set[str], budget: int) -> list[str]:
-    "`commit` with each of its three likeliest files alone. A one-file commit has its vector already."
-    files = sorted(commit.files, key=lambda file: -len(wanted.intersection(words(file.text))))[:3]
-    return [
-        commit_text(dataclasses.replace(commit, files=(file,)), budget=budget)
-        for file in files
-        if len(files) > 1
-    ]
-
-
-def _file_cosines(
-    text: str, commits: list[Commit], repository: Repository, settings: Settings
-) -> list[Array]:
-    "For each commit, its own cosine with `text`, then those of its files."
-    query = embed_once([text], repository, settings, query=True)[0]
-    whole = (
-        commit_vectors(repository, settings)[[repository.index.position[one.id] for one in commits]] @ query
-    )
-    parts = [_file_texts(commit, set(words(text)), settings.diff_budget) for commit in commits]
-    texts = [one for part in parts for one in part]
-    cosines = iter(embed_once(texts, repository, settings) @ query if texts else ())
-    return [
-        np.array([own, *([next(cosines) for _ in part] or [own])])
-        for own, part in zip(whole, parts, strict=True)
-    ]
+def _cosines(text: str, commits: list[Commit], repository: Repository, settings: Settings) -> Iterator[Any]:
+    "For each commit, its own cosine with `text`, and the best and the mean of its three likeliest files'."
+    query, wanted = embed_once([text], repository, settings, query=True)[0], set(words(text))
+    whole = commit_vectors(repository, settings) @ query
+    for commit in commits:
+        own = whole[repository.index.position[commit.id]]
+        files = sorted(commit.files, key=lambda file: -len(wanted.intersection(words(file.text))))[:3]
+        parts = [dataclasses.replace(commit, files=(file,)) for file in files]
+        texts = [commit_text(part, budget=settings.diff_budget) for part in parts]
+        cosines = embed_once(texts, repository, settings) @ query if len(files) > 1 else np.array([own])
+        yield own, cosines.max(), cosines.mean()
 
 # %% ../../nbs/7_evaluate/20_baselines.ipynb #bada6e17
-class SPFinderStyle(Learned):
+class SPFinderStyle(_Learned):
     "Per-file embeddings, path and time features and LambdaRank, on the best `depth` commits of `hybrid`."
 
     def __init__(self, *, depth: int = 100) -> None:
@@ -161,32 +192,42 @@ class SPFinderStyle(Learned):
         positions = [repository.index.position[commit.id] for commit in commits]
         lexical = pd.DataFrame(signals(advisory, repository, settings)._asdict())
         features = lexical.set_index("positions").reindex(positions, fill_value=0)
-        cosines = _file_cosines(advisory.description, commits, repository, settings)
-        features[["commit_cosine", "best_file", "mean_file"]] = [
-            (c[0], c[1:].max(), c[1:].mean()) for c in cosines
-        ]
+        cosines = list(_cosines(advisory.description, commits, repository, settings))
+        features[["commit_cosine", "best_file", "mean_file"]] = cosines
         features["paths"] = repository.bm25("code_paths", code_words(advisory.description))[positions]
         for name, date in (("reserve", advisory.reserved), ("publish", advisory.published)):
             features[f"{name}_days"] = [(commit.date - date).days if date else np.nan for commit in commits]
         return features
 
-    def _learn(self, examples: list[Example], seed: int) -> Scorer:
+    def _learn(self, examples: list[_Example], seed: int) -> _Scorer:
         lightgbm = load_lightgbm()
         features, labels = (np.concatenate(part) for part in zip(*examples, strict=True))
         data = lightgbm.Dataset(features, labels, group=[len(is_fix) for _, is_fix in examples])
         options = {"objective": "lambdarank", "num_leaves": 7, "learning_rate": 0.05, "min_data_in_leaf": 5}
         model = lightgbm.train(options | {"seed": seed, "num_threads": 1, "verbosity": -1}, data, 100)
-        scorer: Scorer = model.predict
+        scorer: _Scorer = model.predict
         return scorer
 
 # %% ../../nbs/7_evaluate/20_baselines.ipynb #f077b8a2
 def cross_validated(
     learner: PatchScoutStyle | SPFinderStyle,
-    cases: Cases,
+    cases: _Cases,
     *,
-    repos: Folder = None,
+    repos: _Folder = None,
     track: str = "full",
     settings: Settings | None = None,
 ) -> Callable[..., pd.DataFrame]:
     "`learner` as a retriever that never uses what it learned from the repository that it searches."
-    return held_out(learner, cases, repos, track, settings or Settings.load())
+    settings = settings or Settings.load()
+    examples, seed, fitted = learner._examples(cases, repos, track, settings), settings.seed, {}
+    if len(examples) < 2:
+        raise InputError("Cross-validation by repository needs cases from at least two repositories.")
+
+    def retriever(advisory: Advisory, repository: Repository, settings: Settings | None = None) -> Any:
+        if (project := repository.cache_dir.name) not in fitted:
+            others = (group for name, group in examples.items() if name != project)
+            fitted[project] = copy.copy(learner)._fitted(others, seed)
+        return fitted[project](advisory, repository, settings)
+
+    retriever.__name__ = f"{type(learner).__name__}, cross-validated"
+    return retriever

@@ -10,10 +10,9 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import PurePosixPath
-from typing import Any
 
 import pandas as pd
 
@@ -22,50 +21,32 @@ from ..corpus.case import Case
 from ..corpus.repository import Repository
 from ..errors import InputError
 from .cases import clone_path
+from ..retrieve.retrievers import bm25_time
 from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/08_strata.ipynb #01ff096a
-_EXTENSIONS = {
-    "Java": "java",
-    "PHP": "php",
-    "C": "c h",
-    "JavaScript": "js mjs jsx ts tsx",
-    "Python": "py",
-    "Go": "go",
-}
-_EXTENSIONS["Other"] = "rb rs cc cpp cxx hpp cs kt scala swift pl pm lua ex erl hs"
-_LANGUAGES = {
-    f".{suffix}": language for language, suffixes in _EXTENSIONS.items() for suffix in suffixes.split()
-}
+_OTHERS = "rb rs cc cpp cxx hpp cs kt scala swift pl pm lua ex erl hs"
+_LANGUAGES = {"java": "Java", "php": "PHP", "c": "C", "h": "C", "py": "Python", "go": "Go"}
+_LANGUAGES |= dict.fromkeys(["js", "mjs", "jsx", "ts", "tsx"], "JavaScript")
+_LANGUAGES |= dict.fromkeys(_OTHERS.split(), "Other")
+_MEASURED = ("commit_count", "language", "diff_tokens", "ranker_rank")
 
 
-def _language(case: Case, repository: Repository, settings: Settings) -> str:
-    suffixes = (PurePosixPath(path).suffix.lower() for path in repository.index.touched_paths)
-    votes = Counter(map(_LANGUAGES.get, suffixes))
-    return next((language for language, _ in votes.most_common() if language), "Other")
-
-
-def _diff_tokens(case: Case, repository: Repository, settings: Settings) -> int:
+def _measure(name: str, case: Case, repository: Repository, settings: Settings) -> int | str:
+    if name == "commit_count":
+        return len(repository)
+    if name == "language":
+        suffixes = (PurePosixPath(path).suffix[1:].lower() for path in repository.index.touched_paths)
+        votes = Counter(map(_LANGUAGES.get, suffixes))
+        return next((language for language, _ in votes.most_common() if language), "Other")
+    if name == "ranker_rank":
+        commits = bm25_time(case.on_track("description"), repository, settings)["commit"]
+        ranks = (rank for rank, commit in enumerate(commits, 1) if commit.startswith(case.fix_commits))
+        return next(ranks, max(settings.keep, 100) + 1)
     for fix in case.fix_commits:
         with suppress(InputError):
             return len(repository.commit(fix).diff.split())
     raise InputError(f"{repository.name} has no fix of {case.id}, so its diff cannot be measured.")
-
-
-def _ranker_rank(case: Case, repository: Repository, settings: Settings) -> int:
-    from patchholmes.retrieve.retrievers import bm25_time
-
-    commits = bm25_time(case.on_track("description"), repository, settings)["commit"]
-    ranks = (rank for rank, commit in enumerate(commits, 1) if commit.startswith(case.fix_commits))
-    return next(ranks, max(settings.keep, 100) + 1)
-
-
-_MEASURES: dict[str, Callable[[Case, Repository, Settings], Any]] = {
-    "commit_count": lambda case, repository, settings: len(repository),
-    "language": _language,
-    "diff_tokens": _diff_tokens,
-    "ranker_rank": _ranker_rank,
-}
 
 # %% ../../nbs/7_evaluate/08_strata.ipynb #6456dc75
 def strata(
@@ -74,21 +55,16 @@ def strata(
     "For each case: `id, repo, commit_count, language, diff_tokens, ranker_rank, year, cwe_family`."
     settings, listed, rows = settings or Settings.load(), list(cases), []
     for number, case in enumerate(listed, 1):
-        row: dict[str, Any] = {"id": case.id, "repo": case.repo}
-        for name, measure in _MEASURES.items():
-            known = name in case.extra
-            row[name] = (
-                case.extra[name]
-                if known
-                else measure(case, Repository.open(clone_path(case, repos), settings), settings)
-            )
+        row = case.extra | {"id": case.id, "repo": case.repo}
+        for name in (name for name in _MEASURED if name not in case.extra):
+            row[name] = _measure(name, case, Repository.open(clone_path(case, repos), settings), settings)
         year, published = re.search(r"-((?:19|20)\d\d)-", case.id), case.advisory.published
-        row["year"] = case.extra.get("year") or (year[1] if year else published and published.year)
+        row["year"] = row.get("year") or (year[1] if year else published and published.year)
         families = (pillar for cwe in case.advisory.cwes if (pillar := family(cwe)))
-        rows.append(row | {"cwe_family": case.extra.get("cwe_family") or next(families, "Unknown")})
-        if number % 100 == 0 and not _MEASURES.keys() <= case.extra.keys():
+        rows.append(row | {"cwe_family": row.get("cwe_family") or next(families, "Unknown")})
+        if number % 100 == 0 and not case.extra.keys() >= set(_MEASURED):
             print(f"Measured {number:,} of {len(listed):,} cases.", file=sys.stderr)
-    table = pd.DataFrame(rows, columns=["id", "repo", *_MEASURES, "year", "cwe_family"])
+    table = pd.DataFrame(rows, columns=["id", "repo", *_MEASURED, "year", "cwe_family"])
     for name in ("commit_count", "diff_tokens", "ranker_rank", "year"):
         try:
             table[name] = pd.to_numeric(table[name])
