@@ -7,7 +7,6 @@ __all__ = ['Result']
 
 # %% ../nbs/6_pipeline/02_result.ipynb #c0e5ce7c
 import dataclasses
-import json
 import math
 import os
 from dataclasses import dataclass
@@ -18,8 +17,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ._text import printable, result_kind, write_output
+from ._text import printable
 from .corpus.advisory import Advisory
+from .corpus.diff import Commit
 from .corpus.repository import Repository
 from .errors import ModelAccessError
 from .select.priority import priority
@@ -44,6 +44,13 @@ def _plain(value: Any) -> Any:
     if isinstance(value, datetime):
         return value.isoformat()
     return value if isinstance(value, int | str) else str(value)
+
+# %% ../nbs/6_pipeline/02_result.ipynb #355342e8
+def _readable(commit: Commit, advisory: Advisory) -> dict[str, Any]:
+    def urgency(file: Any) -> float:
+        return -priority(file.path, file.added, file.deleted, advisory.description, binary=file.binary)
+
+    return dataclasses.asdict(dataclasses.replace(commit, files=tuple(sorted(commit.files, key=urgency))))
 
 # %% ../nbs/6_pipeline/02_result.ipynb #335bc861
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -128,52 +135,42 @@ class Result:
         return self._answer_dict() | dict(_plain(self._whole.to_dict()))
 
     def _answer_dict(self) -> dict[str, Any]:
-        data: dict[str, Any] = _plain(
-            {
-                "format": _FORMAT,
-                "id": self.advisory.id,
-                "description": self.advisory.description,
-                "repo": self.repository.url or self.repository.source,
-                "commit": self.commit,
-                "outcome": self.outcome,
-                "reason": self.reason,
-                "confidence": self.confidence,
-                "attempt": self.attempt,
-                "error": self.error,
-                "doubts": self.doubts,
-                "notes": self.notes,
-                "family": self.family.to_dict("records"),
-                "releases": self.releases,
-                "candidates": self.candidates.to_dict("records"),
-                "selection": self.selection.to_dict() if self.selection else None,
-                "validation": self.validation.to_dict() if self.validation else None,
-            }
-        )
-        return data
+        data = {
+            "format": _FORMAT,
+            "id": self.advisory.id,
+            "description": self.advisory.description,
+            "repo": self.repository.url or self.repository.source,
+            "commit": self.commit,
+            "outcome": self.outcome,
+            "reason": self.reason,
+            "confidence": self.confidence,
+            "attempt": self.attempt,
+            "error": self.error,
+            "doubts": self.doubts,
+            "notes": self.notes,
+            "family": self.family.to_dict("records"),
+            "releases": self.releases,
+            "candidates": self.candidates.drop(columns="terms", errors="ignore").to_dict("records"),
+            "selection": self.selection.to_dict() if self.selection else None,
+            "validation": self.validation.to_dict() if self.validation else None,
+        }
+        return dict(_plain(data))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        "Write a self-contained `.html` report, or the `.json` of `to_dict`."
-        from patchholmes.display._markup import report_html
+    def save(self, path: str | os.PathLike[str], *, verdicts: str | os.PathLike[str] | None = None) -> None:
+        """Write a self-contained `.html` report, or the `.json` of `to_dict`.
 
-        kind, data = result_kind(path), self.to_dict()
-        text = json.dumps(data) + "\n" if kind == "result" else report_html(data, self._commits(5))
-        write_output(path, kind, text)
+        It follows the workbench's verdicts: those in the file `verdicts`, or else any that are kept in the
+        working folder or beside `path`.
+        """
+        from patchholmes._workbench.exports import save_result
 
-    def _commits(self, count: int) -> list[dict[str, Any]]:
-        commits = [
-            dataclasses.asdict(self.repository.commit(one)) for one in self.candidates["commit"][:count]
-        ]
-        about = self.advisory.description
-        for commit in commits:
-            commit["files"] = sorted(
-                commit["files"], key=lambda f: -priority(f["path"], f["added"], f["deleted"], about)
-            )
-        return commits
+        save_result(self, path, verdicts)
 
     def _repr_html_(self) -> str:
         from patchholmes.display._markup import result_html
 
-        return result_html(self.to_dict(), next(iter(self._commits(1)), None))
+        first = _readable(self.repository.commit(self._first), self.advisory) if self._first else None
+        return result_html(self.to_dict(), first)
 
     def __repr__(self) -> str:
         answer = f"commit={self.commit[:12]!r}" if self.commit else f"reason={self.reason!r}"

@@ -13,7 +13,7 @@ from histories import History
 
 import patchholmes as ph
 from patchholmes._cli.main import main
-from patchholmes._workbench.verdicts import Verdicts
+from patchholmes._workbench.review import Verdicts
 from patchholmes.corpus.case import Case
 from patchholmes.evaluate.cases import save_cases
 

@@ -10,11 +10,11 @@ from pathlib import Path
 import ipywidgets as w
 import pytest
 from controls import control, only, press, text
+from patchholmes._workbench.osv import osv_fragment
 
 import patchholmes as ph
 from patchholmes._cli.main import main
-from patchholmes._workbench.osv import osv_fragment
-from patchholmes._workbench.verdicts import Verdicts
+from patchholmes._workbench.review import Verdicts
 from patchholmes.corpus.case import Case
 from patchholmes.evaluate.cases import save_cases
 

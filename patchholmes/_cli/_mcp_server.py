@@ -16,7 +16,7 @@ from typing import Annotated, Any
 import pandas as pd
 
 import patchholmes
-from .options import settings_from
+from .main import settings_from
 from .._runs import engine
 from .._runs.pools import Supplied, is_supplied
 from .._runs.resume import Checkpoint, sole_writer

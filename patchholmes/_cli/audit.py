@@ -11,7 +11,7 @@ import json
 from collections import Counter
 from typing import Any
 
-from .options import add_command, say, settings_from
+from .main import add_command, say, settings_from
 from ..errors import InputError
 
 # %% ../../nbs/internals/cli/audit.ipynb #cd045f7f

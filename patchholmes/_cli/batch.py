@@ -10,7 +10,7 @@ import argparse
 import json
 from typing import Any
 
-from .options import add_command, add_method_options, positive, say, settings_from
+from .main import add_command, add_method_options, positive, say, settings_from
 
 # %% ../../nbs/internals/cli/batch.ipynb #b0c32f4c
 def _counts(counts: dict[str, Any]) -> str:

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from .options import add_command, positive, say, settings_from
+from .main import add_command, positive, say, settings_from
 from .._text import check_output, data_path, printable, read_text
 from ..errors import InputError
 

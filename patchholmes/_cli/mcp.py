@@ -7,7 +7,7 @@ __all__ = ['register']
 import argparse
 from typing import Any
 
-from .options import add_command
+from .main import add_command
 from ..settings import CHOICES
 
 # %% ../../nbs/internals/cli/mcp.ipynb #af12c700

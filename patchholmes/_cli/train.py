@@ -9,7 +9,7 @@ __all__ = ['register']
 import argparse
 from typing import Any
 
-from .options import add_command, positive, say, settings_from
+from .main import add_command, positive, say, settings_from
 from .._text import check_output, write_output
 
 # %% ../../nbs/internals/cli/train.ipynb #ef351ce3

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import patchholmes
-from .options import add_command, add_model_options, positive, say, settings_from
+from .main import add_command, add_model_options, positive, say, settings_from
 from .._text import check_output, printable, write_output
 from ..errors import InputError
 

@@ -5,42 +5,272 @@
 # %% auto #0
 __all__ = ['explore']
 
-# %% ../../nbs/internals/workbench/explore.ipynb #c3481cb9
+# %% ../../nbs/internals/workbench/explore.ipynb #94c11ede
 import dataclasses
-import json
 import os
+import re
+from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as w
 
+from .._advisories.links import commit_in
 from .._history.clones import repository_key
-from .._text import write_output
-from .candidates import queue_label
-from .exports import file_name, osv_record, reviewed
-from .judging import CandidatePanel, browser_script
-from .review import QueueItem, from_search, kind_of, load_items
-from .verdicts import Verdicts
+from .._text import printable, short_line, write_output
+from . import exports, review
+from .review import QueueItem, Status, Verdict, Verdicts
 from ..corpus.case import Case
+from ..corpus.practice import practice
 from ..corpus.repository import Repository
+from ..display import _markup
 from ..display._controls import button, dropdown, frame, refill, reporting, row, textbox
-from ..display._html import card, code, dim, plain, view
-from ..display._markup import advisory_html, remarks_html, report_html
+from ..display._html import card, chip, code, dim, escape, plain, section, view
 from ..errors import InputError, PatchHolmesError
 from ..evaluate.cases import load_cases
 from ..pipeline import find
 from ..result import Result
 from ..settings import Settings, with_changes
 
-# %% ../../nbs/internals/workbench/explore.ipynb #0bb8dd0c
-class _Queue:
-    def __init__(self, items: list[QueueItem], panel: CandidatePanel, search: Callable[..., Result]) -> None:
-        self.items, self.panel, self.search = items, panel, search
-        self.menu, self.tally, self.heading = dropdown("Queue"), w.HTML(), w.HTML()
+# %% ../../nbs/internals/workbench/explore.ipynb #842daf0f
+def _named_commit(item: QueueItem, revision: str) -> str:
+    "A commit's id, from a part of it, a ref, or the address of its page."
+    if "/" in revision and (linked := commit_in(revision)) and re.match(r"\w+://|[\w-]+\.[\w.-]+/", revision):
+        revision = linked
+    elif "://" in revision:
+        raise InputError(f"{revision} is not the address of one commit. Paste a commit's page, or its id.")
+    if (repository := item.repository) is None:
+        raise InputError(item.missing)
+    return item.listed_as(repository.resolve(revision))
+
+
+def _relatives(item: QueueItem, commit: str) -> list[tuple[str, str]]:
+    "A label and an id for each copy of `commit`, and for the rest of its fix."
+    whole, found = item.whole(commit), {commit: ""}
+    for one in [*_markup.members_of(whole), *(whole.get("possibly_also") or ())]:
+        facts = [one["role"], one["commit"][:12], ", ".join(one.get("branches") or ()), one.get("subject")]
+        found.setdefault(item.listed_as(one["commit"]), short_line(" · ".join(filter(None, facts)), 100))
+    return [(text, one) for one, text in found.items() if text]
+
+
+def _row_label(candidate: dict[str, Any], verdict: Verdict | None) -> str:
+    mark = {"accepted": "✓", "rejected": "✗", None: " "}[verdict]
+    flags = "".join(f"  [{flag}]" for flag in ("linked", "reverted") if candidate.get(flag) is True)
+    date, subject = str(candidate.get("date") or "")[:10], short_line(candidate.get("subject") or "", 52)
+    reasons = _markup.marked_reasons(candidate)
+    why = short_line("; ".join(reasons.get("for") or reasons.get("", [])), 70)
+    start = f"{mark} {candidate.get('rank', '+')!s:>3}  {candidate['commit'][:12]}  {date}"
+    return printable(f"{start}  {subject + flags:<52}  {why}".rstrip())
+
+# %% ../../nbs/internals/workbench/explore.ipynb #1056d8de
+def _parts(item: QueueItem, commit: str, judged: dict[str, Verdict]) -> list[str]:
+    candidate, change, verdict = exports.row_of(item, commit), item.commit(commit), judged.get(commit)
+    tone = {"accepted": "green", "rejected": "red", None: "sky"}[verdict]
+    status, whole = f"{chip(verdict, tone)} &ensp;" if verdict else "", item.whole(commit)
+    members = [
+        {**one, "judged": judged.get(item.listed_as(one["commit"]))} for one in _markup.members_of(whole)
+    ]
+    if item.ids[:1] == [commit]:
+        disputed = any(one["judged"] == "rejected" for one in members)
+        status += _markup.confidence_html(item.data.get("confidence"))
+        status += "" if disputed else _markup.releases_html(item.data.get("releases"))
+    advice = " Give repos= the folder of your clones." if item.missing else ""
+    absent = dim(f"No diff. {item.missing or 'The repository lacks this commit.'}{advice}")
+    return [
+        _markup.candidate_html(candidate, status, tone=tone),
+        _markup.fix_set_html(whole | {"fix_set": members}, candidate),
+        section("The change", _markup.change_html(change) if change else absent),
+    ]
+
+
+def _detail_html(item: QueueItem, commits: Iterable[str], judged: dict[str, Verdict]) -> str:
+    levels = zip(*(_parts(item, commit, judged) for commit in commits), strict=True)
+    cells = ("".join(f"<div>{part}</div>" for part in level) for level in levels)
+    return view(*(f'<div class="ph-columns">{level}</div>' for level in cells))
+
+# %% ../../nbs/internals/workbench/explore.ipynb #f4edba74
+_Action = tuple[str, str, Callable[[], None]]  # a button's text, its tip, and what it does
+
+
+class _Buttons:
+    def __init__(self, status: Any) -> None:
+        self.status, self.box = status, row().add_class("ph-verdicts")
+        self._shown: object = None
+        self._used: object = None  # the last button that recorded something
+        self._sets: deque[list[Any]] = deque()
+
+    def show(self, shown: object, actions: list[_Action]) -> None:
+        "Offer `actions` on whatever `shown` identifies."
+        if self._shown == (shown := (shown, [text for text, _, _ in actions])):
+            return
+        self._shown = shown
+        self._sets.append([self._button(*action) for action in actions])
+        self.box.children = self._sets[-1]
+        for old in self._sets.popleft() if len(self._sets) > 8 else ():
+            for part in (old, old.layout, old.style):
+                part.close()
+
+    def _button(self, text: str, tip: str, action: Callable[[], None]) -> Any:
+        def pressed() -> None:
+            if made is self._used and made not in self.box.children:
+                return  # the second half of a double click
+            with reporting(self.status):
+                if made not in self.box.children:
+                    raise InputError(f"Nothing was recorded: the page changed as you pressed {text}.")
+                self._used = made
+                try:
+                    action()
+                finally:
+                    self._used = None if made in self.box.children else made
+
+        made = button(text, pressed, primary=text == "Accept", tip=tip)
+        return made
+
+# %% ../../nbs/internals/workbench/explore.ipynb #ea512741
+class _Panel:
+    "`changed` is called after each verdict, and `leave` when the analyst skips the case."
+
+    def __init__(self, verdicts: Verdicts, status: Any) -> None:
+        self.verdicts, self.status = verdicts, status
+        self.item: QueueItem
+        self.changed: Callable[[], None]
+        self.leave: Callable[[], None]
+        self.listing, self.detail = w.Select(rows=7, layout={"width": "auto"}), w.HTML()
+        self.other, self.related = dropdown("Compare with"), dropdown("Go to")
+        self.extra = textbox("Other commit", "id or URL, then Enter", continuous_update=False)
+        self.buttons, self.drawing = _Buttons(status), False
+        self.controls = w.VBox([self.listing, self.buttons.box, row(self.other, self.related, self.extra)])
+        self.listing.observe(partial(self._heard, self.draw), "index")
+        self.other.observe(partial(self._heard, self.draw), "index")
+        self.related.observe(partial(self._heard, lambda: self._go(self.related.value)), "value")
+        self.extra.observe(partial(self._heard, self._add), "value")
+
+    def _heard(self, action: Callable[[], None], _: Any) -> None:
+        if not self.drawing:
+            with reporting(self.status):
+                action()
+
+    def _go(self, commit: str | None) -> None:
+        self.fill(self.item, commit, self.other.value)
+
+    def _add(self) -> None:
+        if revision := self.extra.value.strip():
+            self._go(_named_commit(self.item, revision))
+
+    def fill(self, item: QueueItem, chosen: str | None = None, other: str | None = None) -> None:
+        "List the candidates of `item`, with the cursor on `chosen`."
+        self.item, judged = item, self.verdicts.on(item)
+        listed = {row["commit"]: row for row in item.data.get("candidates", [])}
+        for commit in filter(None, [*judged, chosen, other]):
+            listed[commit] = listed.get(commit) or exports.row_of(item, commit)
+        options = [(_row_label(entry, judged.get(commit)), commit) for commit, entry in listed.items()]
+        place: dict[str | None, int] = {commit: number for number, commit in enumerate(listed)}
+        self.drawing = True
+        refill(self.listing, options, place.get(chosen, 0))
+        refill(self.other, [("nothing", None), *options], place.get(other, -1) + 1)
         self.drawing = False
+        self.draw()
+
+    def draw(self) -> None:
+        chosen = self.listing.value
+        try:
+            shown = filter(None, dict.fromkeys([chosen, self.other.value]))
+            self.detail.value = _detail_html(self.item, shown, self.verdicts.on(self.item))
+            related = _relatives(self.item, chosen) if chosen else []
+        except Exception:
+            self.buttons.show(None, [])  # what is on the page is no longer what the cursor is on
+            raise
+        self.drawing = True
+        self.extra.value = ""
+        refill(self.related, [(f"its copies and the rest of its fix ({len(related)})", None), *related], 0)
+        self.related.layout.display = None if related else "none"
+        self.drawing = False
+        self.buttons.show((self.item.case, chosen), self._actions(chosen))
+
+    def _actions(self, chosen: str | None) -> list[_Action]:
+        whole = exports.fix_of(self.item, chosen) if chosen else []
+        actions: list[_Action] = [  # these three never shift under the pointer
+            ("Accept", "This commit is a fix", partial(self._judge, "accepted")),
+            ("Reject", "This commit is not a fix", partial(self._judge, "rejected")),
+            ("Clear", "Take back the verdict on this commit", partial(self._judge, None)),
+        ]
+        if len(whole) > 1:
+            tip = "Accept the series and its backports"
+            actions += [(f"Accept all {len(whole)} commits", tip, partial(self._judge, "accepted", whole))]
+        state = self.verdicts.state(self.item.case)
+        if state in ("open", "skipped"):
+            actions += [("No fix found", "End this review with no fix", partial(self._mark, "no fix found"))]
+        if state == "open":
+            actions += [("Skip", "Leave this advisory for later", partial(self._mark, "skipped"))]
+        elif state != "accepted":
+            actions += [("Reopen", f"Take back: {state}", partial(self._mark, None))]
+        return actions
+
+    def _judge(self, verdict: Verdict | None, whole: list[str] | None = None) -> None:
+        if typed := self.extra.value.strip():
+            raise InputError(f"Nothing was recorded: Other commit holds {typed!r}. Correct it, or empty it.")
+        if (chosen := self.listing.value) is None:
+            raise InputError("There is no candidate to judge. Name one under Other commit.")
+        self.verdicts.record(self.item.to_file(), whole or [chosen], verdict)
+        judged = self.verdicts.on(self.item)
+        if kept := [commit[:12] for commit in whole or () if judged.get(commit) == "rejected"]:
+            said = f"Still rejected: {', '.join(kept)}. To change that, select the commit and press Accept."
+            self.status.value = view(card(escape(said), "orange"))
+        if verdict == "rejected":
+            chosen = self.listing.options[min(self.listing.index + 1, len(self.listing.options) - 1)][1]
+        self._go(chosen)
+        self.changed()
+
+    def _mark(self, status: Status | None) -> None:
+        self.verdicts.mark(self.item.to_file(), status)
+        self._go(self.listing.value)
+        self.changed()
+        if status == "skipped":
+            self.leave()
+
+# %% ../../nbs/internals/workbench/explore.ipynb #fb70258a
+_SCRIPT = """
+const frame = this.closest('.ph-frame');
+if (!frame || frame.dataset.keys) return;
+frame.dataset.keys = 'on';
+frame.addEventListener('focusin', ({target}) => {
+  if (target.matches('select, button')) target.setAttribute('data-lm-suppress-shortcuts', 'true');
+});
+frame.addEventListener('keydown', ({key, target}) => {
+  if (key === 'Enter' && target.matches('input')) target.dispatchEvent(new Event('change', {bubbles: true}));
+}, true);
+let last = {};
+frame.addEventListener('click', event => {
+  if (!event.target.closest('.ph-verdicts button')) return;
+  const now = {text: event.target.textContent, time: event.timeStamp};
+  if (event.detail > 1 || (now.text === last.text && now.time - last.time < 400)) event.stopPropagation();
+  last = now;
+}, true);
+new MutationObserver(() => {
+  if (!last.text || document.activeElement !== document.body) return;
+  const heir = [...frame.querySelectorAll('.ph-verdicts button')].find(one => one.textContent === last.text);
+  (heir || frame.querySelector('select[size]')).focus({preventScroll: true});
+}).observe(frame, {childList: true, subtree: true});
+"""
+# A `<script>` in a widget never runs, but a style's `onload` does.
+_LOADER = f'<style onload="{escape(" ".join(_SCRIPT.split()))}">.ph-verdicts{{min-height:32px}}</style>'
+
+# %% ../../nbs/internals/workbench/explore.ipynb #0bb8dd0c
+def _queue_label(item: QueueItem, state: str) -> str:
+    mark = {"accepted": "✓", "no fix found": "✗", "skipped": "↷", "open": "○"}[state]
+    confidence = item.data.get("confidence")
+    note = "error" if item.data.get("error") else "" if confidence is None else _markup.percent(confidence)
+    facts = [item.case.id, note if state in ("accepted", "open") else state, item.case.advisory.description]
+    return short_line(f"{mark} " + " · ".join(filter(None, facts)), 100)
+
+
+class _Queue:
+    def __init__(self, panel: _Panel, search: Callable[..., Result]) -> None:
+        self.items, self.panel, self.search = list[QueueItem](), panel, search
+        self.menu, self.tally, self.heading = dropdown("Queue"), w.HTML(), w.HTML()
+        self.drawing, self.inputs = False, set[Path]()
         self.menu.observe(lambda _: None if self.drawing else self.open(), "index")
         panel.changed = lambda: self.relabel(self.menu.index)
         panel.leave = lambda: self.go(self.waiting(self.menu.index + 1))
@@ -53,13 +283,12 @@ class _Queue:
 
     def relabel(self, index: int) -> None:
         states = [self.panel.verdicts.state(item.case) for item in self.items]
-        self.drawing = True
-        refill(self.menu, map(queue_label, count(1), self.items, states), index)
+        self.drawing, labels = True, map(_queue_label, self.items, states)
+        refill(self.menu, (f"{n}. {text}" for n, text in enumerate(labels, 1)), index)
         self.drawing = False
         done, skipped = states.count("accepted") + states.count("no fix found"), states.count("skipped")
-        self.tally.value = view(
-            dim(f"{done} of {len(states)} reviewed" + f", {skipped} skipped" * bool(skipped))
-        )
+        tally = f"{done} of {len(states)} reviewed" + f", {skipped} skipped" * bool(skipped)
+        self.tally.value = view(dim(tally))
 
     def open(self) -> None:
         item = self.items[self.menu.index]
@@ -71,7 +300,7 @@ class _Queue:
                 data = {"id": item.case.id, "description": item.case.advisory.description}
                 data["error"] = str(error)
             self.panel.buttons.show(None, [])
-            self.heading.value = view(advisory_html(data), remarks_html(data))
+            self.heading.value = view(_markup.remarks_html(data))
             self.panel.verdicts.refresh()
             self.relabel(self.menu.index)
             self.panel.fill(item)
@@ -79,6 +308,11 @@ class _Queue:
     def go(self, index: int) -> None:
         self.relabel(index)
         self.open()
+
+    def protect(self, source: Any) -> None:
+        "Keep exports off this record, or off the records in this folder."
+        if isinstance(source, str | os.PathLike) and os.path.exists(path := os.path.expanduser(source)):
+            self.inputs |= {one.resolve() for one in (Path(path), *Path(path).rglob("*.osv.json"))}
 
     def step(self, by: int) -> None:
         self.menu.index = (self.menu.index + by) % len(self.items)
@@ -102,33 +336,23 @@ class _Queue:
         return index
 
 # %% ../../nbs/internals/workbench/explore.ipynb #f2f6b7db
-def _export_buttons(queue: _Queue) -> list[Any]:
-    panel = queue.panel
-
-    def export(suffix: str) -> None:
-        with reporting(panel.status):
-            item, verdicts = panel.item, panel.verdicts
-            verdicts.refresh()
-            panel.fill(item, panel.listing.value, panel.other.value)
-            panel.changed()
-            if suffix != ".html":
-                kind, text = "OSV record", json.dumps(osv_record(item, verdicts), indent=2) + "\n"
-            elif item.data or verdicts.of(item.case) or verdicts.state(item.case) != "open":
-                data, commits = reviewed(item, verdicts, 5)
-                asked = {"id": item.case.id, "description": item.case.advisory.description}
-                kind, text = "report", report_html(asked | data, commits)
-            else:
-                raise InputError("There is no result to save.")
-            several = sum(other.case.id == item.case.id for other in queue.items) > 1
-            name = file_name(item.case.id + f"-{repository_key(item.case.repo)}" * several)
-            write_output(path := verdicts.path.with_name(name + suffix), kind, text)
-            preview = "" if kind == "report" else plain(text)
-            panel.status.value = view(card(f"Saved {code(_shown(path))}{preview}", "green"))
-
-    return [
-        button("Export OSV", partial(export, ".osv.json"), tip="Write the accepted fixes as an OSV record"),
-        button("Save report", partial(export, ".html"), tip="Write this result and your verdicts as HTML"),
-    ]
+def _export(queue: _Queue, as_osv: bool) -> None:
+    panel, item, verdicts = queue.panel, queue.panel.item, queue.panel.verdicts
+    with reporting(panel.status):
+        verdicts.refresh()
+        panel.fill(item, panel.listing.value, panel.other.value)
+        panel.changed()
+        several = sum(other.case.id == item.case.id for other in queue.items) > 1
+        name = exports.file_name(item.case.id + f"-{repository_key(item.case.repo)}" * several)
+        stem, preview = verdicts.path.with_name(name), ""
+        if as_osv:
+            path = exports.save_osv(exports.osv_record(item, verdicts), stem, queue.inputs)
+            preview = plain(path.read_text())
+        elif item.data or "reviewed" in verdicts.line(item.case):
+            write_output(path := stem.with_suffix(".html"), "report", exports.report_page([item], verdicts))
+        else:
+            raise InputError("There is no result to save.")
+        panel.status.value = view(card(f"Saved {code(_shown(path))}{preview}", "green"))
 
 
 def _shown(path: Path) -> Path:
@@ -136,9 +360,7 @@ def _shown(path: Path) -> Path:
     return path.relative_to(here) if path.is_relative_to(here) else path
 
 # %% ../../nbs/internals/workbench/explore.ipynb #9c3f6a96
-def _search_row(
-    queue: _Queue, body: Any, find_item: Callable[..., QueueItem], advisory: Any, repo: Any
-) -> Any:
+def _search_row(queue: _Queue, body: Any, find_item: Any, advisory: Any, repo: Any) -> Any:
     def box(name: str, hint: str, value: Any) -> Any:
         text = os.fspath(value) if isinstance(value, str | os.PathLike) else ""
         made = textbox(name, hint, value=text, continuous_update=False)
@@ -151,6 +373,7 @@ def _search_row(
             if not asked:
                 raise InputError("Give an advisory: an id, a file, or a description.")
             if (index := queue.place(asked, where)) is None:
+                queue.protect(asked)
                 index = queue.add(find_item(asked, where or None))
         if index is not None:
             notices, body.layout.display = queue.panel.status.value, None
@@ -166,7 +389,9 @@ def _search_row(
 def _workbench(queue: _Queue, find_item: Callable[..., QueueItem], advisory: Any, repo: Any) -> Any:
     panel = queue.panel
     steps = [button("Previous", partial(queue.step, -1)), button("Next", partial(queue.step, 1))]
-    top = row(queue.menu, *steps, queue.tally, *_export_buttons(queue))
+    osv = button("Export OSV", partial(_export, queue, True), tip="Write the accepted fixes as an OSV record")
+    report = button("Save report", partial(_export, queue, False), tip="Write the result and your verdicts")
+    top = row(queue.menu, *steps, queue.tally, osv, report)
     where = code(_shown(panel.verdicts.path))
     footer = w.HTML(view(f"<p>{dim('Verdicts are saved at once, as cases, in')} {where}</p>"))
     above = w.VBox([top, queue.heading, panel.controls])
@@ -176,13 +401,16 @@ def _workbench(queue: _Queue, find_item: Callable[..., QueueItem], advisory: Any
     else:
         above.layout.display = "none"
     boxes = _search_row(queue, above, find_item, advisory, repo)
-    return frame(boxes, above, panel.status, panel.detail, footer, browser_script())
+    return frame(
+        boxes, above, panel.status, panel.detail, footer, w.HTML(_LOADER, layout={"display": "none"})
+    )
 
 
 def _open_verdicts(path: Any, source: Any, cases: Any, settings: Settings) -> Verdicts:
-    if path is None:
-        path = Path(source).with_suffix(".verdicts.jsonl") if kind_of(source) == "run" else "verdicts.jsonl"
-    inputs = [one for one in (source, cases) if kind_of(one) == "cases"]
+    if path is None and review.kind_of_source(source) == "run":
+        path = Path(source).with_suffix(".verdicts.jsonl")
+    path = path or "verdicts.jsonl"
+    inputs = [one for one in (source, cases) if review.kind_of_source(one) == "cases"]
     is_queue = any(Path(one).expanduser().resolve() == Path(path).expanduser().resolve() for one in inputs)
     verdicts = Verdicts(path, settings.cache_dir / "locks", is_queue=is_queue)
     verdicts.refuse_a_list_of_cases()
@@ -207,20 +435,17 @@ def explore(
     seams = {name: options.pop(name) for name in ("retriever", "selector", "model") if name in options}
     settings = with_changes(settings, options)
     search: Callable[..., Result] = partial(find, settings=settings, **seams)
-    find_item = partial(from_search, repos=repos, settings=settings, search=search)
-    panel = CandidatePanel(_open_verdicts(verdicts, source, cases, settings), w.HTML())
-    if source is None and cases is None and repo is None:
-        from patchholmes.corpus.practice import practice
-
-        source = practice().cases
-    source = cases if source is None else source
-    if repo is not None and kind_of(source) == "cases" and Path(source).expanduser().is_dir():
+    find_item = partial(review.from_search, repos=repos, settings=settings, search=search)
+    panel = _Panel(_open_verdicts(verdicts, source, cases, settings), w.HTML())
+    if source is None:
+        source = practice().cases if cases is None and repo is None else cases
+    queue = _Queue(panel, search)
+    queue.protect(source)
+    if repo is not None and review.kind_of_source(source) == "cases" and Path(source).expanduser().is_dir():
         named = repo.source if isinstance(repo, Repository) else os.fspath(repo)
         source = [dataclasses.replace(case, repo=named) for case in load_cases(source, key_only=True)]
-    items = [] if source is None else load_items(source, cases, repos, settings)
-    if items is None:
-        return _workbench(_Queue([find_item(source, repo)], panel, search), find_item, source, repo)
-    if repo is not None:
-        for item in items:
-            item.connect = partial(Repository.open, repo, settings)
-    return _workbench(_Queue(items, panel, search), find_item, None, repo)
+    items = [] if source is None else review.load_items(source, cases, repos, settings)
+    for item in items if items and repo is not None else ():
+        item.connect = partial(Repository.open, repo or "", settings)
+    queue.items = [find_item(source, repo)] if items is None else items
+    return _workbench(queue, find_item, source if items is None else None, repo)

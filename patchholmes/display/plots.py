@@ -41,13 +41,10 @@ def _legend_outside(seaborn: Any, ax: Any) -> Any:
 def recall(result: Experiment, *, ax: Any = None) -> Any:
     "Recall@K of each system, for K from 1 to 100."
     cuts = np.arange(1, 101)
-    ranks = {
-        plot_label(trial.name): np.array([row["rank"] or np.inf for row in trial.rows])
-        for trial in _ran(result)
-    }
-    curves = pd.DataFrame(
-        {name: (one[:, None] <= cuts).mean(axis=0) for name, one in ranks.items()}, index=cuts
-    )
+    curves = pd.DataFrame(index=cuts)
+    for trial in _ran(result):
+        ranks = np.array([row["rank"] or np.inf for row in trial.rows])
+        curves[plot_label(trial.name)] = (ranks[:, None] <= cuts).mean(axis=0)
     seaborn, ax = _canvas(ax)
     seaborn.lineplot(curves, drawstyle="steps-post", ax=ax)
     ax.set(xscale="log", xlabel="K", ylabel="recall@K", ylim=(0, 1.03))
@@ -85,13 +82,8 @@ def cost(result: Experiment, *, metric: str = "recall@1", x: str = "requests", a
         if spent and all(one is None for one in spent):
             warn(f"{trial.name} is left out: its {x} is unknown.")
         else:
-            points.append(
-                (
-                    plot_label(trial.name),
-                    sum(filter(None, spent)) / len(trial.rows),
-                    np.mean(trial.scores(metric)),
-                )
-            )
+            mean = sum(filter(None, spent)) / len(trial.rows)
+            points.append((plot_label(trial.name), mean, np.nanmean(trial.scores(metric))))
     table = pd.DataFrame(points, columns=["system", x, metric])
     seaborn, ax = _canvas(ax)
     seaborn.scatterplot(table, x=x, y=metric, hue="system", style="system", s=90, clip_on=False, ax=ax)
@@ -103,16 +95,18 @@ def by(result: Experiment, column: str, *, metric: str = "recall@1", ax: Any = N
     "A score for each `language`, `size`, `weakness` or other column of the cases: the twelve largest groups."
     trials_of(result)  # refuses a slice
     table = pd.DataFrame(result.by(column, metric=metric))
-    largest = table.drop_duplicates(column).nlargest(12, "cases")[column]
-    table = table[table[column].isin(largest)]
-    labels = [
-        f"{plot_label(group)} ({count})" for group, count in zip(table[column], table["cases"], strict=True)
-    ]
-    seaborn, ax = _canvas(ax, 3.8)
-    seaborn.barplot(
-        x=table[metric].tolist(), y=labels, hue=table["system"].map(plot_label).tolist(), errorbar=None, ax=ax
-    )
-    ax.set(xlim=(0, 1), xlabel=metric, ylabel=f"{plot_label(column)} (CVEs)")
+    groups, systems = table.drop_duplicates(column).nlargest(12, "cases"), table["system"].unique()
+    seaborn, ax = _canvas(ax, 1.2 + len(groups) * (0.2 + 0.1 * len(systems)))
+    for number, system in enumerate(systems):
+        own = table[table["system"] == system].set_index(column).reindex(groups[column])
+        places = np.arange(len(own)) + 0.7 * ((number + 0.5) / len(systems) - 0.5)
+        [dots] = ax.plot(own[metric], places, "osD^v"[number % 5], label=plot_label(system), clip_on=False)
+        ax.hlines(places, own["low"], own["high"], color=dots.get_color())
+    labels = [f"{plot_label(group)} ({count})" for group, count in groups[[column, "cases"]].to_numpy()]
+    ax.set_yticks(range(len(labels)), labels=labels)
+    ax.set(xlim=(0, 1), ylim=(len(labels) - 0.5, -0.5), ylabel=f"{plot_label(column)} (CVEs)")
+    ax.set_xlabel(f"{metric}, with its 95% interval")
+    ax.legend()
     return _legend_outside(seaborn, ax)
 
 # %% ../../nbs/8_display/10_plots.ipynb #cfd83d0c
@@ -129,9 +123,8 @@ def _heat_map(trials: list[Trial], names: list[str], metric: str, ax: Any) -> An
         cells.setdefault(", ".join(row), {})[across] = float(np.mean(trial.scores(metric)))
     seaborn, ax = _canvas(ax, 1.4 + 0.4 * len(cells))
     table = pd.DataFrame.from_dict(cells, orient="index")
-    seaborn.heatmap(
-        table, annot=table.shape[1] <= 12, fmt=".2f", cmap="viridis", cbar_kws={"label": metric}, ax=ax
-    )
+    fits = table.shape[1] <= 12
+    seaborn.heatmap(table, annot=fits, fmt=".2f", cmap="viridis", cbar_kws={"label": metric}, ax=ax)
     ax.set(xlabel=names[-1], ylabel=", ".join(down))
     ax.tick_params(axis="y", rotation=0)
     ax.grid(False)

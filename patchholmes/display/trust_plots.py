@@ -44,9 +44,8 @@ def precision_coverage(table: pd.DataFrame, *scores: str, k: int = 1, ax: Any = 
     for number, score in enumerate(scores or ["confidence"]):
         curve = funnel.precision_coverage(table, score=score, k=k)
         style = ["-", "--", "-."][number % 3] + "o" * (len(curve) < 20)
-        ax.plot(
-            curve["coverage"], curve["precision"], style, markersize=4, label=plot_label(score), clip_on=False
-        )
+        label = plot_label(score)
+        ax.plot(curve["coverage"], curve["precision"], style, markersize=4, label=label, clip_on=False)
     unfiltered = funnel.funnel(table, k=k)[f"unfiltered_success@{k}"].iloc[0]
     ax.axhline(unfiltered, color=theme.GREY, linestyle=":", label="unfiltered")
     ax.set(xlim=(0, 1), ylim=(0, 1.03), xlabel="coverage", ylabel=f"filtered success@{k}")
