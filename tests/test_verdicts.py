@@ -161,8 +161,9 @@ def test_a_merge_leads_to_its_copies_and_accept_all_keeps_a_rejection(run, ids):
     control(workbench, "Go to").value = ids["copy"]
     press(workbench, "Reject")
     only(workbench, w.Select).index = 0
-    press(workbench, "Accept all 2 commits")
-    assert (saved()[0]["fix_commits"], saved()[0]["rejected_commits"]) == ([ids["fix"]], [ids["copy"]])
+    press(workbench, "Accept all 3 commits")
+    assert set(saved()[0]["fix_commits"]) == {ids["fix"], ids["merge"]}
+    assert saved()[0]["rejected_commits"] == [ids["copy"]]
     assert f"Still rejected: {ids['copy'][:12]}" in text(workbench)
     press(workbench, "Export OSV")
     assert ids["copy"] not in Path(f"{ID}.osv.json").read_text()

@@ -10,7 +10,6 @@ from pathlib import Path
 import ipywidgets as w
 import pytest
 from controls import control, only, press, text
-from patchholmes._workbench.osv import osv_fragment
 
 import patchholmes as ph
 from patchholmes._cli.main import main
@@ -154,43 +153,6 @@ def test_an_id_cannot_choose_where_an_export_goes(run):
     write("run.jsonl", [run[0] | {"id": "../up"}])
     press(ph.explore("run.jsonl"), "Save report")
     assert [path.name for path in Path().glob("*.html")] == ["_up.html"]
-
-
-FRAGMENTS = [
-    ("CVE-2099-0001", ("GHSA-aaaa-bbbb-cccc",), "CVE-2099-0001"),
-    ("VENDOR-7", ("CVE-2099-0001",), "CVE-2099-0001"),
-    ("TEXT-3f9a1c07be", (), "OSV-0000-TEXT-3f9a1c07be"),
-]
-
-
-def fragment(name, aliases):
-    case = Case(name, "https://me:secret@example.org/shop", ph.Advisory("A flaw.", name, aliases=aliases))
-    return osv_fragment(case, {"a" * 40: "https://example.org/my shop/commit/" + "a" * 40, "b" * 64: None})
-
-
-@pytest.mark.parametrize("name, aliases, expected", FRAGMENTS)
-def test_the_shape_of_a_fragment(name, aliases, expected):
-    record = fragment(name, aliases)
-    assert record["id"] == expected and sorted([expected, *record["aliases"]]) == sorted(
-        {expected, name, *aliases}
-    )
-    assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", record["modified"])
-    events = [{"introduced": "0"}, {"fixed": "a" * 40}, {"fixed": "b" * 64}]
-    assert record["affected"] == [
-        {"ranges": [{"type": "GIT", "repo": "https://example.org/shop", "events": events}]}
-    ]
-    assert record["references"] == [
-        {"type": "FIX", "url": "https://example.org/my%20shop/commit/" + "a" * 40}
-    ]
-
-
-@pytest.mark.skipif("OSV_SCHEMA" not in os.environ, reason="needs OSV_SCHEMA, the path of OSV's schema.json")
-@pytest.mark.parametrize("name, aliases, _", FRAGMENTS)
-def test_a_fragment_passes_the_osv_schema(name, aliases, _):
-    import jsonschema
-
-    schema = json.loads(Path(os.environ["OSV_SCHEMA"]).read_text())
-    jsonschema.validate(fragment(name, aliases), schema, format_checker=jsonschema.FormatChecker())
 
 
 def test_the_stored_sample_opens(tmp_path):

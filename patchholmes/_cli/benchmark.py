@@ -23,7 +23,7 @@ from timeit import timeit
 from typing import Any
 
 import patchholmes as ph
-from .options import add_command, positive, say, settings_from
+from .main import add_command, positive, say, settings_from
 from .._history.git import Objects, cause, environment, program, run
 from .._text import printable
 from ..errors import PatchHolmesError

@@ -320,7 +320,7 @@ def _reviewed(item: QueueItem, verdicts: Verdicts, diffs: int) -> tuple[Data, li
 
 
 def report_page(items: Sequence[QueueItem], verdicts: Verdicts, name: str = "") -> str:
-    "One result in full, or a line for each with only its top diff, so that a browser can still open hundreds."
+    "One result in full, or a line for each with only its top diff, so that a browser can open hundreds."
     if len(items) == 1:
         return report_html(*_reviewed(items[0], verdicts, 5))
     return run_html(name, [_reviewed(item, verdicts, 1) for item in items])

@@ -14,20 +14,21 @@ import os
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from .._advisories.formats import case_id
 from .._advisories.records import load_advisory
 from .._advisories.repositories import given_or_chosen
-from .._history.clones import commit_page, parse_remote, repository_key
+from .._history.clones import commit_page, locked, parse_remote, repository_key
 from .._runs.run_file import checked
 from .._runs.scoring import case_key
-from .._text import decode, read_text
+from .._text import CASE_FORMAT, decode, read_text, write_atomically
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..corpus.repository import Repository
@@ -264,21 +265,6 @@ def load_items(source: Any, cases: Any, repos: Location | None, settings: Settin
     raise InputError("A list to review holds only results, only cases, or only the lines of a run.")
 
 # %% ../../nbs/internals/workbench/review.ipynb #8ae9e39d
-import hashlib
-import json
-import os
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any, Literal
-
-from .._history.clones import locked
-from .._runs.scoring import case_key
-from .._text import CASE_FORMAT, read_text, write_atomically
-from ..corpus.case import Case
-from ..errors import InputError
-
 Verdict = Literal["accepted", "rejected"]
 Status = Literal["no fix found", "skipped"]
 _FIELDS: dict[Verdict, str] = {"accepted": "fix_commits", "rejected": "rejected_commits"}

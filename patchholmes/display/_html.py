@@ -9,7 +9,7 @@ __all__ = ['PALETTE', 'TONES', 'STYLE', 'escape', 'link', 'view', 'dim', 'small'
 # %% ../../nbs/internals/display/html.ipynb #f7ab561a
 import html
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._text import printable
