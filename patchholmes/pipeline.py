@@ -15,7 +15,7 @@ import pandas as pd
 
 from . import _seams
 from ._advisories.links import hide_links
-from ._system import System
+from ._seams import System
 from .corpus.advisory import Advisory
 from .corpus.repository import Repository
 from .errors import InputError, ModelAccessError
@@ -102,7 +102,7 @@ def _after(result: Result, model: Any) -> Result:
 
 # %% ../nbs/6_pipeline/01_pipeline.ipynb #90e0c52b
 def _doubted(result: Result) -> Result:
-    if not result.commit or not isinstance(result.repository, Repository):
+    if not result.commit or not result.repository.has_history:
         return result
     from patchholmes.trust._doubts import doubt
 
@@ -132,21 +132,15 @@ def find(
     model: Any = None,
     priority: Callable[..., float] | None = None,
     tools: Sequence[Callable[..., str]] = (),
+    truncate: Callable[..., str] | None = None,
     **changes: Any,
 ) -> Result:
     "The commit of `repo` that fixed `advisory`. Any other keyword changes the setting of that name."
     from patchholmes._advisories.records import load_advisory
     from patchholmes._advisories.repositories import given_or_chosen
 
-    system = System.of(
-        settings,
-        retriever=retriever,
-        selector=selector,
-        model=model,
-        priority=priority,
-        tools=tools,
-        **changes,
-    )
+    parts = {"model": model, "priority": priority, "tools": tools, "truncate": truncate}
+    system = System.of(settings, retriever=retriever, selector=selector, **parts, **changes)
     advisory = load_advisory(advisory, system.settings)
     repo, why = given_or_chosen(repo, advisory, system.settings)
     first = _phase_one(advisory, Repository.open(repo, system.settings), system)

@@ -10,11 +10,11 @@ import pytest
 from ir_measures import RR, Success, nDCG
 from markdown_it import MarkdownIt
 from mock_llm import MockLLM, fail, picks
+from patchholmes._runs.systems import PAPER_ONLY
 
 import patchholmes as ph
 from patchholmes import _seams
-from patchholmes._runs.exports import Table
-from patchholmes._runs.systems import PAPER_ONLY
+from patchholmes._runs.tables import Table
 from patchholmes.corpus.case import Case
 from patchholmes.display import plots
 from patchholmes.errors import InputError, ModelAccessError, PatchHolmesWarning

@@ -10,8 +10,7 @@ from histories import History, git
 
 import patchholmes as ph
 from patchholmes._cli.main import main
-from patchholmes._runs.engine import Runner
-from patchholmes._runs.systems import system_of
+from patchholmes._runs.engine import Runner, system_of
 from patchholmes._workbench.osv import osv_fragment
 from patchholmes.corpus.case import Case
 from patchholmes.evaluate.audit import audit

@@ -10,7 +10,7 @@ import pytest
 from mock_llm import MockLLM, picks
 
 import patchholmes as ph
-from patchholmes._system import System, retrievers, selectors
+from patchholmes._seams import System, retrievers, selectors
 from patchholmes.errors import InputError, PatchHolmesWarning
 from patchholmes.evaluate.runs import batch, load_run
 from patchholmes.evidence.retriever import evidence

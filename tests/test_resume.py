@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 from histories import git
+from patchholmes._runs.systems import differences
 
 import patchholmes as ph
-from patchholmes._runs.resume import sole_writer
-from patchholmes._runs.systems import differences, record, system_of
+from patchholmes._runs.engine import record, system_of
 from patchholmes._text import data_path
 from patchholmes.errors import InputError, ModelAccessError, PatchHolmesWarning
-from patchholmes.evaluate.runs import append_result, batch, load_run, score
+from patchholmes.evaluate.runs import append_result, batch, load_run, score, sole_writer
 
 pytestmark = pytest.mark.filterwarnings("error::patchholmes.errors.PatchHolmesWarning")
 FAST = {"retriever": "bm25-time"}

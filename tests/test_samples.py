@@ -7,7 +7,7 @@ import pytest
 
 import patchholmes as ph
 from patchholmes._cli.main import main
-from patchholmes._runs.systems import question_of
+from patchholmes._runs.engine import question_of
 from patchholmes.errors import PatchHolmesWarning
 from patchholmes.evaluate.runs import batch, load_run, score
 

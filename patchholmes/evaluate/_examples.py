@@ -22,7 +22,7 @@ from tqdm.auto import tqdm
 
 from .._advisories.links import hide_links
 from .._history.graph import Array, graph_of
-from .._runs.overlap import project_of
+from .._runs.scoring import project_of
 from ..corpus.case import Case
 from ..corpus.repository import Repository
 from ..errors import InputError, PatchHolmesError, PatchHolmesWarning

@@ -10,14 +10,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._runs.overlap import project_of
-from .._runs.recorded import RecordedSearch
-from .._runs.scoring import warn
+from .._runs.scoring import project_of, warn
 from ..corpus.case import Case
 from ..evidence import _features
 from ..evidence._features import UserSignal
 from ..evidence._learn import Example
-from ..retrieve._recorded import explaining_text, not_recorded
+from ..retrieve._recorded import RecordedSearch, explaining_text, not_recorded
 
 # %% ../../nbs/internals/recorded/examples.ipynb #d36e466f
 def recorded_examples(cases: Sequence[Case], track: str, signals: Sequence[UserSignal]) -> list[Example]:

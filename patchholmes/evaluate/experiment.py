@@ -6,20 +6,220 @@
 __all__ = ['experiment']
 
 # %% ../../nbs/7_evaluate/03_experiment.ipynb #c21ca731
+import dataclasses
+import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from .._runs.overlap import warn_of_overlap
-from .._runs.recorded import carry_out_recorded
-from .._runs.scoring import require_key
-from .._runs.tables import Experiment, report
-from .._runs.trials import carry_out, choose_baseline, plan
+import pandas as pd
+
+from .._runs import engine
+from .._runs.scoring import Line, require_key, warn
+from .._runs.tables import Experiment, Trial, one_of, report
+from .._seams import System, arguments_of, takes
+from .._text import first_few
+from ..corpus.case import Case
+from ..errors import InputError
 from .cases import load_cases
-from .runs import _check
+from .runs import _check, _lines_for, _warn_of_overlap
 from .studies import _STUDIES, study
 from ..retrieve._recorded import are_recorded
-from ..settings import Settings
+from ..settings import CHOICES, Settings
+
+# %% ../../nbs/7_evaluate/03_experiment.ipynb #ed365179
+def _system(given: Any, shared: Mapping[str, Any], recorded: bool) -> Any:
+    "A `System`, or a saved run as it was given."
+    saved = isinstance(given, str) and (os.path.isfile(given) or given.endswith((".jsonl", ".json", ".trec")))
+    if saved or isinstance(given, os.PathLike | pd.DataFrame):
+        return given
+    if isinstance(given, Settings):
+        given = {"settings": given}
+    elif isinstance(given, str):
+        given = {"selector" if given in CHOICES["selector"] else "retriever": given}
+    elif isinstance(given, tuple) and len(given) == 2:
+        given = {"retriever": given[0], "selector": given[1]}
+    elif callable(given):
+        more = set(arguments_of(given)[2:]) - (
+            {"candidates"} if recorded else set()
+        )  # there, it is an option
+        given = {"selector" if more else "retriever": given}
+    if not isinstance(given, Mapping):
+        raise InputError(f"A system is Settings, a function, a name, a dict or a saved run, not {given!r}.")
+    system = engine.system_of(**{**shared, "truncate": None, **given})
+    fills_in = system.truncate is None and shared["truncate"] and takes(system.retrieve, "truncate")
+    return dataclasses.replace(system, truncate=shared["truncate"]) if fills_in else system
+
+# %% ../../nbs/7_evaluate/03_experiment.ipynb #00ad01a8
+_Planned = list[tuple[Trial, Any]]
+
+
+def _points(grid: Any) -> Iterator[dict[str, Any]]:
+    for part in [grid or {}] if isinstance(grid, Mapping | str | None) else grid:
+        if not isinstance(part, Mapping):
+            raise InputError('A grid names settings and their values, such as {"rrf_k": [10, 60]}.')
+        axes = [
+            [one] if isinstance(one, str) or not isinstance(one, Iterable) else one for one in part.values()
+        ]
+        yield from (dict(zip(part, values, strict=True)) for values in itertools.product(*axes))
+
+
+def _at(name: str, system: System, point: Mapping[str, Any]) -> tuple[Trial, System]:
+    settings = system.settings.replace(**{**point, "ignore_links": True})
+    shown = {key: getattr(settings, key) for key in point}
+    shown |= {key: engine.scrubbed(value) for key, value in shown.items() if key.endswith("_url") and value}
+    words = [
+        f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in shown.items()
+    ]
+    trial = Trial(f"{name} ({', '.join(words)})" if point else name, name, shown)
+    return trial, dataclasses.replace(system, settings=settings)
+
+
+def _plan(systems: Any, grid: Any, shared: Mapping[str, Any], recorded: bool) -> _Planned:
+    if not isinstance(systems, Mapping):
+        listed = systems if isinstance(systems, list) else [systems]
+        names = ["frame" if isinstance(one, pd.DataFrame) else getattr(one, "stem", one) for one in listed]
+        systems = {getattr(name, "__name__", str(name)): one for name, one in zip(names, listed, strict=True)}
+        if len(systems) < len(listed):
+            raise InputError("Two systems have the same name. Name them in a dictionary.")
+    if not (points := list(_points(grid))) or not systems:
+        raise InputError("There are no systems." if points else "The grid has no points: give each a value.")
+    planned: _Planned = []
+    for name, given in systems.items():
+        system = _system({name: given} if name == "selector" and callable(given) else given, shared, recorded)
+        if isinstance(system, System):
+            planned += [_at(str(name), system, point) for point in points]
+        else:
+            planned.append((Trial(str(name), str(name)), system))
+    return list({trial.name: (trial, system) for trial, system in planned}.values())
+
+# %% ../../nbs/7_evaluate/03_experiment.ipynb #9ef9bba4
+_WEIGHTS, _RANKER = engine.declared("stage", "paper"), {"ranker", "signals"}
+_MEANING = {"embedder", "query_prompt", "document_prompt", "embed_precision", "diff_budget", "rrf_k"}
+_UNREAD = {
+    "evidence": _WEIGHTS | _MEANING,
+    "bm25": _MEANING | _RANKER | {"reserve_weight", "publish_weight"},
+    "bm25-time": _MEANING | _RANKER,
+    "dense": _WEIGHTS | _RANKER,
+    "hybrid": _RANKER,
+}
+
+
+def _unread(system: System) -> set[str]:
+    "The settings and parts that cannot change this system's answers."
+    settings, phase_two = system.settings, engine.declared("stage", "phase 2")
+    if (settings.abstention, settings.validation) != ("none", "none"):
+        return set()
+    if system.retriever:
+        unread = set() if takes(system.retriever, "settings") else _WEIGHTS | _MEANING | _RANKER
+    else:
+        unread = _UNREAD[settings.retriever]
+    if not system.has_phase_two:
+        return unread | (phase_two - {"selector"}) | {"model", "priority", "tools"}
+    if not takes(system.select, "settings"):
+        return unread | (phase_two - {"blind"}) | (set() if takes(system.select, "model") else {"model"})
+    ignored = {"llm_model", *getattr(system.model, "ignores", ())} if system.model else set()
+    if system.selector or settings.selector == "ircot":  # it may search for itself
+        return ignored
+    others = tuple(f"{name}_" for name in CHOICES["selector"] if name != system.select.__name__)
+    return (
+        unread | ignored | {name for name in phase_two if name.startswith(others) and name != "agent_tools"}
+    )
+
+
+def _require_differences(ready: _Planned, truncate: Any) -> None:
+    why = "Is that meant for another retriever or selector, or for a real language model?"
+    unread = {trial.name: _unread(system) for trial, system in ready}
+    for name in sorted({key for trial, _ in ready for key in trial.point}):
+        if all(name in unread[trial.name] for trial, _ in ready if name in trial.point):
+            raise InputError(f"The rows of this sweep cannot differ: no system reads {name}. {why}")
+    if truncate and not any(system.truncate for _, system in ready):
+        raise InputError(
+            'truncate cannot make a difference: only the retrievers "dense" and "hybrid" use it.'
+        )
+    for (one, system), (other, rival) in itertools.combinations(ready, 2):
+        if one.point == other.point:
+            ours, theirs = (vars(s) | dataclasses.asdict(s.settings) | _phases(s) for s in (system, rival))
+            changed = {name for name in ours if ours[name] != theirs[name]} - {"settings"}
+            if changed and changed <= unread[one.name] & unread[other.name]:
+                names = ", ".join(sorted(changed))
+                raise InputError(f"{one.name} and {other.name} cannot differ: neither reads {names}. {why}")
+            if not changed and not system.has_model:
+                other.status = f"same as {one.name}"
+                warn(f"{one.name} and {other.name} are the same system, so they cannot differ.")
+
+
+def _phases(system: System) -> dict[str, Any]:
+    return {
+        phase: getattr(system, phase) or getattr(system.settings, phase)
+        for phase in ("retriever", "selector")
+    }
+
+# %% ../../nbs/7_evaluate/03_experiment.ipynb #61928f57
+def _ready(planned: _Planned, cases: list[Case]) -> _Planned:
+    "The systems to run. Saved runs are read, and the rest get their status."
+    ready, pooled = [], sum(bool(case.pool) for case in cases)
+    for trial, system in planned:
+        if not isinstance(system, System):
+            trial.lines = _lines_for(system, cases, whole=True)
+        elif system.retriever is engine.supplied_pool and not pooled:
+            trial.status = "needs a pool"
+        elif system.lacks_model and not are_recorded(cases):
+            trial.status = "needs a model"
+        else:
+            ready.append((trial, system))
+            trial.ranked_with = system.settings if _phases(system)["retriever"] == "evidence" else None
+            unaided = not system.selector if are_recorded(cases) else not system.has_phase_two
+            trial.status = "Phase 1 only" if system.settings.selector == "auto" and unaided else "ok"
+    if pooled and len({system.settings.retriever for _, system in ready if not system.retriever}) > 1:
+        warn(f"{pooled} cases bring their own pool, so the settings of Phase 1 do not apply to them.")
+    return ready
+
+
+def _carry_out(ready: _Planned, cases: list[Case], repos: engine.Folder, track: str) -> dict[str, Exception]:
+    "Give each trial its lines, in the cases' order. Returns the refusals of models."
+    systems, refused = {trial.name: system for trial, system in ready}, dict[str, Exception]()
+    answers: dict[tuple[str, int], Line] = {}
+    with engine.progress(len(cases) * len(ready)) as bar:
+
+        def keep(name: str, case: Case, line: Line) -> None:
+            answers[name, id(case)] = line
+            bar.update()
+
+        concurrency = engine.default_concurrency(systems.values())
+        engine.Runner(systems, keep, repos, track, concurrency, brief=True, refused=refused).run(cases)
+    for trial in (trial for trial, _ in ready if trial.name not in refused):
+        trial.lines = [answers[trial.name, id(case)] for case in cases]
+        _warn_of_overlap([line["run"] for line in trial.lines], cases)
+    return refused
+
+
+def _tell_failures(ready: _Planned, refused: Mapping[str, Exception]) -> None:
+    notices: dict[str, list[str]] = {}
+    for trial, system in ready:
+        if trial.name in refused:
+            trial.status = "needs a model"
+            notices.setdefault(f"not run. {refused[trial.name]}", []).append(trial.name)
+        elif failed := [line for line in trial.lines if line["error"]]:
+            trial.status = "failed" if len(failed) == len(trial.lines) else trial.status
+            notice = f"{len(failed)} of {len(trial.lines)} cases failed and are misses. "
+            notice += f"{failed[0]['id']}: {failed[0]['error']}"
+            if trial.status == "failed" and system.retriever and not system.selector:
+                notice += ' (Your function ran as a retriever. Give a selector as {"selector": function}.)'
+            notices.setdefault(notice, []).append(trial.name)
+    for notice, names in notices.items():
+        warn(f"{first_few(names)}: {notice}")
+
+
+def _baseline(trials: list[Trial], name: str | None) -> str | None:
+    "The first system that ran. In a sweep it is the point with the default values, if that is on the grid."
+    if name is not None:
+        one_of(
+            name, list(dict.fromkeys(one for trial in trials for one in (trial.base, trial.name))), "system"
+        )
+    ran = [trial for trial in trials if trial.lines and name in (None, trial.name, trial.base)]
+    usual = [one for one in ran if all(getattr(Settings, key) == value for key, value in one.point.items())]
+    return next((trial.name for trial in usual + ran if trial.base == ran[0].base), None)
 
 # %% ../../nbs/7_evaluate/03_experiment.ipynb #91686ee6
 def experiment(
@@ -34,11 +234,12 @@ def experiment(
     model: Any = None,
     priority: Callable[..., float] | None = None,
     tools: Sequence[Callable[..., str]] = (),
+    truncate: Callable[..., str] | None = None,
 ) -> Experiment:
     """A DataFrame with a row for each of the named `systems`, at each point of `grid`.
 
     A system is `Settings`, a retriever or selector (a function or a name), a dict of `find`'s keywords, or
-    a saved run's path. `settings`, `model`, `priority` and `tools` fill in what it leaves open.
+    a saved run. `settings`, `model`, `priority`, `tools` and `truncate` fill in what it leaves open.
     `systems` may also name a study. The cases "recorded" and "recorded-small" need no network or clone.
     """
     if isinstance(systems, str) and systems in _STUDIES:
@@ -48,12 +249,21 @@ def experiment(
     _check(listed, repos, track, None)
     require_key(listed)
 
-    planned = plan(systems, grid, settings, model, priority=priority, tools=tools)
-    choose_baseline(planned, baseline)  # a misspelt name should fail before the work, not after it
-    if are_recorded(listed):
-        carry_out_recorded(planned, listed, track)
-        warn_of_overlap((trial.lines for trial, system in planned if isinstance(system, os.PathLike)), listed)
-    else:
-        carry_out(planned, listed, repos, track)
-        warn_of_overlap((trial.lines for trial, _ in planned), listed)
-    return report([trial for trial, _ in planned], listed, choose_baseline(planned, baseline), settings.seed)
+    shared = {
+        "settings": settings,
+        "model": model,
+        "priority": priority,
+        "tools": tools,
+        "truncate": truncate,
+    }
+    planned = _plan(systems, grid, shared, are_recorded(listed))
+    trials, ready = [trial for trial, _ in planned], _ready(planned, listed)
+    _baseline(trials, baseline)  # a misspelt name should fail before the work, not after it
+    _require_differences(ready, truncate)
+    refused = _carry_out(ready, listed, repos, track)
+    if len(refused) == len(trials) and any(
+        one.settings.llm_url or one.settings.embed_url for _, one in ready
+    ):
+        raise next(iter(refused.values()))  # most likely a wrong key
+    _tell_failures(ready, refused)
+    return report(trials, listed, _baseline(trials, baseline), settings.seed, repos, settings)

@@ -16,10 +16,10 @@ import numpy as np
 import pandas as pd
 
 from .._runs import scoring
-from .._runs.run_file import checked, read_lines
 from .._text import suggestion
 from ..errors import InputError
 from .cases import load_cases
+from .runs import _lines_for
 
 # %% ../../nbs/7_evaluate/10_funnel.ipynb #67bd04c6
 def _cutoff(scores: pd.Series, threshold: float | str) -> float:
@@ -116,21 +116,10 @@ def outcomes(run: str | os.PathLike[str] | Iterable[dict[str, Any]], cases: Any)
     "For each case: the rank of its fix, whether it was answered, and the three scores. An error is a miss."
     listed = load_cases(cases, key_only=True)
     scoring.require_key(listed)
-    if isinstance(run, str | os.PathLike):
-        lines = read_lines(run)
-    else:
-        lines = (checked(line, f"Line {number} of the run") for number, line in enumerate(run, 1))
     rows = []
-    for line, case in zip(scoring.paired(map(scoring.slim, lines), listed), listed, strict=True):
+    for line, case in zip(_lines_for(run, listed), listed, strict=True):
         row = scoring.case_row(line, case)
         scores = {name: _fraction(line.get(name), line) for name in ("attempt", "confidence")}
-        rows.append(
-            {
-                "id": case.id,
-                "rank": row["rank"],
-                "answered": row["commit"] is not None,
-                **scores,
-                "validation": _validation_score(line),
-            }
-        )
+        scores["validation"] = _validation_score(line)
+        rows.append({"id": case.id, "rank": row["rank"], "answered": row["commit"] is not None, **scores})
     return pd.DataFrame(rows).astype({"rank": float})

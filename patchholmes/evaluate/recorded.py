@@ -6,13 +6,96 @@
 __all__ = ['candidates']
 
 # %% ../../nbs/7_evaluate/12_recorded.ipynb #018a1687
+from typing import Any
+
+import numpy as np
 import pandas as pd
 
-from .._runs.recorded import RecordedSearch
+from .._seams import System, arguments_of, call, choose, takes
 from ..corpus.case import Case
+from ..errors import InputError
+from ..evidence._features import LABELS
+from ..retrieve import _legs
+from ..retrieve._arithmetic import lexical_leg
+from patchholmes.retrieve._recorded import (
+    RecordedRepository,
+    are_recorded,
+    explaining_text,
+    not_recorded,
+    require_recorded,
+)
 from ..settings import Settings
+
+# %% ../../nbs/7_evaluate/12_recorded.ipynb #7068d33b
+def _table(repository: Any, settings: Settings, rows: Any = None) -> pd.DataFrame:
+    "Every recorded column, for the commits at `rows` or else for all the candidates, oldest first."
+    signals, weights = _legs.signals(repository.advisory, repository, settings), _legs.weights(settings)
+    held_out, (exact,) = repository.held_out()[0], repository.recorded("lexical", "exact")
+    legs = {"dense": repository.recorded("dense", "positions", "cosines"), "evidence": held_out[:2]}
+    shortlist, evidence, _ = repository.shortlist() if repository.advisory.track == "full" else ([], {}, [])
+    if rows is None:
+        leaders = [np.flatnonzero(exact), shortlist, *(positions for positions, _ in legs.values())]
+        rows = np.unique(np.concatenate(leaders)).astype(int)
+    message, diff = repository.bm25_fields(settings)
+    parts = [pd.DataFrame({"message_bm25": message[rows], "diff_bm25": diff[rows]}, rows)]
+    four = pd.DataFrame({f"{name}_score": getattr(signals, name) for name in weights}, signals.positions)
+    parts.append(four.reindex(rows, fill_value=0))
+    for name, (at, scores) in {"lexical": lexical_leg(signals, weights, settings.keep)[:2], **legs}.items():
+        parts.append(pd.DataFrame({f"{name}_score": scores, f"{name}_rank": np.arange(len(at)) + 1}, at))
+    parts.append(pd.DataFrame({name: one for name, one in evidence.items() if name not in LABELS}, shortlist))
+    numbers = [part.reindex(rows).astype(float) for part in parts]
+    return pd.concat([repository.commits.iloc[rows], *numbers], axis=1).reset_index(drop=True)
 
 # %% ../../nbs/7_evaluate/12_recorded.ipynb #22d57aff
 def candidates(case: Case, settings: Settings | None = None) -> pd.DataFrame:
     "The recorded columns of one case of the recorded benchmark, with a row for each candidate, oldest first."
-    return RecordedSearch(case).table(settings or Settings.load())
+    if not isinstance(case, Case) or not are_recorded([case]):
+        raise InputError('This needs one case of the recorded benchmark: ph.load_cases("recorded")[0].')
+    return _table(RecordedRepository(case.advisory), settings or Settings.load())
+
+# %% ../../nbs/7_evaluate/12_recorded.ipynb #9454f7de
+def _scored(scores: Any, table: pd.DataFrame) -> pd.DataFrame:
+    "A retriever's answer, from a number for each row. NaN comes last, and a tie goes to the older commit."
+    if isinstance(scores, pd.DataFrame):
+        return scores
+    if isinstance(scores, pd.Series) and scores.index.isin(table.index).all():
+        scores = scores.reindex(table.index)  # one that was sorted or filtered still belongs to its rows
+    if np.shape(scores) != (len(table),):
+        raise InputError(f"A function of the candidates must give {len(table)} numbers, one for each row.")
+    return pd.DataFrame({"commit": table["commit"], "score": np.asarray(scores, dtype=float)})
+
+
+def _held_out(advisory: Any, repository: Any, settings: Settings) -> pd.DataFrame:
+    require_recorded(settings, "ranker", "signals")
+    ranking, confidence = repository.held_out()
+    table = pd.DataFrame({"commit": repository.history.ids[ranking.positions], "score": ranking.scores})
+    table.attrs["confidence"] = confidence
+    return table.assign(rank=table.index)
+
+# %% ../../nbs/7_evaluate/12_recorded.ipynb #0cdd19bd
+def _on_recording(system: System) -> System:
+    "The system for recorded cases: its functions get the recorded columns, and its ranker is held out."
+    if system.selector is None and (system.model or system.settings.selector not in ("auto", "none")):
+        not_recorded("the messages and diffs that Phase 2 reads")
+    if system.truncate:
+        not_recorded("the diffs that a truncation cuts")
+    require_recorded(system.settings, "abstention", "validation", "blind")
+
+    @explaining_text()
+    def retriever(advisory: Any, repository: Any, settings: Settings) -> Any:
+        alone = len(arguments_of(own := system.retrieve)) == 1
+        if not alone and not takes(own, "candidates"):
+            return call(own, advisory, repository, settings=settings)
+        table = _table(repository, settings)
+        given = [table.copy()] if alone else [advisory, repository]
+        return _scored(call(own, *given, candidates=table.copy(), settings=settings), table)
+
+    @explaining_text()
+    def selector(advisory: Any, shown: pd.DataFrame, repository: Any) -> Any:
+        rows = [repository.index.position[commit] for commit in shown["commit"]]
+        table = _table(repository, system.settings, rows).assign(score=shown["score"], rank=shown["rank"])
+        return choose(advisory, table, repository, system)
+
+    built_in = _held_out if system.settings.retriever == "evidence" else None
+    phases = (retriever if system.retriever else built_in), (selector if system.selector else None)
+    return System(system.settings.replace(selector="none"), *phases)

@@ -8,9 +8,8 @@ __all__ = ['study', 'paper_figures']
 # %% ../../nbs/7_evaluate/05_studies.ipynb #ca46ab6d
 from typing import Any
 
-from .._runs.exports import Table
-from .._runs.pools import supplied_pool
-from .._runs.tables import one_of
+from .._runs.engine import supplied_pool
+from .._runs.tables import Table, one_of
 from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/05_studies.ipynb #b9b94bc7
@@ -69,8 +68,7 @@ _STUDIES = {
 def study(name: str, settings: Settings | None = None) -> dict[str, dict[str, Any]]:
     "The systems of a study, built on `settings`: by default the paper's, with your own changes on top."
     base = settings or Settings.paper().replace(**Settings.load().changes())
-    if base.toolset == "auto":  # rows E and F have the paper's tools, so the rows beside them must too
-        base = base.replace(toolset="paper")
+    base = base.replace(toolset="paper")  # rows E and F have the paper's tools, so the others must too
     rows = _STUDIES[one_of(name, tuple(_STUDIES), "study")]
     return {row: {"settings": base, "selector": "agent", **changes} for row, (changes, _) in rows.items()}
 
