@@ -45,7 +45,7 @@ def arguments_of(function: Function) -> list[str]:
 
 
 def call(function: Function, /, *arguments: Any, **offered: Any) -> Any:
-    "Call with `arguments`, and with those of the `offered` keywords that the function names and has not bound."
+    "Call with `arguments`, and with each `offered` keyword that the function names and has not bound."
     signature = inspect.signature(function)
     given = signature.bind_partial(*arguments)
     bound = function.keywords if isinstance(function, functools.partial) else {}
@@ -157,11 +157,16 @@ class System:
         return self.selector is not None or (self.selects and self.has_model)
 
     @property
+    def insists(self) -> bool:
+        "Whether a built-in selector was asked for. The presets do without theirs when there is no model."
+        preset = Settings.small().changes().items() <= self.settings.changes().items()
+        return self.selector is None and self.settings.selector not in ("auto", "none") and not preset
+
+    @property
     def lacks_model(self) -> bool:
         "Whether the settings name a step that needs a chat model, and there is none."
-        settings = self.settings
-        named = self.selector is None and settings.selector not in ("auto", "none")
-        return (named or "llm" in settings.abstention + settings.validation) and not self.has_model
+        gates = self.settings.abstention + self.settings.validation
+        return (self.insists or "llm" in gates) and not self.has_model
 
 
 def _require(function: Function, part: str) -> None:

@@ -66,7 +66,7 @@ def _phase_two(result: Result, system: System) -> Result:
     if result.reason or not system.selects:
         return result
     if not system.has_phase_two:
-        if settings.selector != "auto":
+        if system.insists:
             raise InputError(
                 f"The selector {settings.selector} needs a model: give --llm-url and --llm-model."
             )

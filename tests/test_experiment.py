@@ -10,7 +10,6 @@ import pytest
 from ir_measures import RR, Success, nDCG
 from markdown_it import MarkdownIt
 from mock_llm import MockLLM, fail, picks
-from patchholmes._runs.systems import PAPER_ONLY
 
 import patchholmes as ph
 from patchholmes import _seams
@@ -58,7 +57,7 @@ def test_the_table(result, cases):
     assert result.p_holm[1:3].tolist() == holm(result.p[1:3].tolist())
     assert pd.isna(bm25["p"]) and pd.isna(agent["recall@1"])
     assert result.per_case.groupby("system").mrr.mean()["bm25"] == pytest.approx(bm25["mrr"])
-    assert len(result.per_case) == 3 * len(cases) and len(result.intervals()) == 3 * 9
+    assert len(result.per_case) == 3 * len(cases) and len(result.intervals()) == 3 * 10
     assert set(result.significance(baseline="oracle").system) == {"bm25", "time $_^$"}
 
 
@@ -84,14 +83,6 @@ def test_every_point_of_a_grid_equals_a_separate_find(cases):
     assert len({str(rankings(lines)) for lines in swept.runs.values()}) == 5
 
 
-def test_sweeping_what_the_default_retriever_does_not_read_is_pointed_out(cases):
-    point = dict.fromkeys(PAPER_ONLY, 1)
-    with pytest.warns(PatchHolmesWarning, match="does not read"):
-        swept = ph.experiment({"default": ph.Settings()}, cases[:1], grid=[{}, point])
-    alone = ph.find(cases[0].advisory, cases[0].repo, ignore_links=True, **point).candidates.commit.tolist()
-    assert [rankings(lines) for lines in swept.runs.values()] == [[alone]] * 2
-
-
 def test_a_sweep_of_the_weights_searches_once_for_each_case(cases, monkeypatch):
     searches, real = [], ph.Repository.bm25
     monkeypatch.setattr(ph.Repository, "bm25", lambda self, *a: searches.append(a[0]) or real(self, *a))
@@ -106,7 +97,7 @@ def test_a_sweep_of_the_weights_searches_once_for_each_case(cases, monkeypatch):
 def test_systems_that_differ_only_in_phase_two_share_phase_one(cases, monkeypatch):
     calls, real = [], _seams.retrieve
     monkeypatch.setattr(_seams, "retrieve", lambda *a: calls.append(1) or real(*a))
-    systems = {n: lambda advisory, candidates, n=n: candidates.commit[n] for n in range(3)}
+    systems = {n: lambda advisory, candidates, repository, n=n: candidates.commit[n] for n in range(3)}
     assert ph.experiment(systems, cases[:2], settings=LEXICAL).errors.sum() == 0
     assert len(calls) == 2
 
@@ -124,7 +115,7 @@ def test_the_kinds_of_miss(cases):
         "retrieved but not read",
         "not retrieved",
     ]
-    assert result.misses().iloc[0].tolist() == ["mine", 1, 1, 1, 1, 0]
+    assert result.misses().iloc[0].tolist() == ["mine", 1, 0, 1, 1, 0, 1, 0]
     assert (result.ceiling[0], result.micro_f1[0]) == (0.75, 0.25)
 
 

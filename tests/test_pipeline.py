@@ -5,7 +5,6 @@ import functools
 import subprocess
 import sys
 
-import pandas as pd
 import pytest
 from mock_llm import MockLLM, picks
 
@@ -129,21 +128,26 @@ def test_settings_bound_to_a_function_are_not_overwritten(case):
     assert len(ph.find(case.advisory, case.repo, retriever=bound).candidates) == 3
 
 
-def test_a_selector_is_one_whatever_its_parameters_are_called(case):
-    def second(a, b):
-        return b.commit[1]
+@pytest.mark.parametrize(
+    "system",
+    [
+        {"selector": lambda a, b: b.commit[1]},
+        (None, lambda a, b: b.commit[1]),
+        lambda flaw, hits, history: history.resolve(hits.commit[1]),
+        lambda flaw, repository, candidates, /: candidates.resolve(repository.commit[1]),
+        lambda flaw, hits, settings, history, place=1: hits.commit[place],
+        lambda flaw, candidates: bm25(flaw, candidates)[1:],
+        lambda flaw, table, settings, skip=1: bm25(flaw, table, settings)[skip:],
+    ],
+)
+def test_a_role_is_stated_or_follows_from_the_number_of_arguments(case, system):
+    result = ph.experiment({"it": system}, [case], settings=ph.Settings(retriever="bm25"))
+    assert result.per_case.commit[0] == bm25(case.advisory, ph.practice().repository).commit[1]
 
-    def annotated(a, b: pd.DataFrame):
-        return second(a, b)
 
-    systems = {"dict": {"selector": second}, "pair": (None, second), "selector": second, "typed": annotated}
-    settings = ph.Settings(retriever="bm25")
-    runs = ph.experiment(systems, [case], settings=settings).runs
-    assert {line["commit"] for [line] in runs.values()} == {
-        bm25(case.advisory, ph.practice().repository).commit[1]
-    }
+def test_a_selector_that_ran_as_a_retriever_gets_a_hint(case):
     with pytest.warns(PatchHolmesWarning, match="ran as a retriever"):
-        ph.experiment({"bare": second}, [case], settings=settings)
+        ph.experiment({"bare": lambda advisory, hits: hits["commit"][1]}, [case])
 
 
 def test_priority_and_tools_reach_the_agent(case, answer):

@@ -1,13 +1,9 @@
 """The recorded benchmark: its figures, its seams, its refusals, and the same CVEs live."""
 
 import dataclasses
-import json
 import runpy
 import shutil
-import threading
 import zipfile
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -18,15 +14,15 @@ from patchholmes._text import data_path
 from patchholmes.errors import InputError, PatchHolmesError, PatchHolmesWarning
 from patchholmes.evaluate._recorded_examples import recorded_examples
 from patchholmes.evaluate.cases import save_cases
-from patchholmes.evaluate.files import file_recall
 from patchholmes.evaluate.recorded import candidates
-from patchholmes.evaluate.runs import batch, load_run
-from patchholmes.retrieve import _recorded, _recorded_files, retrievers, time_rank
+from patchholmes.retrieve import _recorded_files, retrievers, time_rank
 from patchholmes.retrieve._recorded import Recording
 from patchholmes.select.rule_model import RuleModel
 
 ROOT = Path(__file__).parents[1]
 record = runpy.run_path(str(ROOT / "tools" / "record_benchmark.py"))["main"]
+record_copies = runpy.run_path(str(ROOT / "tools" / "record_same_change.py"))["main"]
+SCORES = ["rank", "in_pool", "same_change@1", "miss"]
 LIVE = r'ph\.load_cases\("small"\)'
 
 
@@ -40,6 +36,9 @@ def practice_recording(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
     save_cases(ph.practice().cases, folder / "cases.jsonl")
     record([str(folder / "cases.jsonl"), "--data", str(folder), "--parts", "history", "lexical"])
+    owner_and_name = Recording(folder).repos[0]
+    shutil.copytree(ph.practice().path, folder / "clones" / owner_and_name)
+    record_copies(["--data", str(folder), "--repos", str(folder / "clones")])
     return folder
 
 
@@ -61,7 +60,7 @@ def test_a_recording_ranks_as_its_repository_does(practice_recording, changes):
     settings = ph.Settings(retriever="bm25-time", selector="none", top_k=10).replace(**changes)
     recorded = ph.experiment({"it": settings}, Recording(practice_recording).cases()).per_case
     live = ph.experiment({"it": settings}, ph.practice().cases).per_case
-    assert recorded[["rank", "in_pool"]].equals(live[["rank", "in_pool"]])
+    assert recorded[SCORES].equals(live[SCORES])
     assert recorded["commit"].tolist() == live["commit"].str[:10].tolist()
 
 
@@ -132,7 +131,6 @@ def test_the_description_track_has_no_more_than_it_may(few):
         lambda advisory, repository: advisory.fixed_versions,
         lambda advisory, repository: repository.commits["message"],
         lambda advisory, repository: repository.bm25("message", ["overflow"]),
-        lambda advisory, repository: repository.index.parents,
         lambda advisory, candidates, repository: repository.commit(candidates["commit"][0]),
         "agent",
         {"model": RuleModel()},
@@ -141,7 +139,8 @@ def test_the_description_track_has_no_more_than_it_may(few):
         {"retriever": "hybrid", "keep": 2_000},
         {"retriever": "bm25", "bm25_hits": 20_000},
         {"ranker": "mine.json"},
-        {"cascade_below": 0.5},
+        {"validation": "checks"},
+        {"retriever": "dense", "truncate": lambda text, budget: text},
     ],
 )
 def test_what_needs_text_names_the_live_cases(few, system):
@@ -152,7 +151,7 @@ def test_what_needs_text_names_the_live_cases(few, system):
 def test_other_mistakes_are_named(few):
     with pytest.raises(InputError, match='"recorded-small"'):
         ph.experiment("hybrid", "recorded")
-    with pytest.raises(InputError, match="one for each row"):
+    with pytest.warns(PatchHolmesWarning, match="one for each row"):
         ph.experiment(lambda candidates: [1, 2], few)
     with pytest.raises(InputError, match="cannot be mixed"):
         ph.experiment("bm25", [*few, *ph.practice().cases])
@@ -214,65 +213,3 @@ def test_a_damaged_or_mismatched_file_is_refused(practice_recording, tmp_path, m
     file.write_bytes(file.read_bytes()[:200])
     with pytest.raises(PatchHolmesError, match="Cannot read"):
         Recording(data).part("lexical")
-
-
-@pytest.fixture
-def live(tmp_path, monkeypatch):
-    "Settings under which the small slice has two CVEs of the practice project, of which one has a record."
-    project = ph.practice()
-    fix, ids = project.cases[0].fix_commits[0], ["CVE-2099-0001", "CVE-2099-0002", "CVE-2099-0003"]
-    rows = [
-        f"{id},acme/shelf,pypa,,2024-02-07,,{fix},Python,{size}"
-        for id, size in zip(ids, [335, 335, 9_000], strict=True)
-    ]
-    heading = "id,repo,source,reserved,published,cwes,fix_commits,language,commits"
-    (tmp_path / "dev-cases.csv").write_text("\n".join([heading, *rows]))
-    (tmp_path / "records").mkdir()
-    link = {"url": f"https://github.com/acme/shelf/commit/{fix}"}
-    advisory = {"id": ids[0], "details": f"Path traversal, closed by {fix[:8]}.", "references": [link]}
-    (tmp_path / "records" / f"{ids[0]}.json").write_text(json.dumps(advisory))
-    monkeypatch.setattr(_recorded, "packaged", lambda: Recording(tmp_path))
-    local = {"COUNT": "1", "KEY_0": f"url.{Path(project.path).as_uri()}.insteadOf"}
-    for name, value in (local | {"VALUE_0": "https://github.com/acme/shelf"}).items():
-        monkeypatch.setenv(f"GIT_CONFIG_{name}", value)
-    monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
-
-    with serve_nothing() as url:
-        services = dict.fromkeys(["cve_url", "osv_url", "nvd_url", "packages_url"], url)
-        yield ph.Settings(records=str(tmp_path / "records"), cache=str(tmp_path / "cache"), **services)
-
-
-def test_the_live_cases_are_looked_up_and_cloned(live, capsys):
-    project, fix = ph.practice(), ph.practice().cases[0].fix_commits[0]
-    with pytest.warns(PatchHolmesWarning, match="Leaving out CVE-2099-0002,"):
-        [case] = ph.load_cases("small", settings=live)
-    assert case.fix_commits == (fix,) and fix[:7] not in repr(case.advisory) + case.advisory.report
-    assert case.advisory.published == project.cases[0].advisory.published
-    assert "[1/1] https://github.com/acme/shelf" in capsys.readouterr().err
-    assert len(ph.Repository(case.repo, live.replace(offline=True))) == len(project.repository)
-
-
-@pytest.mark.filterwarnings("ignore:Leaving out")
-def test_the_live_cases_are_not_cloned_when_the_clones_are_given(live, tmp_path):
-    repos = tmp_path / "repos"
-    shutil.copytree(ph.practice().path, repos / "acme" / "shelf")
-    batch("small", tmp_path / "run.jsonl", live, repos=repos, retriever="bm25")
-    assert [line["id"] for line in load_run(tmp_path / "run.jsonl")] == ["CVE-2099-0001"]
-    assert len(file_recall("small", repos=repos, settings=live))
-    assert not list((tmp_path / "cache").glob("clones/*"))
-
-
-@contextmanager
-def serve_nothing():
-    "A service on loopback that has no record."
-
-    class Missing(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_error(404)
-
-    with HTTPServer(("127.0.0.1", 0), Missing) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()

@@ -8,10 +8,8 @@ from pathlib import Path
 
 import pytest
 from histories import git
-from patchholmes._runs.systems import differences
 
 import patchholmes as ph
-from patchholmes._runs.engine import record, system_of
 from patchholmes._text import data_path
 from patchholmes.errors import InputError, ModelAccessError, PatchHolmesWarning
 from patchholmes.evaluate.runs import append_result, batch, load_run, score, sole_writer
@@ -34,19 +32,9 @@ def edited(case, **changes):
     return dataclasses.replace(case, advisory=dataclasses.replace(case.advisory, **changes))
 
 
-def as_first_released(path):
-    lines = load_run(path)
-    for line in lines:
-        del line["run"]["question"], line["run"]["files"]
-    Path(path).write_text("".join(json.dumps(line) + "\n" for line in lines))
-
-
-@pytest.mark.parametrize("old", [False, True])
-def test_a_corrected_description_replaces_its_line(cases, old):
+def test_a_corrected_description_replaces_its_line(cases):
     linked = edited(cases[2], description=f"{cases[2].advisory.description} Fixed in commit {'ab12' * 10}.")
     batch([edited(cases[0], description="SQL injection."), cases[1], linked], "run.jsonl", **FAST)
-    if old:
-        as_first_released("run.jsonl")
     with pytest.warns(PatchHolmesWarning, match=f"answered again: {cases[0].id}\\."):
         assert batch([*cases[:2], linked], "run.jsonl", **FAST)["resumed"] == 2
     batch(cases[:1], "fresh.jsonl", **FAST)
@@ -71,30 +59,73 @@ def test_a_ranker_is_known_by_its_content(cases):
     os.rename("mine.json", "moved.json")
     assert batch(cases[:1], "run.jsonl", ranker="moved.json")["resumed"] == 1
     shutil.copy(Path(__file__).parent / "samples" / "ranker-v1.json", "mine.json")
-    with pytest.raises(InputError, match=r"the ranker mine\.json has changed"):
+    with pytest.raises(InputError, match="ranker was 'a file with the hash"):
         batch(cases, "run.jsonl", ranker="mine.json")
 
 
-@pytest.mark.parametrize("name", ["signals", "replay", "embedder", "ircot_embedder", "llm_model"])
-def test_every_file_behind_a_setting_is_watched(name):
-    file = Path("thing") if name in ("signals", "replay") else Path("thing", "weights.bin")
+@pytest.mark.parametrize("name", ["signals", "embedder"])
+def test_a_file_or_a_folder_behind_a_setting_is_watched(cases, name):
+    file = Path("thing") if name == "signals" else Path("thing", "weights.bin")
     file.parent.mkdir(exist_ok=True)
-    system = system_of(selector="none", **{name: "thing"})
     file.write_text("one")
-    before = record(system, "full")
+    batch(cases[:1], "run.jsonl", **FAST, **{name: "thing"})
     file.write_text("another")
-    assert differences(before, record(system, "full")) == [f"the {name} thing has changed"]
+    with pytest.raises(InputError, match=f"{name} was 'a file with the hash"):
+        batch(cases, "run.jsonl", **FAST, **{name: "thing"})
 
 
-@pytest.mark.parametrize(
-    ("move", "old"), [(shutil.move, False), (shutil.copytree, False), (shutil.move, True)]
-)
-def test_a_moved_folder_resumes(cases, move, old):
+def by_time(sign):
+    return lambda advisory, repository: repository.commits.assign(score=sign * repository.commits.commit_time)
+
+
+def by_place(place):
+    return lambda advisory, candidates: candidates["commit"][place]
+
+
+@pytest.mark.parametrize(("part", "factory"), [("retriever", by_time), ("selector", by_place)])
+def test_another_closure_of_one_factory_is_another_system(cases, part, factory):
+    batch(cases[:1], "run.jsonl", **FAST | {part: factory(1)})
+    assert batch(cases[:2], "run.jsonl", **FAST | {part: factory(1)})["resumed"] == 1
+    with pytest.raises(InputError, match=f"your own {part} was"):
+        batch(cases, "run.jsonl", **FAST | {part: factory(2)})
+
+
+@pytest.mark.parametrize("update", [("commit", "--allow-empty", "-m", "Fix"), ("tag", "v9.9")])
+def test_an_updated_clone_is_searched_again(cases, update):
+    git(".", "clone", ph.practice().path, "clones/acme/q")
+    listed = [dataclasses.replace(cases[0], repo="https://example.org/acme/q"), cases[1]]
+    batch(listed, "run.jsonl", repos="clones", **FAST)
+    git("clones/acme/q", *update)
+    with pytest.warns(PatchHolmesWarning, match=f"answered again: {cases[0].id}\\."):
+        assert batch(listed, "run.jsonl", repos="clones", **FAST)["resumed"] == 1
+    assert batch(listed, "run.jsonl", repos="clones", **FAST)["resumed"] == len(load_run("run.jsonl")) == 2
+
+
+def test_the_run_of_an_older_ranker_is_scored_but_never_continued(cases):
+    old = load_run(Path(__file__).parent / "samples" / "run-fix-set-v1.jsonl")[0]
+    del old["run"]["files"]
+    append_result("run.jsonl", old)
+    with pytest.raises(InputError, match="ranker was None"):
+        batch(cases, "run.jsonl")
+    batch(cases[1:2], "new.jsonl")
+    assert score("run.jsonl", cases[:1])["recall@100"] == 1
+    with pytest.warns(PatchHolmesWarning, match="mixes two systems"):
+        score([old, *load_run("new.jsonl")], cases[:2])
+
+
+def test_a_setting_that_is_gone_does_not_stop_a_run(cases):
+    batch(cases[:1], "new.jsonl", **FAST)
+    [line] = load_run("new.jsonl")
+    line["run"]["settings"] |= {"siblings": False, "toolset": "auto"}
+    append_result("run.jsonl", line)
+    assert batch(cases[:2], "run.jsonl", **FAST)["resumed"] == 1
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+def test_a_moved_folder_resumes(cases, move):
     git(".", "clone", "--bare", ph.practice().path, "a/q.git")
     Path("a/cases.jsonl").write_text(json.dumps(cases[0].to_dict() | {"repo": "q.git"}))
     batch("a/cases.jsonl", "a/run.jsonl", **FAST)
-    if old:
-        as_first_released("a/run.jsonl")
     move("a", "b")
     assert batch("b/cases.jsonl", "b/run.jsonl", **FAST)["resumed"] == 1
     assert [line["run"]["repo"] for line in load_run("b/run.jsonl")] == [os.path.abspath("b/q.git")]

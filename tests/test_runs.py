@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -139,11 +140,11 @@ def test_each_repository_is_opened_once(command, monkeypatch):
 
 def test_failures_are_recorded_and_can_be_retried(cases, repos, out, monkeypatch):
     monkeypatch.setenv("MY_API_KEY", "sk-very-secret")
-    broken = {cases[1].id}
+    monkeypatch.setenv("BROKEN", cases[1].id)
     cases[0] = dataclasses.replace(cases[0], repo="https://me:password@example.org/acme/absent")
 
     def touchy(advisory, candidates):
-        if advisory.id in broken:
+        if advisory.id == os.getenv("BROKEN"):
             raise ValueError("refused sk-very-secret")
 
     how = {"repos": repos, "retriever": "bm25-time", "selector": touchy}
@@ -152,7 +153,7 @@ def test_failures_are_recorded_and_can_be_retried(cases, repos, out, monkeypatch
     assert "absent" in lines[cases[0].id]["error"] and lines[cases[0].id]["candidates"] == []
     assert lines[cases[1].id]["error"] == "ValueError: refused [key]"
     assert len(lines[cases[1].id]["candidates"]) == 100 and "me:password" not in out.read_text()
-    broken.clear()
+    monkeypatch.delenv("BROKEN")
     assert batch(cases, out, **how)["resumed"] == 6
     counts = batch(cases, out, retry_errors=True, **how)
     assert (counts["resumed"], counts["errors"], len(ids(out))) == (4, 1, 6)

@@ -11,6 +11,7 @@ import pandas as pd
 
 import patchholmes as ph
 from patchholmes._advisories.links import hide_links
+from patchholmes._history.store import Array
 from patchholmes._runs.engine import origin_of
 from patchholmes._text import data_path
 from patchholmes.corpus.case import Case
@@ -19,7 +20,7 @@ from patchholmes.evaluate._examples import case_examples
 from patchholmes.evaluate.cases import clone_path
 from patchholmes.evidence._features import LABELS
 from patchholmes.retrieve import _legs
-from patchholmes.retrieve._arithmetic import Array, best, lexical_leg, lexical_signals
+from patchholmes.retrieve._legs import best, lexical_leg, lexical_signals
 from patchholmes.retrieve._recorded import SMALL, Recording
 from patchholmes.retrieve._recorded_files import DIGITS, Arrays, ends_of, to_levels, write
 from patchholmes.retrieve.lexical import bm25_scores, top_hits

@@ -3,11 +3,13 @@
 import argparse
 import csv
 from collections.abc import Iterator
+from pathlib import Path
 
 import patchholmes as ph
 from patchholmes._runs.scoring import same_change
+from patchholmes._text import data_path
 from patchholmes.evaluate.cases import clone_path
-from patchholmes.retrieve._recorded import DIGITS, packaged
+from patchholmes.retrieve._recorded import DIGITS, Recording
 
 
 def merges_near(repository: ph.Repository, fix: str) -> Iterator[str]:
@@ -25,10 +27,12 @@ def copies_of(repository: ph.Repository, fix: str) -> list[str]:
     return sorted(one[:DIGITS] for one in suspects if fix in same_change(repository, one))
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repos", help="clones as DIR/OWNER/NAME")
-    repos, recording, rows = parser.parse_args().repos, packaged(), {}
+    parser.add_argument("--data", type=Path, default=data_path(""), help="by default, the package's data")
+    args = parser.parse_args(arguments)
+    repos, recording, rows = args.repos, Recording(args.data), {}
     for case in recording.cases():
         repository = ph.Repository.open(clone_path(case, repos))
         for fix in case.fix_commits:

@@ -18,15 +18,13 @@ import pandas as pd
 import patchholmes
 from .main import settings_from
 from .._runs import engine
-from .._runs.pools import Supplied, is_supplied
-from .._runs.resume import Checkpoint, sole_writer
-from .._runs.systems import origin_of, system_of
+from .._runs.engine import Supplied, is_supplied, origin_of, system_of
 from .._seams import described
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..errors import InputError, PatchHolmesError
 from ..evaluate.cases import load_cases
-from ..evaluate.runs import _check, append_result
+from ..evaluate.runs import Checkpoint, _check, append_result, sole_writer
 from ..result import Result
 from ..select._extended import is_extended, new_toolbox
 from ..select._prompts import Disguise, disguise_for, one_line
@@ -75,7 +73,7 @@ class OpenCases:
         self._assistant, self._out, self._repos = _Assistant(), out, repos
         system = system_of(settings.replace(**gates), selector=self._assistant)
         self._plan, self.settings = engine.Plan(system, track), system.settings
-        self._checkpoint = Checkpoint(out, cases, self._plan.run)
+        self._checkpoint = Checkpoint(out, list(cases), self._plan.run, repos, self.settings)
         self.failed: list[Case] = []
         self._shown = {case.id: self._alias(case) for case in cases}
         self.left = [dataclasses.replace(case, fix_commits=()) for case in self._checkpoint.left]

@@ -258,7 +258,7 @@ class Plan:
     def __init__(self, system: System, track: str, name: str = "", recorded: bool = False) -> None:
         self.name, self.track, self.run = name, track, record(system, track)
         self.system = _on_recording(system) if recorded else system
-        settings = system.settings.replace(top_k=max(system.settings.top_k, 100))
+        settings = self.system.settings.replace(top_k=max(system.settings.top_k, 100))
         self._wide = dataclasses.replace(self.system, settings=settings)
         later = () if system.retriever else declared("stage", "phase 2", "trust")
         changes = [item for item in sorted(settings.changes().items()) if item[0] not in later]

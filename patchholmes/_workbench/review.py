@@ -26,8 +26,7 @@ from .._advisories.formats import case_id
 from .._advisories.records import load_advisory
 from .._advisories.repositories import given_or_chosen
 from .._history.clones import commit_page, locked, parse_remote, repository_key
-from .._runs.run_file import checked
-from .._runs.scoring import case_key
+from .._runs.scoring import case_key, checked
 from .._text import CASE_FORMAT, decode, read_text, write_atomically
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case

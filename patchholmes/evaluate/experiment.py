@@ -107,7 +107,7 @@ _UNREAD = {
 
 def _unread(system: System) -> set[str]:
     "The settings and parts that cannot change this system's answers."
-    settings, phase_two = system.settings, engine.declared("stage", "phase 2")
+    settings, phase_two = system.settings, engine.declared("stage", "phase 2") - {"selector"}
     if (settings.abstention, settings.validation) != ("none", "none"):
         return set()
     if system.retriever:
@@ -115,7 +115,7 @@ def _unread(system: System) -> set[str]:
     else:
         unread = _UNREAD[settings.retriever]
     if not system.has_phase_two:
-        return unread | (phase_two - {"selector"}) | {"model", "priority", "tools"}
+        return unread | phase_two | {"model", "priority", "tools"}
     if not takes(system.select, "settings"):
         return unread | (phase_two - {"blind"}) | (set() if takes(system.select, "model") else {"model"})
     ignored = {"llm_model", *getattr(system.model, "ignores", ())} if system.model else set()
@@ -170,7 +170,7 @@ def _ready(planned: _Planned, cases: list[Case]) -> _Planned:
             ready.append((trial, system))
             trial.ranked_with = system.settings if _phases(system)["retriever"] == "evidence" else None
             unaided = not system.selector if are_recorded(cases) else not system.has_phase_two
-            trial.status = "Phase 1 only" if system.settings.selector == "auto" and unaided else "ok"
+            trial.status = "Phase 1 only" if system.selects and unaided else "ok"
     if pooled and len({system.settings.retriever for _, system in ready if not system.retriever}) > 1:
         warn(f"{pooled} cases bring their own pool, so the settings of Phase 1 do not apply to them.")
     return ready

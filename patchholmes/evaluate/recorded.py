@@ -16,7 +16,7 @@ from ..corpus.case import Case
 from ..errors import InputError
 from ..evidence._features import LABELS
 from ..retrieve import _legs
-from ..retrieve._arithmetic import lexical_leg
+from ..retrieve._legs import lexical_leg
 from patchholmes.retrieve._recorded import (
     RecordedRepository,
     are_recorded,
@@ -98,4 +98,4 @@ def _on_recording(system: System) -> System:
 
     built_in = _held_out if system.settings.retriever == "evidence" else None
     phases = (retriever if system.retriever else built_in), (selector if system.selector else None)
-    return System(system.settings.replace(selector="none"), *phases)
+    return System(system.settings.replace(selector="none", ignore_links=False), *phases)
