@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['FAMILY_COLUMNS', 'HABIT', 'Pairs', 'Judge', 'cited', 'alike', 'joined', 'name_ids', 'kin', 'families_among',
-           'with_copies', 'judge_of', 'touching', 'events_of', 'carriers', 'position_of', 'first_releases', 'family']
+           'with_copies', 'judge_of', 'touching', 'events_of', 'carriers', 'position_of', 'first_releases', 'parts_of',
+           'changes_code', 'family']
 
 # %% ../../nbs/internals/evidence/families.ipynb #cbd13527
 import re
@@ -23,7 +24,7 @@ from .._history.path_kinds import KINDS, kind_of
 from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff
 from ..corpus.repository import Repository
-from ._linked import advisory_ids, naming, own_ids
+from ._linked import advisory_ids, is_paperwork, naming, own_ids
 from .releases import Tag, match_releases, package_tags, paths_of, version_tags
 
 FAMILY_COLUMNS = ["commit", "role", "branches", "release"]
@@ -414,6 +415,20 @@ def first_releases(repository: Repository, commit: str, *, advisory: Advisory | 
     return [tag.name for tag in firsts if tag]
 
 # %% ../../nbs/internals/evidence/families.ipynb #73b57287
+def parts_of(repository: Repository, position: int, most: int = 12) -> list[int]:
+    "A commit itself, or what a merge brought if that is little."
+    graph = graph_of(repository.index)
+    if not graph.is_merge[position]:
+        return [position]
+    brought = np.flatnonzero(graph.brought_by == position).tolist() if graph.brought[position] <= most else []
+    return [part for one in brought for part in parts_of(repository, one, most)]
+
+
+def changes_code(repository: Repository, position: int) -> bool:
+    kinds = {kind_of(path) for path in paths_of(repository, position)}
+    return bool(kinds & {"source", "other"}) and not is_paperwork(repository, position)
+
+# %% ../../nbs/internals/evidence/families.ipynb #3b536e9a
 def family(repository: Repository, commit: str) -> pd.DataFrame:
     "A commit's family: each member's role (fix, backport, merge, revert), branches and first release."
     graph, position = graph_of(repository.index), position_of(repository, commit)
@@ -423,8 +438,7 @@ def family(repository: Repository, commit: str) -> pd.DataFrame:
     changes = [one for one, applies in events.items() if applies and not graph.is_merge[one]]
     merges = [one for one in graph.brought_by[changes] if one >= 0 and graph.brought[one] <= 30]
     fixes = sorted(changes, key=lambda one: (picked[one], not graph.on_trunk[one], one))[:1]
-    if not changes and graph.brought[position] <= 30:
-        fixes = np.flatnonzero((graph.brought_by == position) & ~graph.is_merge).tolist()
+    fixes = fixes or [one for one in parts_of(repository, position, 30) if not is_paperwork(repository, one)]
     members = {
         "fix": fixes,
         "merge": sorted({*merges, *(one for one in events if graph.is_merge[one])}),
