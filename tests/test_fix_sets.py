@@ -14,6 +14,7 @@ from patchholmes._runs.engine import Runner, system_of
 from patchholmes._workbench.osv import osv_fragment
 from patchholmes.corpus.case import Case
 from patchholmes.evaluate.audit import audit
+from patchholmes.evidence.families import family
 from patchholmes.trust.fix_sets import fix_set
 
 ID, URL, DAY = "CVE-2099-0001", "https://github.com/acme/crate", 86_400
@@ -99,9 +100,81 @@ def test_a_doubtful_commit_says_that_it_was_reverted(tmp_path, again):
     tweak = history.commit("Copy labels that overlap", tweaked)
     revert = history.commit(f"Go back\n\nThis reverts commit {tweak}.", label(GUARD))
     if again:
-        history.commit(f"Try again\n\nThis reverts commit {revert}.", tweaked)
+        tweak = history.commit(f"Try again\n\nThis reverts commit {revert}.", tweaked)
     reason = fix_set(ID, history.path, fix).possibly_also.set_index("commit").reason[tweak]
     assert reason.endswith(f"it was reverted by {revert[:12]}") != again and ("reverted" in reason) != again
+
+
+@pytest.mark.parametrize(
+    "message",
+    ['Revert "Bound the label" (#31)', f"Back out #31\n\n{ID}", "Go back (#31)\n\nThis reverts commit {}."],
+)
+def test_a_revert_is_never_in_the_series(tmp_path, message):
+    history = History(tmp_path / "crate")
+    history.commit("Start", label())
+    fix = history.commit("Bound the label (#31)", label(GUARD))
+    revert = history.commit(message.format(fix), label())
+    [row] = fix_set(ID, history.path, fix).commits.itertuples()
+    assert row.commit == fix and row.reason.endswith(f"it was reverted by {revert[:12]}")
+
+
+def test_a_revert_of_the_flaw_is_a_fix(tmp_path):
+    history = History(tmp_path / "crate")
+    history.commit("Start", label(GUARD))
+    flaw = history.commit("Copy labels faster", label())
+    fix = history.commit(f'Revert "Copy labels faster"\n\nThis reverts commit {flaw}.\n{ID}', label(GUARD))
+    assert fix_set(ID, history.path, fix).series == [fix]
+
+
+@pytest.mark.parametrize("days", [0, 200])
+@pytest.mark.parametrize(
+    ("message", "guard"),
+    [
+        ('Reapply "Bound the label"\n\nThis reverts commit {}.', GUARD),
+        ("Try the limit once more", GUARD),
+        ("Reland: Bound the label", BETTER),
+    ],
+)
+def test_a_fix_that_was_landed_again_is_offered_by_its_last_landing(tmp_path, message, guard, days):
+    history = History(tmp_path / "crate")
+    history.commit("Start", label())
+    first = history.commit("Bound the label", label(GUARD))
+    revert = history.commit(f'Revert "Bound the label"\n\nThis reverts commit {first}.', label())
+    history.git("tag", "v1.0.0", revert)
+    history.clock += days * DAY
+    again = history.commit(message.format(revert), label(guard))
+    history.git("tag", "v1.0.1", again)
+    for given in first, again:
+        whole = fix_set(ID, history.path, given)
+        assert whole.commits[["commit", "role", "release"]].values.tolist() == [[again, "fix", "v1.0.1"]]
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_a_first_half_that_the_fix_rewrites_belongs_unless_it_was_released(tmp_path, released):
+    history = History(tmp_path / "crate")
+    start = history.commit("Start", label())
+    first = history.commit("Set a limit", label(GUARD), branch="topic", parents=[start])
+    for number in range(15):
+        history.clock += 2 * DAY
+        history.commit(f"Add widget {number}", {f"src/w{number}.c": f"int w{number};\n"}, branch="topic")
+    second = history.commit("Refuse negative sizes", label(BETTER), branch="topic")
+    history.commit("Merge pull request #40 from dev/topic", label(BETTER), parents=[start, second])
+    history.git("tag", "v1.0.0", first if released else start)
+    assert fix_set(ID, history.path, second).series == [first, second][released:]
+
+
+def test_changelog_edits_and_version_bumps_are_no_part_of_the_series(tmp_path):
+    history = History(tmp_path / "crate")
+    start = history.commit("Start", label() | {"src/version.h": '#define VERSION "1.0.0"\n'})
+    fix = history.commit(f"Bound the label\n\n{ID}", label(GUARD), branch="topic", parents=[start])
+    news = history.commit(f"Announce {ID}", {"CHANGELOG.md": f"{ID} is fixed.\n"}, branch="topic")
+    bump = history.commit(f"Bump for {ID}", {"src/version.h": '#define VERSION "1.0.1"\n'}, branch="topic")
+    merge = history.commit("Merge pull request #7 from dev/topic", label(GUARD), parents=[start, bump])
+    for given in fix, news, bump, merge:
+        whole = fix_set(ID, history.path, given)
+        assert whole.series == [fix] and whole.commits.reason.all() and whole.possibly_also.reason.all()
+    table = family(ph.Repository.open(history.path), merge)
+    assert list(table.commit[table.role == "fix"]) == [fix]
 
 
 def test_every_view_shows_the_set(crate, tmp_path, capsys):

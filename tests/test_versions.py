@@ -161,3 +161,24 @@ def test_prose_and_tags_spell_one_version():
     assert parse_tag("v252-rc1") < parse_tag("v252") and parse_tag("1.0.2z") < parse_tag(
         "1.0.2za"
     ) < parse_tag("1.0.2zb")
+
+
+@pytest.mark.parametrize(
+    ("text", "roles"),
+    [
+        ("From (including) 1.0 up to (excluding) 1.4", {"start": ["1.0"], "fixed": ["1.4"]}),
+        ("Versions up to (including) 1.4", {"last": ["1.4"]}),
+        ("devel: not-affected (10.40-1)", {}),
+        ("Shelf 1.5 is not affected.", {}),
+        ("Shelf 1.3 and later are not affected.", {"fixed": ["1.3"]}),
+        ("Affected versions: 1.2.3 Patched versions: 1.2.4", {"affected": ["1.2.3"], "fixed": ["1.2.4"]}),
+        ("The fix in 1.2.3 was incomplete.", {"affected": ["1.2.3"]}),
+        ("A bypass of the patch released in 1.2.", {"affected": ["1.2"]}),
+        ("Shelf 1.2 allows IP addresses to be spoofed.", {"affected": ["1.2"]}),
+        ("IP address parsing in Shelf 1.2 is wrong.", {"affected": ["1.2"]}),
+        ("The patch command in Shelf 2.7.6 crashes.", {"affected": ["2.7.6"]}),
+        ("It is fixed in 2.3.18 2.18.2 and 2.20.5.", {"fixed": ["2.3.18", "2.18.2", "2.20.5"]}),
+    ],
+)
+def test_affected_and_fixed_are_not_swapped(text, roles):
+    assert {role: found for role, found in versions_in(text).items() if found} == roles

@@ -18,39 +18,35 @@ from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff
 from ..corpus.repository import Repository
 from ..errors import InputError
-from .releases import paths_of
+from .releases import parts_of, paths_of
 from .versions import PSEUDO_VERSION, versions_in
 
 # %% ../../nbs/3_evidence/11_links.ipynb #38caa7f4
-_RELEASE = re.compile(r"\d+\.\d+|\b(?:release|version|changelog|bump)\b", re.I)
-_DEPENDENCY = re.compile(r"\b(?:bump|update|upgrade) (?!version|to )\S+ (?:from|to) ", re.I)
-_VERSION_LINE = re.compile(r"version|release|\d+\.\d+|major|minor|(?<![a-z])patch|^\W*$", re.I)
+_RELEASE = r"(?i)\d+\.\d+|\b(?:release|version|changelog|bump)\b"
+_DEPENDENCY = r"(?i)\b(?:bump|update|upgrade) (?!version|to )\S+ (?:from|to) "
+_VERSION_LINE = r"(?i)(?!.*\b(?:if|while)\b).*(?:version|release|\d\.\d|major|minor|(?<![a-z])patch)|\W*$"
 
 # %% ../../nbs/3_evidence/11_links.ipynb #9add72e1
 def _announces(files: Sequence[FileDiff], says_so: bool) -> bool:
     "Whether a diff only announces a release. If its subject `says_so`, other files than code may change too."
-    kinds = [kind_of(file.path) for file in files]
-    own = [
-        file
-        for file, kind in zip(files, kinds, strict=True)
-        if kind in ("source", "other", "manifest", "build")
-    ]
-    lines = [(file, line) for file in own for line in file.text.partition("\n@@")[2].split("\n")]
-    about = [(file, bool(_VERSION_LINE.search(line))) for file, line in lines if line.startswith(("+", "-"))]
-    strict = [
-        fits for file, fits in about if not says_so or is_code(file.path) or kind_of(file.path) == "other"
-    ]
-    return all(strict) and (not files or "changelog" in kinds or any(fits for _, fits in about))
+    found = not files or any(kind_of(file.path) == "changelog" for file in files)
+    for file in files:
+        if (kind := kind_of(file.path)) in ("source", "other", "manifest", "build"):
+            about = [bool(re.match(_VERSION_LINE, line[:300])) for line in file.lines()]
+            if not all(about) and (not says_so or is_code(file.path) or kind == "other"):
+                return False
+            found = found or any(about)
+    return found
 
 # %% ../../nbs/3_evidence/11_links.ipynb #5c7854c4
 def _only_a_release(repository: Repository, position: int) -> bool:
-    graph = graph_of(repository.index)
-    commit, subject = graph.commits.loc[position, ["commit", "subject"]]
+    graph, subject = graph_of(repository.index), repository.index.commits["subject"][position]
     tags = [name for name, tip in zip(graph.tags, graph.tips, strict=False) if tip == position]
-    says_so = bool(_RELEASE.search(subject))
-    if _DEPENDENCY.search(subject) and not any(tag.lstrip("v") in subject for tag in tags):
+    says_so = bool(re.search(_RELEASE, subject))
+    dependency = re.search(_DEPENDENCY, subject) and not any(tag.lstrip("v") in subject for tag in tags)
+    if dependency or not (tags or says_so) or not (parts := parts_of(repository, position, 30)):
         return False
-    return bool(tags or says_so) and _announces(repository.commit(commit).files, says_so)
+    return _announces([file for files in repository.index.file_diffs(parts) for file in files], says_so)
 
 
 def is_paperwork(repository: Repository, position: int) -> bool:

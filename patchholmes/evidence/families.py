@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['FAMILY_COLUMNS', 'HABIT', 'Pairs', 'Judge', 'cited', 'alike', 'joined', 'name_ids', 'kin', 'families_among',
-           'with_copies', 'judge_of', 'touching', 'events_of', 'carriers', 'position_of', 'first_releases', 'parts_of',
-           'changes_code', 'family']
+           'with_copies', 'judge_of', 'touching', 'events_of', 'changes_code', 'carriers', 'position_of',
+           'first_releases', 'family']
 
 # %% ../../nbs/internals/evidence/families.ipynb #cbd13527
 import re
@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from cachetools import LRUCache
 
 from .._history.graph import DAY, Array, Graph, Signals, graph_of
 from .._history.index import Index
@@ -25,7 +26,7 @@ from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff
 from ..corpus.repository import Repository
 from ._linked import advisory_ids, is_paperwork, naming, own_ids
-from .releases import Tag, match_releases, package_tags, paths_of, version_tags
+from .releases import Tag, match_releases, package_tags, parts_of, paths_of, version_tags
 
 FAMILY_COLUMNS = ["commit", "role", "branches", "release"]
 HABIT = 24  # a key that more commits share is a habit, not a copy
@@ -56,67 +57,44 @@ def alike(keys: Iterable[Any]) -> Pairs:
 # %% ../../nbs/internals/evidence/families.ipynb #7b2cff4d
 def joined(size: int, pairs: list[tuple[int, int]]) -> Array:
     "For each item, the lowest item that the pairs connect it to."
-    root = list(range(size))
-
-    def top(item: int) -> int:
-        while root[item] != item:
-            root[item] = root[root[item]]
-            item = root[item]
-        return item
-
-    for one, other in pairs:
-        low, high = sorted((top(one), top(other)))
-        root[high] = low
-    roots = np.array(root, np.int32)
-    while not np.array_equal(roots, higher := roots[roots]):
-        roots = higher
-    return roots
+    lowest, ends = np.arange(size, dtype=np.int32), np.array(pairs, int).reshape(-1, 2)
+    while (lowest[ends[:, 0]] != lowest[ends[:, 1]]).any():
+        np.minimum.at(lowest, ends, lowest[ends[:, ::-1]])
+    return lowest
 
 # %% ../../nbs/internals/evidence/families.ipynb #d7213ec8
 _PICKED = (
     r"(?im)(?:(?:cherry[- ]?pick|back-?port)(?:ed|ing)?(?: of| from)?(?: commit)?:?\s+"
     r"|picked from(?: commit)? |^\W*upstream commit |^commit (?=\w+ upstream))([0-9a-f]{7,64})\b"
 )
-_SVN_MERGE = re.compile(
-    r"(?i)\b(?:merge[ds]?|back-?port(?:ed)?|mfc|mfh)\b(?: of| from)?(?: trunk)?:?((?:[\s,]+(?:and )?r\d+\b)+)"
-)
+_SVN_MERGE = r"(?i)\b(?:merge[ds]?|back-?port(?:ed)?|mf[ch])(?: of| from| trunk)*:?((?:[\s,]+(?:and )?r\d+)+)"
 
 
 def _declared(graph: Graph) -> dict[int, int]:
     "Each commit whose message says that it is a copy, with its original."
     messages = graph.commits["message"].array
-    speaking = {
-        at for word in ("pick", "Pick", "ackport", "ack-port", "pstream") for at in graph.saying(word)
-    }
-    pairs = list(cited(graph, _PICKED, speaking))
+    words = "pick", "Pick", "ackport", "ack-port", "pstream"
+    pairs = list(cited(graph, _PICKED, {at for word in words for at in graph.saying(word)}))
     from_svn = graph.saying("git-svn-id: ")
-    revisions = {
-        number: at for at in from_svn for number in re.findall(r"-svn-id: \S+@(\d+)", messages[at])[-1:]
-    }
+    revisions = {messages[at].rpartition("@")[2].partition(" ")[0]: at for at in from_svn}
     for at in from_svn:
-        numbers = re.findall(r"\d+", " ".join(_SVN_MERGE.findall(messages[at])))
+        numbers = re.findall(r"\d+", " ".join(re.findall(_SVN_MERGE, messages[at])))
         pairs += [(at, revisions[number]) for number in numbers if number in revisions]
-    return {
-        copy: original
-        for copy, original in sorted(pairs)
-        if not graph.commits["subject"].iat[copy].startswith("Revert")
-    }
+    return {copy: original for copy, original in sorted(pairs) if not messages[copy].startswith("Revert")}
 
 # %% ../../nbs/internals/evidence/families.ipynb #bf690359
 def name_ids(index: Index) -> Array:
     "A number for each commit, shared by commits that change source files of the same names; 0 for a merge."
 
     def build() -> Signals:
-        hashes = pd.util.hash_array(
-            np.array([path.rpartition("/")[2] for path in index.touched_paths], object)
-        )
+        names = np.array([path.rpartition("/")[2] for path in index.touched_paths], object)
         position, path, status = (index.touches[name].to_numpy() for name in ("position", "path", "status"))
         source = index.touched_kinds[path] == KINDS.index("source")
         has_source = np.bincount(position, source, index.size) > 0
         adds = np.bincount(position, status == ord("A"), index.size) > 0
         kept = (source | ~has_source[position]) & ~(adds[position] & (status == ord("D")))
         ids = np.zeros(index.size, np.uint64)
-        np.add.at(ids, position[kept], hashes[path[kept]])
+        np.add.at(ids, position[kept], pd.util.hash_array(names)[path[kept]])
         return {"ids": ids}
 
     return index.memo("source-names-1", build, "outline")["ids"]
@@ -138,45 +116,36 @@ def _similar(one: str, other: str) -> bool:
     return 2 * len(first & second) >= len(first | second) and "revert" not in first ^ second
 
 # %% ../../nbs/internals/evidence/families.ipynb #29cf88ff
-def _look_alikes(repository: Repository, graph: Graph) -> Pairs:
-    subjects, written = graph.commits["subject"].tolist(), graph.author_time.tolist()
-    names, bare = name_ids(repository.index).tolist(), [_bare(subject) for subject in subjects]
-    sizes = np.bincount(repository.index.touches["position"], minlength=graph.size).tolist()
+def _look_alikes(index: Index, graph: Graph, bare: list[str]) -> Pairs:
+    subjects, authors = graph.commits["subject"].tolist(), graph.commits["author"].tolist()
+    names, written = name_ids(index).tolist(), graph.author_time.tolist()
+    sizes = np.bincount(index.touches["position"], minlength=graph.size).tolist()
     numbers = [(found := _FIRST_NUMBER.search(subject)) and found[1] for subject in subjects]
 
-    def same_names(column: Iterable[Any]) -> Pairs:
-        return alike(name and (name, value) for name, value in zip(names, column, strict=True))
+    def same_names(*columns: list[Any]) -> Pairs:
+        return alike(key[0] and key for key in zip(names, *columns, strict=True))
 
-    yield from same_names(repository.index.edit_ids.tolist())
-    pairs = list(alike(zip(subjects, written, strict=True)))
-    pairs += [(a, b) for a, b in same_names(written) if bare[a] == bare[b] or _similar(bare[a], bare[b])]
-    pairs += [
-        (a, b)
-        for a, b in same_names(zip(graph.commits["author"].tolist(), bare, strict=True))
-        if abs(written[a] - written[b]) < DAY
-    ]
-    pairs += [(a, b) for a, b in alike(numbers) if subjects[a] != subjects[b] and bare[a] == bare[b]]
+    yield from same_names(index.edit_ids.tolist())
+    pairs = set(alike(zip(subjects, written, strict=True)))
+    pairs |= {(a, b) for a, b in same_names(written) if bare[a] == bare[b] or _similar(bare[a], bare[b])}
+    pairs |= {(a, b) for a, b in same_names(authors, bare) if abs(written[a] - written[b]) < DAY}
+    pairs |= {(a, b) for a, b in alike(numbers) if subjects[a] != subjects[b] and bare[a] == bare[b]}
     for a, b in alike(len(text) >= 24 and not re.match("merge [brct]", text) and text for text in bare):
-        if (
-            abs(graph.time[a] - graph.time[b]) < 45 * DAY
-            and sizes[a] <= 3 * sizes[b]
-            and sizes[b] <= 3 * sizes[a]
-        ):
-            pairs.append((a, b))
-    yield from (pair for pair in set(pairs) if graph.apart(*pair))
+        if abs(graph.time[a] - graph.time[b]) < 45 * DAY and sizes[a] / 3 <= sizes[b] <= 3 * sizes[a]:
+            pairs.add((a, b))
+    yield from (pair for pair in pairs if graph.apart(*pair))
 
 # %% ../../nbs/internals/evidence/families.ipynb #bbfdabba
-def _reverts(graph: Graph) -> dict[int, int]:
-    "Each revert, with the commit that it undoes."
-    found = dict(cited(graph, r"everts? commit\s+([0-9a-f]{7,64})\b", graph.saying("evert")))
-    latest: dict[str, int] = {}
-    for position, subject in enumerate(graph.commits["subject"].tolist()):
-        if subject.startswith('Revert "') and (victim := subject[8:].rpartition('"')[0]) in latest:
-            found.setdefault(position, latest[victim])
+def _reverts(graph: Graph, bare: list[str]) -> Array:
+    "For each commit, the one that it undoes, or -1."
+    undoes, latest = np.full(graph.size, -1, np.int32), dict[str, int]()
+    for position, subject in enumerate(bare):
+        if subject.startswith('revert "'):
+            undoes[position] = latest.get(_bare(subject[8:].rpartition('"')[0]), -1)
         latest[subject] = position
-    return {
-        revert: victim for revert, victim in found.items() if not graph.is_merge[revert] and victim < revert
-    }
+    for revert, victim in cited(graph, r"everts? commit\s+([0-9a-f]{7,64})\b", graph.saying("evert")):
+        undoes[revert] = victim if victim < revert else -1
+    return np.where(graph.is_merge, -1, undoes)
 
 # %% ../../nbs/internals/evidence/families.ipynb #4e8a98f7
 _RELEASE_MERGE = r"(?i)\b(?:release|tag)\b|(?:^|['/ v-])\d+\.[\dx]"
@@ -187,23 +156,21 @@ def kin(repository: Repository) -> Signals:
     graph = graph_of(repository.index)
 
     def build() -> Signals:
-        declared, reverts = _declared(graph), _reverts(graph)
-        copies = [*declared.items(), *_look_alikes(repository, graph)]
+        declared, bare = _declared(graph), [_bare(subject) for subject in graph.commits["subject"].tolist()]
+        copies = [*declared.items(), *_look_alikes(repository.index, graph, bare)]
         merged = np.flatnonzero((graph.brought_by >= 0) & ~graph.is_merge)
         merges = [(one, graph.brought_by[one]) for one in merged if graph.brought[graph.brought_by[one]] == 1]
-        undoes = np.full(graph.size, -1, np.int32)
-        undoes[list(reverts)] = list(reverts.values())
         picked = [*declared, *graph.saying("picked from"), *graph.saying("ackport")]
         of_release = graph.commits["subject"].str.contains(_RELEASE_MERGE).to_numpy(bool)
         return {
             "copy": joined(graph.size, copies),
             "family": joined(graph.size, copies + merges),
-            "undoes": undoes,
+            "undoes": _reverts(graph, bare),
             "picked": np.isin(np.arange(graph.size), picked),
             "wide": graph.brought > np.where(of_release, 1, 3),
         }
 
-    return repository.index.memo("kin-3", build, "outline")
+    return repository.index.memo("kin-4", build, "outline")
 
 # %% ../../nbs/internals/evidence/families.ipynb #fa295b93
 def _source_of(files: Sequence[FileDiff]) -> str:
@@ -214,14 +181,8 @@ def _source_of(files: Sequence[FileDiff]) -> str:
 
 def _same_edits(repository: Repository, positions: Sequence[int]) -> Pairs:
     "Pairs of places in this list whose commits have the same patch id, or the same diff of their source."
-    index = repository.index
-    has_rival = pd.Series(name_ids(index)[list(positions)]).duplicated(keep=False)
-    sources = [
-        rival and _source_of(files)
-        for rival, files in zip(has_rival, index.file_diffs(positions), strict=True)
-    ]
-    yield from alike(index.change_ids(positions))
-    yield from alike(sources)
+    yield from alike(repository.index.change_ids(positions))
+    yield from alike(map(_source_of, repository.index.file_diffs(positions)))
 
 
 def families_among(repository: Repository, positions: Sequence[int]) -> Array:
@@ -264,13 +225,10 @@ Judge = Callable[[int], str]  # whether a change is "present" or "absent" in the
 def judge_of(repository: Repository, position: int) -> Judge:
     from patchholmes.evidence._presence import Change
 
-    ids = repository.index.ids
-    kept: dict[int, Change] = graph_of(repository.index).keep("changes", dict)
-    change = kept.pop(position, None) or Change(repository, ids[position])
-    for old in list(kept)[:-2]:  # an answer's releases and its checks ask the same questions
-        kept.pop(old, None)
-    kept[position] = change
-    return lambda at: change.verdict(ids[at])
+    kept: LRUCache[int, Change] = graph_of(repository.index).keep("changes", lambda: LRUCache(3))
+    if (change := kept.get(position)) is None:
+        change = kept[position] = Change(repository, repository.index.ids[position])
+    return lambda at: change.verdict(repository.index.ids[at])
 
 
 def touching(repository: Repository, paths: Collection[str]) -> Array:
@@ -310,19 +268,21 @@ def events_of(repository: Repository, position: int) -> dict[int, bool]:
     return dict(graph.keep(f"events {position}", replay))
 
 # %% ../../nbs/internals/evidence/families.ipynb #003f1e94
-def _ports(repository: Repository, position: int, names: Collection[str]) -> Iterator[int]:
-    graph = graph_of(repository.index)
+def changes_code(repository: Repository, position: int) -> bool:
+    kinds = {kind_of(path) for path in paths_of(repository, position)}
+    return bool(kinds & {"source", "other"}) and not is_paperwork(repository, position)
+
+
+def _ports(repository: Repository, position: int, names: Collection[str], judge: Judge) -> Iterator[int]:
+    graph, undoes = graph_of(repository.index), kin(repository)["undoes"]
     subjects, own = graph.commits["subject"], graph.holders(position)
     wanted = advisory_ids(" ".join(names)) or advisory_ids(graph.commits["message"].iloc[position])
     held = np.any([graph.holders(event) for event in events_of(repository, position)], axis=0)
     for one in naming(graph, wanted)[:30]:
         holds = graph.holders(one)
         elsewhere = (holds & ~held).any() and (own & ~holds).any()
-        if not elsewhere or graph.is_merge[one] or kin(repository)["undoes"][one] >= 0:
-            continue
-        if "source" in map(kind_of, paths_of(repository, one)) and (
-            subjects[one] == subjects[position] or judge_of(repository, position)(one) != "absent"
-        ):
+        suspect = elsewhere and not graph.is_merge[one] and undoes[one] < 0 and changes_code(repository, one)
+        if suspect and (subjects[one] == subjects[position] or judge(one) != "absent"):
             yield one
 
 # %% ../../nbs/internals/evidence/families.ipynb #0fca784c
@@ -356,10 +316,8 @@ def _gained(graph: Graph, carries: Array, time: int, judge: Judge) -> Iterator[i
         old = (graph.held_by([line[first].ref]) > 0) & (graph.time <= time - 90 * DAY)
         before = line[:first] or [tag for tag in tags if old[tag.position]]
         if not before or judge(before[-1].position) != "present":
-            yield from (tag.ref for tag in line[first:])
-            yield from (
-                ref for ref in np.flatnonzero(graph.holders(line[-1].position)) if ref >= len(graph.tags)
-            )
+            branches = np.flatnonzero(graph.holders(line[-1].position)[len(graph.tags) :]) + len(graph.tags)
+            yield from [*(tag.ref for tag in line[first:]), *branches]
 
 # %% ../../nbs/internals/evidence/families.ipynb #07515e28
 def carriers(repository: Repository, position: int, names: Collection[str] = ()) -> Array:
@@ -373,7 +331,7 @@ def carriers(repository: Repository, position: int, names: Collection[str] = ())
         carries[_lost(graph, carries & graph.holders(position), judge)] = False
         carries[_lost_before(graph, carries, position, judge)] = False
         carries[list(_gained(graph, carries, graph.author_time[position], judge))] = True
-        for port in _ports(repository, position, names):
+        for port in _ports(repository, position, names, judge):
             for event, applies in events_of(repository, port).items():
                 carries[graph.holders(event) & ~graph.holders(position)] = applies
         return carries
@@ -413,20 +371,6 @@ def first_releases(repository: Repository, commit: str, *, advisory: Advisory | 
     named = [release.tag for release in match_releases(advisory, repository).fixed] if advisory else []
     firsts = [_first([tag for tag in carrying if tag.version.line == line], named) for line in sorted(lines)]
     return [tag.name for tag in firsts if tag]
-
-# %% ../../nbs/internals/evidence/families.ipynb #73b57287
-def parts_of(repository: Repository, position: int, most: int = 12) -> list[int]:
-    "A commit itself, or what a merge brought if that is little."
-    graph = graph_of(repository.index)
-    if not graph.is_merge[position]:
-        return [position]
-    brought = np.flatnonzero(graph.brought_by == position).tolist() if graph.brought[position] <= most else []
-    return [part for one in brought for part in parts_of(repository, one, most)]
-
-
-def changes_code(repository: Repository, position: int) -> bool:
-    kinds = {kind_of(path) for path in paths_of(repository, position)}
-    return bool(kinds & {"source", "other"}) and not is_paperwork(repository, position)
 
 # %% ../../nbs/internals/evidence/families.ipynb #3b536e9a
 def family(repository: Repository, commit: str) -> pd.DataFrame:

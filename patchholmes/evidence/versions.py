@@ -7,10 +7,11 @@ __all__ = ['DATE', 'PSEUDO_VERSION', 'Version', 'parse_tag', 'versions_in']
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #c8f54819
 import re
+import tomllib
 from itertools import islice
 from typing import NamedTuple
 
-from .._text import spaced
+from .._text import data_path, spaced
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #f689e66e
 class Version(NamedTuple):
@@ -39,13 +40,14 @@ _SUFFIX = re.compile(r"[-._+~ ]?([a-z]*)[-._ ]?(\d{0,12})")
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #49276ee5
 def _version(numbers: str, suffix: str) -> Version:
+    numbers = re.sub(
+        r"^((?:19|20)\d\d)([01]\d)([0-3]\d)$", r"\1-\2-\3", numbers
+    )  # a date, without its dashes
     parts = [int(part) for part in re.split(r"[-._]", numbers)]
     while len(parts) > 1 and parts[-1] == 0:
         parts.pop()
     word, step = _SUFFIX.findall(suffix.lower())[0]
-    if (
-        re.fullmatch("z?.", word) and not step and suffix[0].isalpha()
-    ):  # 1.1.1k follows 1.1.1j, and za follows z
+    if re.fullmatch("z?.", word) and not step and suffix[0].isalpha():  # as in 1.1.1k and 1.1.1za
         return Version(tuple(parts), 1, sum(map(ord, word)))
     stage = _STAGES.get(word, 2) if word or not step else 1
     return Version(tuple(parts), stage, int(step or 0) if stage else 0)
@@ -77,142 +79,45 @@ def parse_tag(name: str) -> tuple[str, Version] | None:
     return None
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #bb9a9c5c
-_STAGE = r"(?i:alpha|beta|rc|cr|preview|pre|dev|final|release|post|patch|(?:[abmpu]|cert|security|sp)(?=\d))"
-_ENDING = (
-    rf"(?:[-._]?{_STAGE}(?:[-.]?\d{{1,12}})?(?![a-z]{{2}})"
-    r"| (?i:rc|beta|alpha) ?\d{1,3}\b(?!\.\d)|-\d{1,8}(?!\.?\d)|z?[a-z]\b)?"
-)
-_DOTTED = rf"(?:[vV]\.?|n)?\d{{1,12}}(?:\.\d{{1,12}}){{1,5}}(?!\d|\.\d|\.[xX*]){_ENDING}"
-DATE = r"(?:19|20)\d\d(?:-[01]\d-[0-3]\d|[01]\d[0-3]\d)(?!\d)"
-_SINGLE = r"(?:[vVrb]|[bB]uild ?)?\d{1,12}(?:-rc\d{1,3})?(?![\w%/-]|[.,:][\dxX*])"
-_SPELLING = re.compile(
-    r"(?:(?<![\w.])|(?<=RELEASE\.))"
-    rf"(?:\d{{1,12}}\.v[\da-f_]{{10,}}|{_DOTTED}|(?P<date>{DATE}(?:T[\d-]{{8}}Z)?)|(?<![-/#])(?P<single>{_SINGLE}))"
-)
+_WORDING = tomllib.loads(data_path("version-words.toml").read_text("utf-8"))
+
+
+def _rule(text: str | list[str]) -> str:
+    "A regular expression of that file, with each `<name>` written out."
+    either = text if isinstance(text, str) else "|".join(text)
+    return re.sub(r"(?<!\?P)<(\w+)>", lambda name: f"(?:{_rule(_WORDING['words'][name[1]])})", either)
+
+
+_WORDS = {name: _rule(text) for name, text in _WORDING["words"].items()}
+_CLUES = {place: [(role, _rule(text)) for role, text in rules] for place, rules in _WORDING["clues"].items()}
+DATE = _WORDS["day"]
 PSEUDO_VERSION = re.compile(r"\bv?\d+\.\d+\.\d+-(?:[\w.]{1,30}\.)?\d{14}-([0-9a-f]{12})\b")
-
-# %% ../../nbs/3_evidence/01_versions.ipynb #18f7b62d
-_BEFORE_A_NUMBER = re.compile(
-    r"\b(?:before|prior to|through|up to|versions?|release|(?:fixed|patched) in) [`'\"]?$"
-)
-_UNIT = re.compile(
-    r" ?(?:[kmgt]i?b|ms|bits?|(?:kilo|mega|giga)?bytes?|char\w*|digits?|times|(?:milli)?seconds?"
-    r"|minutes?|hours?|days?|levels?|layers?|elements?|entries|items|requests|connections|files"
-    r"|users|attempts|lines|million|percent|of|\w+ bytes)\b"
-)
-
-# %% ../../nbs/3_evidence/01_versions.ipynb #4ccf6527
-_VERSION = r"versions?|versi\w+|vers\w+o|верси\w+|releases?|版本号?|バージョン|버전"
-_FILLER = re.compile(
-    rf"(?:[\s:`'\"()=为]|\b(?:the|la|le|der|a|v)\b|release\.|{_VERSION}|\(s\))*"
-    rf"(?:(?!v?\d)[\w@/.`-]+:? ){{0,4}}?(?:(?:{_VERSION}):? )?[`'\"*]*(?:[\w./-]+@)?$"
-)
-_JOINT = re.compile(
-    r"[`'\"]?(?: [A-Z]{2,4}| \([^()]{1,30}\)| (?:of|on|in|for) the \S+ (?:branch|series))?"
-    r"(?:,? (?:and|or(?: to)?|und|oder|et|y|e|и|или|及び|および|以及|[和及或与と]|및) |\s?[,/&、]\s?| $)"
-    r"(?:versions? |(?P<name>[A-Za-z][\w.-]*[ @]))?[`'\"]?"
-)
-_MENDED = "fix|patch|resolve|address|remediate|correct|mitigate"
-_FAILED = r"(?:incomplete|partial|insufficient|bypass|regression|introduced by)\w*"
-_A_FIX = (
-    rf"(?:(?:{_MENDED}|solve|release)e?d|(?:{_MENDED})e?s? (?:th\w+|it)\b|fix(?:es)?\b"
-    r"|patch(?:es)?(?= (?:i[sn]|are|was|has|have|for|will|can|v)))"
-)
-_SOON = r"\w*\b[^.]{0,40}?"
-
-# %% ../../nbs/3_evidence/01_versions.ipynb #a855dc76
-_LEADING = [  # the clue that is nearest to the version wins, and then the first rule
-    ("affected", rf"(?:not(?: \w+)?|{_FAILED}(?: \w+){{0,2}}) (?:{_MENDED}){_SOON}\bin"),
-    ("neither", r"(?:not[- ]|un)(?:affected|vulnerable)(?: in)?"),
-    ("start", r"(?:from|since) \((?:in|ex)cluding"),
-    ("fixed", r"not including,?|excluding|cherry[- ]?pick\w* (?:\w+ ){0,2}(?:on|to)|backported to"),
-    ("fixed", rf"{_A_FIX}{_SOON}\b(?:in|on|with|as of|as|by)"),
-    ("fixed", r"(?:fixed|patched|released)(?: versions?)?(?= ?[:(])"),
-    (
-        "fixed",
-        r"(?:included|available) in|(?:be|is) part of|(?:fixed|patched) versions?(?: \w+){0,4} (?:is|are)",
-    ),
-    ("fixed", rf"(?:{_A_FIX}|included){_SOON}(?:\b(?:from|since|starting (?:in|with|at|from))|>=)"),
-    ("fixed", r"(?:upgrad|updat)\w+ (?:\S+ ){0,3}?to|behoben in|corrig\w+ (?:dans|en|na)|исправлен\w* в"),
-    ("fixed", r"(?:升级|升級|更新)[到至]|修复版本|修复于|update auf"),
-    (
-        "last",
-        r"through|thru|including,?|up to|<=|≤|\d\w*(?:\.[x*])? ?(?:to\b|[-–~〜至到]|から)",
-    ),
-    ("last", r"bis(?: zu[mr]?| einschließlich)?|по|jusqu['’]à|hasta|até|fino a\w*|tot en met|小于等于"),
-    ("fixed", r"before|prior(?: to)?|(?:earlier|older|lower|less) than|below|until|<(?!=)"),
-    ("fixed", r"v[oó]ó?r|(?:älter|kleiner) als|до|ранее|ниже|avant|(?:ant|inf)érieure?s? à|antes d\w+"),
-    ("fixed", r"(?:anterior|inferior)(?:es)? [aà]|prima d\w+|precedent[ei] a\w*|przed|[低小早]于"),
-    (
-        "start",
-        r"from|since|starting (?:in|with|at)|introduced in|after|between|>=?|ab|seit|начиная с|depuis|desde",
-    ),
-]
-
-# %% ../../nbs/3_evidence/01_versions.ipynb #34f5dbdb
-_EARLIER = (
-    "earlier|prior|below|before|older|lower|previous|früher|älter|ниже|ранее|более ранн|ant[eé]ri|preced"
-)
-_UNAFFECTED = r",? (?:are|is|were|was) (?:not (?:affected|vulnerable|impacted)|unaffected)"
-_MENDS = (
-    rf"(?:{_MENDED})(?:e?s|e?d)?(?= (?:th\w+|it|an?|both|cve)\b)"
-    r"|(?:an?|the|contain\w*|includes?) (?:fix|patch)(?:e[sd])?"
-    r"|(?:is|are|been) (?:all |also )?(?:fixed|patched)(?! in| by| with)"
-)
-_ITS = rf" ?(?:{_VERSION})? ?"
-_TRAILING = [  # the first rule that fits wins
-    ("excluded", r" \(exclu"),
-    ("unfixed", rf" (?:is|was) (?:\w+ )?{_FAILED}"),
-    ("safe", rf"`?(?: (?:and|or) (?:above|later|newer|higher)|\+){_UNAFFECTED}"),
-    ("start", r"(?: (?:and|or) (?:above|later|newer))?,? (?:to|through|before|prior to|up to|until) v?\d"),
-    ("start", r" ?(?:[-–~〜至到]|から|bis|до|по) ?v?\d+\."),
-    ("last", rf",? \(?(?:and|or|und|oder|и|или|et|y|e) (?:all )?(?:{_EARLIER})(?!\w* (?:to|v?\d))"),
-    ("included", r",? \(?(?:включительно|inclusive|including\)|einschließlich|inclus)"),
-    (
-        "last",
-        rf"{_ITS}(?:[(]?(?:及|以及|和|或|含|およびそれ|及びそれ|및 ?)其?(?:[之以]前|以下|更[早低]|이전)"
-        r"|以下|まで|이하|까지)",
-    ),
-    (
-        "last",
-        r" ?以前(?=.{0,20}[぀-ヿ])",
-    ),  # in Japanese this takes in the version itself; in Chinese it does not
-    (
-        "fixed",
-        rf"{_ITS}(?:[之以]?前|より ?(?:も?前|古い)|未満|이전|미만|öncesi"
-        r"|中?已?(?:修复|修復)|で修正|[にへ](?:更新|アップ))",
-    ),
-    ("fixed", rf"[`'\"]?,? (?:(?!not|no |un|fail)\w+ ){{0,4}}?(?:{_MENDS})\b"),
-    ("fixed", rf"[`'\"]? (?:{_MENDED}|remove|disable)e?s (?!are|were)"),
-]
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #c895a5b9
 def _leading(before: str) -> str | None:
     "The role that the words before a version give it."
     clues = [
         (clue.end(), role)
-        for role, rule in _LEADING
+        for role, rule in _CLUES["leading"]
         for clue in re.finditer(rf"(?<![a-zà-я])(?:{rule})(?:(?![a-zà-я])|(?<![a-zà-я]))", before)
-        if _FILLER.match(before, clue.end())
+        if re.compile(_WORDS["filler"]).match(before, clue.end())
     ]
     return max(clues, key=lambda clue: clue[0])[1] if clues else None
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #b70ae636
-_DECISIVE = {"excluded": "fixed", "included": "last", "safe": "fixed", "unfixed": "affected"}
+def _trailing(after: str, table: str) -> str | None:
+    return next((role for role, rule in _CLUES[table] if re.match(rule, after)), None)
 
 
 def _role(before: str, after: str) -> str:
-    leading = _leading(before)
-    trailing = next((role for role, rule in _TRAILING if re.match(rule, after)), None)
-    if trailing in _DECISIVE:
-        return _DECISIVE[trailing]
-    if re.match(_UNAFFECTED, after):  # as in "versions before 1.0 are not affected"
-        return "start" if leading == "fixed" else "neither"
-    if trailing == "last" and leading != "fixed":
+    leading, trailing = _leading(before), _trailing(after, "trailing")
+    if (leading, trailing) == ("fixed", "neither"):  # "versions before 1.0 are not affected"
+        return "start"
+    if trailing == "neither" or (trailing == "last" and leading != "fixed"):
         return trailing
     if trailing == "fixed" and (leading == "start" or not after[:4].isascii()):  # Chinese puts "before" last
         return trailing
-    return leading or trailing or "affected"
+    return _trailing(after, "decisive") or leading or trailing or "affected"
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #a5fd0f53
 def _around(text: str, start: int, end: int) -> tuple[str, str]:
@@ -226,14 +131,14 @@ def _is_version(found: re.Match[str]) -> bool:
     if found["date"]:
         return _role(before, after) in ("fixed", "last")
     if found["single"] and found[0].isdigit():
-        return bool(_BEFORE_A_NUMBER.search(before)) and not _UNIT.match(after)
+        return bool(re.search(_WORDS["before_a_number"], before)) and not re.match(_WORDS["unit"], after)
     return not found["single"] or bool(re.search(r"\d\d", found[0])) or _role(before, after) != "affected"
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #070a1019
 def _lists(text: str) -> list[list[re.Match[str]]]:
     lists: list[list[re.Match[str]]] = []
-    for found in islice(filter(_is_version, _SPELLING.finditer(text)), 300):
-        joint = lists and _JOINT.fullmatch(text, lists[-1][-1].end(), found.start())
+    for found in islice(filter(_is_version, re.finditer(_WORDS["spelling"], text)), 300):
+        joint = lists and re.compile(_WORDS["joint"]).fullmatch(text, lists[-1][-1].end(), found.start())
         if joint and (not joint["name"] or text.endswith(joint["name"], 0, lists[-1][0].start())):
             lists[-1].append(found)
         else:

@@ -23,14 +23,14 @@ from ..evidence.families import cited, events_of, kin, parts_of, touching
 # %% ../../nbs/5_trust/07_fix_sets.ipynb #9630eed1
 POINTS = {
     "link": 6,  # the advisory links it
-    "id": 6,  # its message names the advisory
+    "id": 7,  # its message names the advisory
     "repairs": 6,  # it says that it repairs the fix, as a `Fixes:` trailer does
     "relands": 6,  # the fix was reverted, and this is much the same change
     "ticket": 4,
     "port": 3,  # much the same change, on another branch
     "small request": 3,  # the same pull request, of up to three commits
     "cites": 3,  # one of the two names the other
-    "builds on": 3,  # the fix rewrites lines that it added, and no release came between
+    "builds on": 4,  # the fix rewrites lines that it added, and no release came between
     "rewrites": 2,  # it rewrites lines that the fix added
     "request": 1,  # the same larger pull request
     "files": 1,
@@ -41,6 +41,7 @@ POINTS = {
     "distant": -1,
     "released before": -1,
     "no code": -2,
+    "another ticket": -3,  # it names tickets, and none of the fix's
     "blamed": -4,  # the fix names it as the cause of the flaw
     "another flaw": -4,
 }
@@ -156,7 +157,7 @@ def _compared(repository: Repository, one: int, member: int, contents: dict[int,
         yield one, "builds on", f"adds lines that {name} rewrites"
 
 # %% ../../nbs/5_trust/07_fix_sets.ipynb #feb00cbe
-def _circumstances(graph: Graph, one: int, known: list[int], days: float, ids: set[str]) -> Found:
+def _circumstances(advisory: Advisory, graph: Graph, one: int, known: list[int], days: float) -> Found:
     message, authors = graph.commits["message"][one], graph.commits["author"]
     if days < 2 and authors[one] in set(authors[known]):
         yield one, "author", "by the same author within two days"
@@ -166,8 +167,13 @@ def _circumstances(graph: Graph, one: int, known: list[int], days: float, ids: s
         yield one, "distant", f"{days:,.0f} days away"
     if re.search(r"(?i)secur|vulnerab|xss|inject|overflow|attack", message):
         yield one, "security", "speaks of security"
-    if (named := advisory_ids(message)) and not named & ids:
+    ours = "\n".join([*own_ids(advisory), *graph.commits["message"][known]])
+    if (named := advisory_ids(message)) and not named & advisory_ids(ours):
         yield one, "another flaw", f"names {min(named)}"
+    elif (
+        not named and (tickets := _tickets(message)) and _tickets(ours) and not {*tickets} & {*_tickets(ours)}
+    ):
+        yield one, "another ticket", "names another ticket"
 
 # %% ../../nbs/5_trust/07_fix_sets.ipynb #a8ada565
 def _days_from(graph: Graph, known: list[int]) -> Array:
@@ -194,10 +200,9 @@ def clues_for(advisory: Advisory, repository: Repository, known: list[int]) -> d
     pool = [one for one in suspects if one not in events and not graph.is_merge[one]][:150]
     pool = sorted(one for one in pool if undoes[one] < 0 or copy[undoes[one]] not in ours)
     contents = _contents(repository, [*pool, *known])
-    ids = own_ids(advisory) | advisory_ids(" ".join(graph.commits["message"][known]))
     for one in pool:
         said += [clue for member in known for clue in _compared(repository, one, member, contents)]
-        said += _circumstances(graph, one, known, days[one], ids)
+        said += _circumstances(advisory, graph, one, known, days[one])
         said += [(one, "no code", "changes no code")] * (not contents[one].paths)
         said += [(one, "large", "is large")] * (len(contents[one].added | contents[one].deleted) > 200)
     oldest = {copy[one]: one for one in reversed(pool)}
