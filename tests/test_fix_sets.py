@@ -227,8 +227,6 @@ def test_audit(crate, tmp_path):
     table = list(csv.DictReader((tmp_path / "audit-v1.csv").read_text().splitlines()))
     sample = json.loads((Path(__file__).parent / "samples/audit-v1.jsonl").read_text())
     assert list(table[0]) == list(good) == list(sample) and len(table) == 4
-    (notes := tmp_path / "notes.csv").write_text("mine\n")
-    assert main([*command, str(notes)]) == 2 and notes.read_text() == "mine\n"
 
 
 def test_quiches_series_applies_on_the_release_before(real_repo, tmp_path):

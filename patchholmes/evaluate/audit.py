@@ -31,10 +31,10 @@ from ..corpus.repository import Repository
 from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
 from .cases import clone_path, hidden
 from ..evidence._search import Search
-from ..evidence.families import with_copies
+from ..evidence.families import changes_code, with_copies
+from ..evidence.releases import parts_of
 from ..settings import Settings
 from ..trust._doubts import check_link, unlinked_ranking
-from ..trust._related import changes_code, parts_of
 from ..trust.fix_sets import fix_set
 
 # %% ../../nbs/internals/runs/audit.ipynb #254eddb1

@@ -24,13 +24,15 @@ from ..evidence.families import cited, events_of, kin, parts_of, touching
 POINTS = {
     "link": 6,  # the advisory links it
     "id": 7,  # its message names the advisory
-    "repairs": 6,  # it says that it repairs the fix, as a `Fixes:` trailer does
-    "relands": 6,  # the fix was reverted, and this is much the same change
-    "ticket": 4,
+    "repairs": 7,  # it says that it repairs the fix, as a `Fixes:` trailer does
+    "relands": 7,  # the fix was reverted, and this is much the same change
+    "first half": 6,  # the fix rewrites lines that it added, and one merge brought both
+    "ticket": 3,
     "port": 3,  # much the same change, on another branch
     "small request": 3,  # the same pull request, of up to three commits
     "cites": 3,  # one of the two names the other
-    "builds on": 4,  # the fix rewrites lines that it added, and no release came between
+    "builds on": 3,  # the fix rewrites lines that it added, and no release came between
+    "together": 3,  # it changes the same files, next to the fix on several branches
     "rewrites": 2,  # it rewrites lines that the fix added
     "request": 1,  # the same larger pull request
     "files": 1,
@@ -96,11 +98,11 @@ def _said(advisory: Advisory, repository: Repository, known: list[int]) -> Found
     named = [one for one in naming(graph, own_ids(advisory)) if not graph.is_merge[one]]
     clue = "id" if len(set(kin(repository)["family"][named])) <= 12 else "ticket"
     yield from ((one, clue, "names the advisory") for one in named[:60])
-    merges = sorted({int(one) for one in graph.brought_by[known] if one >= 0 and graph.brought[one] <= 30})
+    merges = sorted({int(one) for one in graph.brought_by[known] if one >= 0})
     for merge in merges:
         clue = "request" if kin(repository)["wide"][merge] else "small request"
-        yield from ((one, clue, "came in the same merge") for one in parts_of(repository, merge, 30))
-    texts = [advisory.description, *advisory.references, *graph.commits["message"][[*known, *merges]]]
+        yield from ((one, clue, "came in the same merge") for one in parts_of(repository, merge))
+    texts = [advisory.description, *advisory.references, *graph.commits["message"][known]]
     for text in texts:
         yield from _sharing_tickets(repository, text, merges)
     yield from _citations(repository, known)
@@ -137,7 +139,7 @@ def on_other_lines(graph: Graph, one: int, other: int) -> bool:
 # %% ../../nbs/5_trust/07_fix_sets.ipynb #a5046050
 def _compared(repository: Repository, one: int, member: int, contents: dict[int, _Content]) -> Found:
     graph, name = graph_of(repository.index), repository.index.ids[member][:12]
-    ours, theirs = contents[one], contents[member]
+    ours, theirs, subjects = contents[one], contents[member], graph.commits["subject"]
     alike = _overlap(ours.added, theirs.added) >= 0.25
     if _overlap(ours.paths, theirs.paths) >= 0.5:
         yield one, "files", "changes the same files"
@@ -145,16 +147,17 @@ def _compared(repository: Repository, one: int, member: int, contents: dict[int,
         if alike:
             yield one, "port", f"makes much the same change as {name} on another branch"
     elif one > member:
-        if alike and any(
-            event < one and not applies for event, applies in events_of(repository, member).items()
-        ):
+        reverts = [event for event, applies in events_of(repository, member).items() if not applies]
+        if reverts and reverts[0] < one and (alike or subjects[member] in subjects[one]):
             yield one, "relands", f"lands {name} again after its revert"
         if len(ours.deleted & theirs.added) >= 0.3 * len(ours.deleted) > 0:
             yield one, "rewrites", f"rewrites lines that {name} added"
     elif (graph.holders(one) & ~graph.holders(member))[: len(graph.tags)].any():
         yield one, "released before", "was in an earlier release"
     elif len(theirs.deleted & ours.added) >= 0.3 * len(theirs.deleted) > 0:
-        yield one, "builds on", f"adds lines that {name} rewrites"
+        merge = graph.brought_by[one]
+        same = merge >= 0 and merge == graph.brought_by[member] and graph.brought[merge] <= 25
+        yield one, "first half" if same else "builds on", f"adds lines that {name} rewrites"
 
 # %% ../../nbs/5_trust/07_fix_sets.ipynb #feb00cbe
 def _circumstances(advisory: Advisory, graph: Graph, one: int, known: list[int], days: float) -> Found:
@@ -182,12 +185,11 @@ def _days_from(graph: Graph, known: list[int]) -> Array:
 
 
 def _neighbours(repository: Repository, known: list[int], days: Array) -> list[int]:
+    graph, reverted = graph_of(repository.index), not all(events_of(repository, known[0]).values())
     paths = {path for content in _contents(repository, known).values() for path in content.paths}
-    near = sorted(touching(repository, paths).tolist(), key=lambda one: days[one])[:300]
-    elsewhere = [
-        one for one in near if days[one] < 400 and on_other_lines(graph_of(repository.index), one, known[0])
-    ]
-    return [one for one in near if days[one] < 60 and one not in known][:20] + elsewhere[:10]
+    near = sorted(set(touching(repository, paths).tolist()) - set(known), key=lambda one: days[one])[:300]
+    late = [one for one in near if on_other_lines(graph, one, known[0]) or (reverted and one > known[0])]
+    return [one for one in near if days[one] < 60][:20] + [one for one in late if days[one] < 400][:10]
 
 # %% ../../nbs/5_trust/07_fix_sets.ipynb #ae677956
 def clues_for(advisory: Advisory, repository: Repository, known: list[int]) -> dict[int, Clues]:
@@ -197,6 +199,7 @@ def clues_for(advisory: Advisory, repository: Repository, known: list[int]) -> d
     suspects = dict.fromkeys([*(one for one, _, _ in said), *_neighbours(repository, known, days)])
     events = {event for member in known for event in events_of(repository, member)}
     ours = set(copy[[*known, *suspects]])
+    events |= set(undoes[known])  # a fix may revert the commit that brought the flaw
     pool = [one for one in suspects if one not in events and not graph.is_merge[one]][:150]
     pool = sorted(one for one in pool if undoes[one] < 0 or copy[undoes[one]] not in ours)
     contents = _contents(repository, [*pool, *known])
@@ -205,11 +208,16 @@ def clues_for(advisory: Advisory, repository: Repository, known: list[int]) -> d
         said += _circumstances(advisory, graph, one, known, days[one])
         said += [(one, "no code", "changes no code")] * (not contents[one].paths)
         said += [(one, "large", "is large")] * (len(contents[one].added | contents[one].deleted) > 200)
-    oldest = {copy[one]: one for one in reversed(pool)}
-    found: dict[int, Clues] = defaultdict(dict)
+    oldest, found = {copy[one]: one for one in reversed(pool)}, defaultdict[int, Clues](dict)
     for one, name, words in said:
         if one in pool:
             found[oldest[copy[one]]].setdefault(name, words)
+    beside = [
+        copy[one] for one in pool if one in graph.first_parent[known] or graph.first_parent[one] in known
+    ]
+    for one, clues in found.items():
+        if beside.count(copy[one]) > 1 and "files" in clues:
+            clues["together"] = "was backported together with the fix"
     return dict(found)
 
 # %% ../../nbs/5_trust/07_fix_sets.ipynb #b133cd96
@@ -218,12 +226,14 @@ def grow(
 ) -> tuple[dict[int, Clues], dict[int, Clues]]:
     "The changes that belong with `start`, and those that possibly do. The likeliest come first."
     graph, joined = graph_of(repository.index), dict[int, Clues]()
-    for _ in range(2):
+    for enough in SURE, SURE + 1:
         events = [event for one in [*start, *joined] for event in events_of(repository, one).items()]
         known = sorted({one for one, applies in events if applies and not graph.is_merge[one]}) or start
         found = sorted(clues_for(advisory, repository, known).items(), key=lambda item: -points(item[1]))
         sure = {
-            one: clues for one, clues in found if points(clues) >= SURE and not is_paperwork(repository, one)
+            one: clues
+            for one, clues in found
+            if points(clues) >= enough and not is_paperwork(repository, one)
         }
         joined |= dict(list(sure.items())[: 12 - len(joined)])
         if not sure:

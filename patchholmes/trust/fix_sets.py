@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from .._advisories.values import any_id
-from .._history.graph import DAY, graph_of
+from .._history.graph import DAY, Graph, graph_of
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError
@@ -137,27 +137,41 @@ def _start(advisory: Advisory, repository: Repository, given: int) -> list[int]:
     return ours or [one for one in parts if not named[one]] or parts or [given]
 
 # %% ../../nbs/internals/trust/fix_sets.ipynb #f0f22a8e
+def _lasted(graph: Graph, landing: int, reverts: list[int]) -> bool:
+    "Whether some branch holds this landing, and no later revert."
+    undone = [graph.holders(revert) for revert in reverts if revert > landing]
+    return not undone or bool((graph.holders(landing) & ~np.any(undone, axis=0))[len(graph.tags) :].any())
+
+
+def _needed(repository: Repository, landings: list[int]) -> Iterator[int]:
+    "The first landing, and each other that brings the change to a further release or maintained branch."
+    graph, seen = graph_of(repository.index), set()
+    lacking = {*_maintained(repository, graph.time[landings[0]]), *(tag.ref for tag in version_tags(graph))}
+    for one in landings:
+        holders, times = set(np.flatnonzero(graph.holders(one))), (graph.author_time[one], graph.time[one])
+        if not seen or (holders & lacking and times not in seen):
+            yield one
+        lacking -= holders
+        seen.add(times)
+
+
 class _Change:
     "One change of a fix: its `original`, its `copies`, and any `caveat` against applying it."
 
     def __init__(self, repository: Repository, position: int, clues: Clues) -> None:
-        graph, at = graph_of(repository.index), repository.index.position
-        table = family(repository, repository.index.ids[position])
-        self.clues, self.releases = clues, dict(zip(table["commit"].map(at), table["release"], strict=True))
+        graph, ids = graph_of(repository.index), repository.index.ids
+        table = family(repository, ids[position])
+        table.index = table["commit"].map(repository.index.position)
         reverts = [one for one, applies in events_of(repository, position).items() if not applies]
-        landings = [at[commit] for commit in table["commit"][table["role"].isin(["fix", "backport"])]]
+        landings = table.index[table["role"].isin(["fix", "backport"])].tolist()
         landings = [position] if graph.is_merge[position] else landings
-
-        def lasted(one: int) -> bool:
-            undone = [graph.holders(revert) for revert in reverts if revert > one]
-            return bool((graph.holders(one) & ~np.any(undone, axis=0))[len(graph.tags) :].any()) or not undone
-
-        lasting = sorted(
-            filter(lasted, landings), key=lambda one: one != landings[0] and not graph.on_trunk[one]
-        )
-        self.original, *self.copies = lasting or [position]
-        self.caveat = f"it was reverted by {repository.index.ids[reverts[-1]][:12]}" if not lasting else ""
-        self.caveat = self.caveat or "it changes no code" * is_paperwork(repository, position)
+        twin = (graph.time == graph.time[position]) & (graph.author_time == graph.author_time[position])
+        lasting = [position if twin[one] else one for one in landings if _lasted(graph, one, reverts)]
+        lasting.sort(key=lambda one: one != landings[0] and not graph.on_trunk[one])
+        self.original, *self.copies = _needed(repository, lasting or [position])
+        self.clues, self.releases = clues, table["release"].to_dict()
+        self.caveat = "it changes no code" if is_paperwork(repository, position) else ""
+        self.caveat = self.caveat if lasting else f"it was reverted by {ids[reverts[-1]][:12]}"
 
 
 def _reason(clues: Clues, caveat: str = "") -> str:
