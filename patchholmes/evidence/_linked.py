@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from .._advisories.links import linked_commits
+from .._advisories.links import linked_commits, mentioned_commits
 from .._history.graph import Graph, graph_of
 from .._history.path_kinds import is_code, kind_of
 from ..corpus.advisory import Advisory
@@ -19,7 +19,7 @@ from ..corpus.diff import FileDiff
 from ..corpus.repository import Repository
 from ..errors import InputError
 from .releases import parts_of, paths_of
-from .versions import PSEUDO_VERSION, versions_in
+from .versions import PSEUDO_VERSION
 
 # %% ../../nbs/3_evidence/11_links.ipynb #38caa7f4
 _RELEASE = r"(?i)\d+\.\d+|\b(?:release|version|changelog|bump)\b"
@@ -54,37 +54,29 @@ def is_paperwork(repository: Repository, position: int) -> bool:
     kinds = {kind_of(path) for path in paths_of(repository, position)}
     return kinds <= {"doc", "changelog"} or _only_a_release(repository, position)
 
-# %% ../../nbs/3_evidence/11_links.ipynb #adfeb8ea
-def _in_pseudo_versions(advisory: Advisory) -> list[str]:
-    text = advisory.description[:20_000]
-    prose = [
-        found[0]
-        for found in PSEUDO_VERSION.finditer(text)
-        if "0.0.0" in versions_in(f"{text[: found.start()][-200:]}0.0.0{text[found.end() :][:60]}")["fixed"]
-    ]
-    return PSEUDO_VERSION.findall(" ".join([*advisory.fixed_versions, *prose]))
-
 # %% ../../nbs/3_evidence/11_links.ipynb #d83bcd98
 class Links(NamedTuple):
-    stated: list[int]  # the positions of the commits that the advisory gives as fixes
-    mentioned: list[int]  # those that its prose only mentions
+    stated: list[int]  # the commits' positions
+    mentioned: list[int]
     notes: list[str]  # one for each link that is of no use
 
 
 def read_links(advisory: Advisory, repository: Repository) -> Links:
-    found, notes = [], []
-    for link in [*linked_commits(advisory), *_in_pseudo_versions(advisory)][:50]:
+    stated = [*linked_commits(advisory), *PSEUDO_VERSION.findall(" ".join(advisory.fixed_versions))]
+    mentioned = [*mentioned_commits(advisory), *PSEUDO_VERSION.findall(advisory.description[:20_000])]
+    links = Links([], [], [])
+    for link in [*stated, *mentioned][:50]:
         try:
             position = repository.index.position.get(repository.resolve(link))
         except InputError:
             position = None
         if position is None:
-            notes.append(f"The advisory links {link[:12]}, which is on no branch or tag of this clone.")
+            links.notes.append(f"The advisory links {link[:12]}, which is on no branch or tag of this clone.")
         elif _only_a_release(repository, position):
-            notes.append(f"The advisory links {link[:12]}, which is only a release commit.")
-        else:
-            found.append(position)
-    return Links(list(dict.fromkeys(found)), [], notes)
+            links.notes.append(f"The advisory links {link[:12]}, which is only a release commit.")
+        elif position not in links.stated + links.mentioned:
+            (links.stated if link in stated else links.mentioned).append(position)
+    return links
 
 # %% ../../nbs/3_evidence/11_links.ipynb #629845dd
 _ID = r"(?:CVE|cve)[- ]\d{4}-\d{4,}|(?:GHSA|ghsa)(?:-[A-Za-z0-9]{4}){3}|(?:PYSEC|RUSTSEC|GO|OSV)-\d{4}-\d+"
