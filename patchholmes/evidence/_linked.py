@@ -63,7 +63,8 @@ class Links(NamedTuple):
 
 def read_links(advisory: Advisory, repository: Repository) -> Links:
     stated = [*linked_commits(advisory), *PSEUDO_VERSION.findall(" ".join(advisory.fixed_versions))]
-    mentioned = [*mentioned_commits(advisory), *PSEUDO_VERSION.findall(advisory.description[:20_000])]
+    in_prose = rf"(?i:before|prior to|(?:fixed|patched) in)\D{{1,20}}{PSEUDO_VERSION.pattern}"
+    mentioned = [*mentioned_commits(advisory), *re.findall(in_prose, advisory.description)]
     links = Links([], [], [])
     for link in [*stated, *mentioned][:50]:
         try:

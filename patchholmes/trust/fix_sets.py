@@ -21,16 +21,8 @@ from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError
 from ..evidence._linked import advisory_ids, is_paperwork, own_ids
-from patchholmes.evidence.families import (
-    carriers,
-    changes_code,
-    events_of,
-    family,
-    judge_of,
-    parts_of,
-    position_of,
-)
-from ..evidence.releases import version_tags
+from ..evidence.families import carriers, changes_code, events_of, family, judge_of, position_of
+from ..evidence.releases import parts_of, version_tags
 from ._joining import POINTS, Clues, grow, on_other_lines
 
 COLUMNS = ["commit", "role", "reason", "subject", "branches", "release"]
@@ -73,16 +65,11 @@ def _lacking(repository: Repository, series: list[int], ports: list[int]) -> Ite
             if not has[ref] and (verdict := judge_of(repository, one)(graph.tips[ref])) != "present":
                 found[ids[one]] = verdict
     for ref, found in verdicts.items():
-        known = set(found.values()) - {"unknown"}
-        verdict = (
-            "absent"
-            if len(found) == len(series) and known == {"absent"}
-            else "partial"
-            if known
-            else "unknown"
-        )
         if found:
-            yield {"branch": graph.branches[ref - len(graph.tags)], "verdict": verdict, "lacks": list(found)}
+            known = set(found.values()) - {"unknown"}
+            verdict = "absent" if len(found) == len(series) and known == {"absent"} else "partial"
+            branch = graph.branches[ref - len(graph.tags)]
+            yield {"branch": branch, "verdict": verdict if known else "unknown", "lacks": list(found)}
 
 # %% ../../nbs/internals/trust/fix_sets.ipynb #5001c8ce
 class FixSet:
@@ -111,20 +98,15 @@ class FixSet:
         "Each maintained `branch` that `lacks` some of the series, with a `verdict` on its content."
         if not self._rows or self.series[0] not in (at := self._repository.index.position):
             return []
-        anew = [
-            row for row in self._rows if row["role"] == "backport" and not row["reason"].startswith("a copy")
-        ]
-        series, ports = [at[commit] for commit in self.series], [at[row["commit"]] for row in anew]
+        backports = [row for row in self._rows if row["role"] == "backport"]
+        ports = [at[row["commit"]] for row in backports if not row["reason"].startswith("a copy")]
         with self._repository.index.objects.kept_open():
-            return list(_lacking(self._repository, series, ports))
+            return list(_lacking(self._repository, [at[commit] for commit in self.series], ports))
 
     def to_dict(self) -> dict[str, Any]:
         "Plain values, as a result has them."
-        return {
-            "fix_set": self._rows,
-            "possibly_also": self._doubtful,
-            "lacking_branches": self.lacking_branches,
-        }
+        found = {"fix_set": self._rows, "possibly_also": self._doubtful}
+        return found | {"lacking_branches": self.lacking_branches}
 
     def __repr__(self) -> str:
         return f"<FixSet: {len(self.series)} to apply, {len(self._rows)} in all>"
@@ -138,51 +120,59 @@ def _start(advisory: Advisory, repository: Repository, given: int) -> list[int]:
 
 # %% ../../nbs/internals/trust/fix_sets.ipynb #f0f22a8e
 def _lasted(graph: Graph, landing: int, reverts: list[int]) -> bool:
-    "Whether some branch holds this landing, and no later revert."
-    undone = [graph.holders(revert) for revert in reverts if revert > landing]
-    return not undone or bool((graph.holders(landing) & ~np.any(undone, axis=0))[len(graph.tags) :].any())
+    "Whether no later revert follows this landing, at least on one branch."
+    holds, undone = (
+        graph.holders(landing),
+        np.any([graph.holders(one) for one in reverts if one > landing], 0),
+    )
+    return bool(not (holds & undone).any() or (holds & ~undone)[len(graph.tags) :].any())
 
 
-def _needed(repository: Repository, landings: list[int]) -> Iterator[int]:
+def _needed(repository: Repository, landings: list[int], given: int) -> Iterator[int]:
     "The first landing, and each other that brings the change to a further release or maintained branch."
-    graph, seen = graph_of(repository.index), set()
-    lacking = {*_maintained(repository, graph.time[landings[0]]), *(tag.ref for tag in version_tags(graph))}
-    for one in landings:
-        holders, times = set(np.flatnonzero(graph.holders(one))), (graph.author_time[one], graph.time[one])
-        if not seen or (holders & lacking and times not in seen):
+    graph = graph_of(repository.index)
+    lacking = {*_maintained(repository, graph.time[given]), *(tag.ref for tag in version_tags(graph))}
+    for at, one in enumerate(landings):
+        pair, parents = [one, given], graph.first_parent[[one, given]]
+        rewritten = (
+            len(set(parents)) == 2 and len(set(graph.time[pair])) == len(set(graph.time[parents])) == 1
+        )
+        holders = set(np.flatnonzero(graph.holders(one := given if rewritten else one)))
+        if not at or holders & lacking:
             yield one
         lacking -= holders
-        seen.add(times)
 
 
 class _Change:
-    "One change of a fix: its `original`, its `copies`, and any `caveat` against applying it."
+    "One change of a fix: its `original`, its `copies`, its `reason`, and whether it is `sound` to apply."
 
     def __init__(self, repository: Repository, position: int, clues: Clues) -> None:
         graph, ids = graph_of(repository.index), repository.index.ids
-        table = family(repository, ids[position])
-        table.index = table["commit"].map(repository.index.position)
-        reverts = [one for one, applies in events_of(repository, position).items() if not applies]
-        landings = table.index[table["role"].isin(["fix", "backport"])].tolist()
-        landings = [position] if graph.is_merge[position] else landings
-        twin = (graph.time == graph.time[position]) & (graph.author_time == graph.author_time[position])
-        lasting = [position if twin[one] else one for one in landings if _lasted(graph, one, reverts)]
-        lasting.sort(key=lambda one: one != landings[0] and not graph.on_trunk[one])
-        self.original, *self.copies = _needed(repository, lasting or [position])
+        events, table = events_of(repository, position), family(repository, ids[position]).set_index("commit")
+        reverts = [one for one, applies in events.items() if not applies]
+        landings = [one for one, applies in events.items() if applies and not graph.is_merge[one]]
+        lasting = [one for one in landings or [position] if _lasted(graph, one, reverts)]
+        lasting.sort(key=lambda one: (table["role"][ids[one]] != "fix", not graph.on_trunk[one]))
+        self.original, *self.copies = _needed(repository, lasting or [position], position)
         self.clues, self.releases = clues, table["release"].to_dict()
-        self.caveat = "it changes no code" if is_paperwork(repository, position) else ""
-        self.caveat = self.caveat if lasting else f"it was reverted by {ids[reverts[-1]][:12]}"
+        caveats = ["it changes no code"] * is_paperwork(repository, position)
+        caveats += [f"it was reverted by {ids[one][:12]}" for one in reverts[-1:] if not lasting]
+        self.sound, names = not caveats, sorted(clues, key=lambda name: -POINTS[name])
+        caveats = caveats or [clues[name] for name in names if POINTS[name] < 0]
+        words = [clues[name] for name in names[:3] if POINTS[name] > 0] or ["the change that was given"]
+        self.reason = "; ".join(words + [f"but {caveat}" for caveat in caveats[-1:]])
 
 
-def _reason(clues: Clues, caveat: str = "") -> str:
-    "The words of the strongest clues."
-    names = sorted((name for name in clues if POINTS[name] > 0), key=lambda name: -POINTS[name])
-    return "; ".join([clues[name] for name in names[:3]] + [f"but {caveat}"] * bool(caveat))
-
-
-def _row(repository: Repository, position: int, role: str, reason: str, release: str | None = None) -> Row:
+def _row(repository: Repository, position: int, role: str, reason: str, releases: Row) -> Row:
     commit, subject = repository.commits.loc[position, ["commit", "subject"]]
-    values = commit, role, reason, subject, graph_of(repository.index).branches_of(position), release
+    values = (
+        commit,
+        role,
+        reason,
+        subject,
+        graph_of(repository.index).branches_of(position),
+        releases.get(commit),
+    )
     return dict(zip(COLUMNS, values, strict=True))
 
 # %% ../../nbs/internals/trust/fix_sets.ipynb #13fa7b99
@@ -197,17 +187,13 @@ def _role(repository: Repository, change: _Change, changes: list[_Change]) -> st
     return "follow-up" if follows or (one != first and "repairs" in change.clues) else "fix"
 
 
-def _rows(repository: Repository, changes: list[_Change], given: int) -> dict[int, Row]:
-    ids, rows = repository.index.ids, dict[int, Row]()
-    for change in changes:
-        one, role = change.original, _role(repository, change, changes)
-        start = "the starting point" if one == given else f"the change of {ids[given][:12]}"
-        reason = _reason(change.clues or {"link": start}, change.caveat)
-        rows.setdefault(one, _row(repository, one, role, reason, change.releases.get(one)))
-        for copy in change.copies:
-            reason = f"a copy of {ids[one][:12]}"
-            rows.setdefault(copy, _row(repository, copy, "backport", reason, change.releases[copy]))
-    return rows
+def _rows(repository: Repository, changes: list[_Change]) -> Iterator[tuple[int, Row]]:
+    ids = repository.index.ids
+    for change in reversed(changes):  # of two rows for one commit, the last counts
+        first, role = change.original, _role(repository, change, changes)
+        for one in change.copies:
+            yield one, _row(repository, one, "backport", f"a copy of {ids[first][:12]}", change.releases)
+        yield first, _row(repository, first, role, change.reason, change.releases)
 
 # %% ../../nbs/internals/trust/fix_sets.ipynb #61cca2d4
 def _merge_rows(repository: Repository, rows: dict[int, Row], given: int) -> Iterator[tuple[int, Row]]:
@@ -218,27 +204,21 @@ def _merge_rows(repository: Repository, rows: dict[int, Row], given: int) -> Ite
         request = re.search(r"[#!]\d", graph.commits["subject"][merge])
         if graph.is_merge[merge] and (merge == given or (request and only_ours)):
             release = next((rows[one]["release"] for one in reversed(parts) if one in rows), None)
-            yield merge, _row(repository, merge, "merge", "merged the fix", release)
+            yield merge, _row(repository, merge, "merge", "merged the fix", {}) | {"release": release}
 
 # %% ../../nbs/internals/trust/fix_sets.ipynb #263d746c
 def _find(advisory: Advisory, repository: Repository, given: int) -> FixSet:
     start = _start(advisory, repository, given)
     joined, doubtful = grow(advisory, repository, start)
     found = [_Change(repository, one, joined.get(one, {})) for one in [*start, *joined]]
-    sound = [change for change in found if not change.caveat]
-    if found[0].caveat and not any(changes_code(repository, change.original) for change in sound):
+    sound = [change for change in found if change.sound]
+    if not found[0].sound and not any(changes_code(repository, change.original) for change in sound):
         sound.insert(0, found[0])
-    rows = _rows(repository, sound, given)
+    rows = dict(_rows(repository, sound))
     rows |= dict(_merge_rows(repository, rows, given))
     found += [_Change(repository, one, doubtful[one]) for one in list(doubtful)[:5]]
-    apart = {change.original: change for change in found if change.original not in rows}
-    possible = []
-    for one, change in list(apart.items())[:5]:
-        worst = min(change.clues, key=POINTS.__getitem__, default="link")
-        caveat = change.caveat or (change.clues[worst] if POINTS[worst] < 0 else "")
-        possible.append(
-            _row(repository, one, "possible", _reason(change.clues or {"link": "the starting point"}, caveat))
-        )
+    apart = {change.original: change.reason for change in found if change.original not in rows}
+    possible = [_row(repository, one, "possible", reason, {}) for one, reason in apart.items()][:5]
 
     def place(one: int) -> tuple[int, list[str], int]:
         group = {"backport": 1, "merge": 2}.get(rows[one]["role"], 0)
