@@ -109,8 +109,7 @@ class Result:
 
     @cached_property
     def _whole(self) -> Any:
-        from patchholmes.trust._whole_fix import FixSet
-        from patchholmes.trust.fix_sets import fix_set
+        from patchholmes.trust.fix_sets import FixSet, fix_set
 
         first = self._in_history if self.commit else None
         return fix_set(self.advisory, self.repository, first) if first else FixSet(self.repository, [], [])

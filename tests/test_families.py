@@ -4,6 +4,7 @@ import pytest
 from histories import History
 
 import patchholmes as ph
+from patchholmes.evidence._linked import read_links
 from patchholmes.evidence.families import families_among, family, first_releases, kin
 from patchholmes.evidence.releases import match_releases
 
@@ -116,3 +117,42 @@ def test_prose_never_overrules_the_records_fields(tmp_path):
     tracker = ph.Advisory("upstream: released (3.40-1) devel: not-affected (3.41-1)")
     assert [match.tag.name for match in match_releases(tracker, repository).fixed] == ["v3.40"]
     assert match_releases(tracker, repository, prose=False)[:2] == ([], [])
+
+
+def test_a_fixed_pseudo_version_links_its_commit(tmp_path):
+    repository, fix = released(tmp_path, "v1.0.1")
+    pseudo = f"v1.0.2-0.20200120120000-{fix[:12]}"
+    for advisory, stated, mentioned in [
+        (ph.Advisory("A flaw.", fixed_versions=(pseudo,)), [1], []),
+        (ph.Advisory(f"A flaw before {pseudo} in it."), [], [1]),
+        (ph.Advisory(f"A flaw through {pseudo} in it."), [], []),
+    ]:
+        assert read_links(advisory, repository) == (stated, mentioned, [])
+
+
+@pytest.mark.parametrize(("label", "stated", "mentioned"), [("Fixed by:", [1], []), ("See also", [], [1])])
+def test_a_link_in_prose_is_stated_only_by_its_label(tmp_path, label, stated, mentioned):
+    repository, fix = released(tmp_path, "v1.0.1")
+    advisory = ph.Advisory(f"A flaw.\n{label} https://example.invalid/a/crate/commit/{fix}")
+    assert read_links(advisory, repository) == (stated, mentioned, [])
+
+
+@pytest.mark.parametrize(
+    ("subject", "files", "is_release"),
+    [
+        ("Release 1.1", {"version.py": "V = '1.1'\n", "CHANGES.md": "Names\n", "dist/a.js": "x\n"}, True),
+        ("Notes", {"CHANGES.md": "Names\n"}, True),
+        ("Bump crate to 1.1", {"package.json": '"version": "1.1"\n'}, True),
+        ("Bump zlib to 2.4", {"package.json": '"zlib": "2.4"\n'}, False),
+        ("Run as a user", {"Dockerfile": "USER app\n"}, False),
+        ("Escape the title", {"lang/en.php": "escape(title)\n"}, False),
+        ("Bound the loop", {"version.py": "for part in parts[:9]:\n"}, False),
+        ("Check the version", {"a.c": "one\nif (version > 3) return;\n"}, False),
+    ],
+)
+def test_only_a_release_is_called_one(tmp_path, subject, files, is_release):
+    history = History(tmp_path / "crate")
+    history.commit("Start", {"a.c": "one\n"})
+    history.git("tag", "v1.1", commit := history.commit(subject, files))
+    links = read_links(ph.Advisory("A flaw.", commits=(commit,)), ph.Repository.open(history.path))
+    assert links.stated == ([] if is_release else [1])
