@@ -48,6 +48,7 @@ def empty(why, content="", **more):
         (empty("error", error={"code": 502, "message": "Provider fell over"}), "Provider fell over"),
         (empty("error"), "502"),
         (empty("content_filter"), "content filter"),
+        (empty("SAFETY"), "content filter"),
         (empty("content_filter: PROHIBITED_CONTENT", None), "content filter"),
         (Move({"choices": [{"finish_reason": "content_filter: OTHER"}]}), "content filter"),
     ],

@@ -1,38 +1,194 @@
-"""Measure the agent. nbs/results/agent.qmd has the commands and the method.
+"""Measure Phase 2. nbs/results/agent.qmd has the commands and the method.
 
-`record` turns the runs of `patchholmes mcp` into the files that ship, `tables` prints the results page's
-tables from those files, `reading` asks how much of a real fix `read_commit` shows, and `small` lets a small
-model play the practice project.
+`sample`, `play` and `score` are the blind trial of every selector on the same candidates. `record` turns the
+runs of `patchholmes mcp` into the files that ship, and `tables` prints the results page's tables. `reading`
+asks how much of a real fix `read_commit` shows, and `small` lets a small model play the practice project.
 """
 
 import argparse
 import json
+import random
 import re
+import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import pandas as pd
 
 import patchholmes as ph
-from patchholmes._models.chat import _load
-from patchholmes._runs.scoring import case_row
-from patchholmes.evaluate.cases import clone_path
+from patchholmes._advisories.links import hide_links
+from patchholmes._runs.scoring import case_row, same_change
+from patchholmes.evaluate.cases import clone_path, save_cases
 from patchholmes.evaluate.runs import load_run
 from patchholmes.evaluate.significance import bootstrap_interval, holm, mcnemar
+from patchholmes.select.agent import agent
+from patchholmes.select.ircot import ircot
+from patchholmes.select.listwise import listwise
+from patchholmes.select.pointwise import pointwise
 from patchholmes.select.priority import file_tag
-from patchholmes.select.real_runs import _FORMAT, outcomes
+from patchholmes.select.real_runs import _FORMAT, outcomes, trial
 from patchholmes.select.render import render_commit, render_hunks
 
 DATA = Path(__file__).parents[1] / "data"
 SYSTEMS = {
-    "extended": "default retriever, extended tools",
-    "paper": "default retriever, the paper's tools",
     "hybrid": "`hybrid`, the paper's tools",
     "hybrid-E": "`hybrid`, E: no diff text",
     "hybrid-F": "`hybrid`, F: list and submit",
     "practice": "practice project: `bm25-time`, the paper's tools",
 }
-PAIRS = [("extended", "paper"), ("hybrid", "hybrid-E"), ("hybrid-E", "hybrid-F"), ("hybrid", "hybrid-F")]
+PAIRS = [("hybrid", "hybrid-E"), ("hybrid-E", "hybrid-F"), ("hybrid", "hybrid-F")]
+
+
+SELECTORS = {
+    "agent": (agent, {}),
+    "listwise": (listwise, {}),
+    "pointwise": (pointwise, {}),
+    "ircot": (ircot, {"ircot_embedder": None, "show_reasons": False}),  # the paper's matched pool
+}
+
+
+def sample(args):
+    """Write a seeded random sample of the cases whose clones are there."""
+
+    def is_there(case):
+        try:
+            return Path(clone_path(case, args.repos)).is_dir()
+        except ph.InputError:
+            return False
+
+    cases = sorted(filter(is_there, ph.load_cases(args.cases, clone=False)), key=lambda case: case.id)
+    save_cases(random.Random(args.seed).sample(cases, args.count), args.out)
+    print(f"Drew {args.count} of the {len(cases)} cases that have a clone.")
+
+
+def with_phase_one(args):
+    """Each case with its repository and its line of the run, which holds Phase 1's candidates."""
+    lines, opened = {line["id"]: line for line in load_run(args.run)}, {}
+    for case in ph.load_cases(args.cases, clone=False):
+        line = lines.get(case.id)
+        if not line or line["error"] or line["selection"]:
+            raise SystemExit(f"{args.run} has no answer of Phase 1 alone for {case.id}.")
+        if (path := clone_path(case, args.repos)) not in opened:
+            opened[path] = ph.Repository.open(path)
+        yield case, opened[path], line
+
+
+def shown_advisory(case, line):
+    """What Phase 1 was given. It holds no link to the fix."""
+    advisory = hide_links(case.advisory)
+    if line["run"]["track"] == "full":
+        return advisory
+    dates = {"reserved": advisory.reserved, "published": advisory.published}
+    return ph.Advisory(advisory.description, advisory.id, **dates)
+
+
+def judged_apart(advisory, candidates, repository, settings):
+    """Favia with all its conversations at once, and then replayed in order for the selection.
+
+    Each request names one of ten seats as its `user`. A seat gets one candidate of each case, of a random
+    rank, so whoever answers for a seat can neither compare two candidates nor tell their order.
+    """
+    seats = random.Random(f"{settings.seed} {advisory.id}").sample(range(10), 10)
+
+    def judge(place):
+        seated = settings.replace(llm_extra={"user": str(seats[place])})
+        return pointwise(advisory, candidates.iloc[[place]], repository, seated)
+
+    with ThreadPoolExecutor(10) as pool:
+        list(pool.map(judge, range(min(10, len(candidates)))))
+    return pointwise(advisory, candidates, repository, settings.replace(record=None, replay=settings.record))
+
+
+def converse(system, case, repository, line, args):
+    """One selector's answer to one case, and what it cost. No answer key is read."""
+    selector, changes = SELECTORS[system]
+    recording = args.folder / f"{system}-{case.id}.jsonl"
+    recording.unlink(missing_ok=True)
+    model = {"llm_url": args.llm_url, "llm_model": args.llm_model or system, "llm_timeout": args.timeout}
+    settings = ph.Settings(blind=True, ignore_links=True, record=recording, **model, **changes)
+    candidates = pd.DataFrame(line["candidates"])
+    play = judged_apart if selector is pointwise else selector
+    selection = play(shown_advisory(case, line), candidates, repository, settings)
+    if selection.error:
+        raise RuntimeError(selection.error)
+    prompts = [json.loads(one)["messages"] for one in recording.read_text("utf-8").splitlines()]
+    return {
+        "system": system,
+        "id": case.id,
+        "submitted": selection.commit,
+        "stop_reason": selection.stop_reason,
+        "conversations": sum(len(messages) == 2 for messages in prompts),
+        "requests": len(prompts),
+        "characters": sum(len(message["content"]) for messages in prompts for message in messages),
+    }
+
+
+def answers_in(folder):
+    file = folder / "answers.jsonl"
+    lines = map(json.loads, file.read_text("utf-8").splitlines()) if file.exists() else ()
+    return {(line["system"], line["id"]): line for line in lines}
+
+
+def play(args):
+    """Let each selector answer each case, blind and many at once. Run it again to go on after a stop."""
+    args.folder.mkdir(parents=True, exist_ok=True)
+    done, writing, jobs = answers_in(args.folder), threading.Lock(), {}
+
+    def answer(*job):
+        line = converse(*job, args)
+        with writing, open(args.folder / "answers.jsonl", "a", encoding="utf-8") as file:
+            file.write(json.dumps(line) + "\n")
+
+    with ThreadPoolExecutor(args.at_once) as pool:
+        for case, repository, line in with_phase_one(args):
+            for system in (system for system in args.systems if (system, case.id) not in done):
+                jobs[pool.submit(answer, system, case, repository, line)] = f"{system} {case.id}"
+        print(f"{len(done)} answers are there, and {len(jobs)} to come.", flush=True)
+        for job in as_completed(jobs):
+            print(jobs[job], repr(job.exception()) if job.exception() else "answered", flush=True)
+    if failed := sum(job.exception() is not None for job in jobs):
+        raise SystemExit(f"{failed} failed. Run the command again to repeat those.")
+
+
+def score(args):
+    """Write the trial's outcomes, as numbers and ids. Every selector must have answered every case."""
+    answers, rows = answers_in(args.folder), []
+    for case, repository, line in with_phase_one(args):
+        before, first = case_row(line, case), line["candidates"][0]["commit"]
+        alone = {"submitted": first, "stop_reason": None, "conversations": 0, "requests": 0, "characters": 0}
+        facts = {"id": case.id, "repo": case.repo, "trained_on": bool(line["run"]["trained_on"])}
+        facts |= {"phase_one_rank": before["rank"], "confidence": line["confidence"]}
+        for system in ["phase 1", *args.systems]:
+            if not (answer := alone if system == "phase 1" else answers.get((system, case.id))):
+                raise SystemExit(f"{system} has not answered {case.id}.")
+            pick = None if answer["stop_reason"] == "none_of_these" else answer["submitted"] or first
+            same, fixes = [pick, *same_change(repository, pick)] if pick else [], tuple(case.fix_commits)
+            row = {"format": _FORMAT, "system": system} | facts | answer
+            row["submitted"] = (answer["submitted"] or "")[:12]
+            row["correct"] = bool(pick) and pick.startswith(fixes)
+            row["same_change"] = any(one.startswith(fixes) for one in same)
+            rows.append(row)
+    table = pd.DataFrame(rows).astype({"phase_one_rank": "Int64", "confidence": float})
+    table.round(4).to_csv(args.out, index=False)
+    trial_table(table)
+
+
+def trial_table(table):
+    played = {name: rows.set_index("id") for name, rows in table.groupby("system", sort=False)}
+    rows = [
+        {"selector": name, "CVEs": len(own), "Recall@1": percent(own["correct"])}
+        | {"right change": percent(own["same_change"]), "requests": f"{own['requests'].mean():.1f}"}
+        | {"characters": f"{own['characters'].mean():,.0f}"}
+        for name, own in played.items()
+    ]
+    tests = [mcnemar(own["correct"], played["phase 1"]["correct"]) for own in list(played.values())[1:]]
+    if tests:
+        baseline = rows[0] | {"wins": "", "losses": "", "p": ""}
+        show(
+            "The trial. Wins and losses are against Phase 1 alone.", [baseline, *with_tests(rows[1:], tests)]
+        )
+        print("\nCVEs whose repository trained their ranker:", played["phase 1"]["trained_on"].sum())
 
 
 def outcome(system, line, case):
@@ -111,7 +267,9 @@ def with_tests(rows, comparisons):
 
 
 def tables(_):
-    played = {name: rows.set_index("id") for name, rows in outcomes().groupby("system", sort=False)}
+    """Print the tables of the outcomes that ship."""
+    trial_table(trial())
+    played = {name: rows.set_index("id") for name, rows in outcomes().groupby("system") if name in SYSTEMS}
     rows, tests = [], []
     for name, table in played.items():
         alone = table["phase_one_rank"] == 1
@@ -129,12 +287,6 @@ def tables(_):
         rows.append(row | {"ratio of characters": f"{ratio:.2f}"})
         tests.append(mcnemar(ours["correct"], theirs["correct"]))
     show("Pairs, on the CVEs that both played:", with_tests(rows, tests))
-    if "extended" in played:
-        show(
-            "The cascade, with the extended tools:",
-            [cascade(played["extended"], bar) for bar in (0, 0.3, 0.5, 0.7, 0.9, None)],
-        )
-    print("\nPlayed with a ranker that had trained on the repository:", outcomes()["trained_on"].sum())
 
 
 def effort(name, table):
@@ -147,17 +299,6 @@ def effort(name, table):
         "commits read": f"{table['commits_read'].mean():.1f}",
         "searched": f"{(table['searches'] > 0).mean():.0%}",
         "named no commit": f"{table['submitted'].isna().mean():.0%}",
-    }
-
-
-def cascade(table, bar):
-    """What `cascade_below=bar` would have given. A case with no confidence always goes to the agent."""
-    asked = ~(table["confidence"] >= (float("inf") if bar is None else bar))
-    return {
-        "`cascade_below`": "not set" if bar is None else bar,
-        "sent to the agent": f"{asked.sum()} of {len(table)}",
-        "steps a CVE": f"{(table['steps'] * asked).mean():.1f}",
-        "Recall@1": percent(table["correct"].where(asked, table["phase_one_rank"] == 1)),
     }
 
 
@@ -206,55 +347,54 @@ def reading(args):
 
 
 def small(args):
-    """Play the practice cases one at a time, so that each request can reuse the last one's cache."""
+    """Let a model play the practice cases with the preset `small`, and print each reply."""
     settings = ph.Settings.small().replace(
-        retriever="bm25-time", ignore_links=True, llm_model=args.llm_model, llm_url=args.llm_url
+        retriever="bm25-time", llm_model=args.llm_model, llm_url=args.llm_url
     )
-    project, rows, passes = ph.practice(), [], []
-    if not args.llm_url:  # count the tokens that really go through the model
-        embeddings = _load(args.llm_model, settings.offline, False)[1].get_input_embeddings()
-        embeddings.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0].numel()))
+    project, rows = ph.practice(), []
     for case in project.cases[: args.first]:
         result = ph.find(case.advisory, project.repository, settings)
-        run, before = result.selection, result.candidates.set_index("commit")["retrieval_rank"]
+        run = result.selection
         row = {
-            "fix is first": before.idxmin() in case.fix_commits,
-            "fix is listed": bool(before.index.isin(case.fix_commits).any()),
-            "submitted": run.commit is not None,
-            "submitted the first": run.commit == before.idxmin(),
-            "submitted what it read": run.commit in run.read,
+            "fix is shown": not set(run.read).isdisjoint(case.fix_commits),
+            "fix is first": run.read[0] in case.fix_commits,
+            "named a commit": run.commit is not None,
+            "named the first": run.commit == run.read[0],
             "correct": result.commit in case.fix_commits,
-            "steps": len(run.trace),
-            "tokens sent": run.input_tokens,
-            "tokens written": run.output_tokens,
         }
         rows.append(row)
-        calls = [
-            (step["tool"] or step["text"], step["arguments"], step["input_tokens"]) for step in run.trace
-        ]
-        print(case.id, run.stop_reason, row, calls, flush=True)
+        print(json.dumps([case.id, [commit[:12] for commit in run.read], run.reasoning]), flush=True)
     show(f"Totals over {len(rows)} cases:", [pd.DataFrame(rows).sum().to_dict()])
-    if passes:
-        print("\nPrompt tokens computed at each step:", [count for count in passes if count > 1])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    commands = parser.add_subparsers(required=True)
-    made = {
-        run: commands.add_parser(run.__name__, help=run.__doc__) for run in (record, tables, reading, small)
-    }
-    for run, command in made.items():
-        command.set_defaults(run=run)
+    commands, made = parser.add_subparsers(required=True), {}
+    for run in (sample, play, score, record, tables, reading, small):
+        made[run] = commands.add_parser(run.__name__, help=run.__doc__)
+        made[run].set_defaults(command=run)
+    for run in (sample, play, score, reading):
+        made[run].add_argument("cases")
+        made[run].add_argument("--repos", help="clones, as DIR/OWNER/NAME")
+    made[sample].add_argument("--count", type=int, default=60)
+    made[sample].add_argument("--seed", type=int, default=0)
+    made[sample].add_argument("--out", required=True)
+    for run in (play, score):
+        made[run].add_argument("run", help="from `patchholmes batch` with no model")
+        made[run].add_argument("--folder", type=Path, required=True, help="for the answers and recordings")
+        made[run].add_argument("--systems", nargs="+", choices=SELECTORS, default=list(SELECTORS))
+    made[play].add_argument("--llm-url", required=True)
+    made[play].add_argument("--llm-model", help="default: each selector's name, for a relay to sort them by")
+    made[play].add_argument("--at-once", type=int, default=8, help="how many answers are under way together")
+    made[play].add_argument("--timeout", type=float, default=600, help="seconds to wait for one reply")
+    made[score].add_argument("--out", default=DATA / "recorded" / "trial.csv")
     made[record].add_argument("runs", nargs="+", type=Path, metavar="SYSTEM-PART.jsonl")
     made[record].add_argument("--cases", nargs="*", default=[], help="files that hold the answer keys")
-    made[reading].add_argument("cases")
-    made[reading].add_argument("--repos", required=True)
     made[small].add_argument("--llm-model", required=True)
     made[small].add_argument("--llm-url", help="leave it out for a local model")
     made[small].add_argument("--first", type=int, metavar="N", help="play only the first N cases")
     args = parser.parse_args()
-    args.run(args)
+    args.command(args)
 
 
 if __name__ == "__main__":

@@ -225,7 +225,7 @@ def _check_whole(reply: Reply, why: Any, settings: Settings) -> None:
     if why == "length":
         spent = f"The model used all {settings.llm_max_tokens:,} tokens before it answered"
         raise ModelError(f"{spent}, as a thinking model can; raise the setting llm_max_tokens")
-    if str(why).startswith("content_filter"):
+    if re.match("content_filter|safety|recitation|prohibited|blocklist|spii", str(why), re.IGNORECASE):
         raise ModelError(f"The provider's content filter withheld the reply ({printable(str(why))[:80]})")
 
 # %% ../../nbs/internals/models/endpoint.ipynb #b359ba41
