@@ -53,7 +53,7 @@ class History:
     def __init__(self, repository: Repository, advisory: Advisory, candidates: Iterable[str] = ()) -> None:
         self.ranks = {commit: rank for rank, commit in enumerate(candidates, 1)}
         self._advisory, self._index, self._at = advisory, repository.index, dict[str, int]()
-        if isinstance(repository, Repository):
+        if repository.has_history:
             self._at, self._graph, self._kin = self._index.position, graph_of(self._index), kin(repository)
 
     def rank(self, commit: str) -> float:
@@ -259,7 +259,7 @@ class ExtendedToolbox(Toolbox):
         query, where = query.strip()[:300], where.strip().lower().removesuffix("s") + "s"
         if where not in _FIELDS or len(query) < 2:
             return f"Error: give a query of two or more characters, and as where one of {', '.join(_FIELDS)}."
-        if not isinstance(self.repository, Repository):
+        if not self.repository.has_history:
             return "Error: this case has no history to search, only its candidates."
         date = self.advisory.published or self.advisory.reserved
         date = date or self.repository.commit(self.ids[0] if self.ids else "HEAD").date
