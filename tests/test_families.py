@@ -54,10 +54,8 @@ def test_the_same_source_diff_is_a_copy_whatever_comes_with_it(tmp_path):
     files = label(GUARD) | {"tests/test_label.c": "int main(void);\n"}
     repository, fix, copy = two_lines(tmp_path, "Bound labels", "Security update", files)
     assert list(family(repository, fix).commit) == [fix, copy]
-    at = repository.index.position
-    assert families_among(repository, [at[copy], 0, at[fix]]).tolist() == [min(at[fix], at[copy]), 0] + [
-        min(at[fix], at[copy])
-    ]
+    one, other = repository.index.position[fix], repository.index.position[copy]
+    assert families_among(repository, [other, 0, one]).tolist() == [min(one, other), 0, min(one, other)]
 
 
 @pytest.mark.parametrize(

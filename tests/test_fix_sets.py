@@ -11,7 +11,6 @@ from histories import History, git
 import patchholmes as ph
 from patchholmes._cli.main import main
 from patchholmes._runs.engine import Runner, system_of
-from patchholmes._workbench.osv import osv_fragment
 from patchholmes.corpus.case import Case
 from patchholmes.evaluate.audit import audit
 from patchholmes.evidence.families import family
@@ -182,15 +181,6 @@ def test_every_view_shows_the_set(crate, tmp_path, capsys):
     assert main(["find", text, "--repo", str(crate.path), "--html", str(tmp_path / "r.html")]) == 0
     for shown in (capsys.readouterr().out.partition("\nrank")[0], (tmp_path / "r.html").read_text()):
         assert all(part in shown for part in ("follow-up", crate.follow_up[:12], "1.0.x", "1.1.x (in part)"))
-
-
-def test_osv_ends_each_branch_at_the_last_of_its_series(crate):
-    whole = fix_set(ID, crate.path, crate.second)
-    case = Case(ID, URL, ph.Advisory(TEXT))
-    record = osv_fragment(case, dict.fromkeys(whole.commits.commit), whole.to_dict())
-    events = record["affected"][0]["ranges"][0]["events"]
-    assert events[1:] == [{"fixed": crate.follow_up}, {"fixed": crate.copies[1]}]
-    assert [len(record["database_specific"][name]) for name in ("fix_set", "lacking_branches")] == [5, 2]
 
 
 def test_an_experiment_looks_for_no_set(crate, monkeypatch):

@@ -30,7 +30,6 @@ from ..corpus.case import Case
 from ..corpus.repository import Repository
 from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
 from .cases import clone_path, hidden
-from ..evidence._search import Search
 from ..evidence.families import changes_code, with_copies
 from ..evidence.releases import parts_of
 from ..settings import Settings
@@ -139,13 +138,14 @@ class _Record:
 
     @cached_property
     def linked(self) -> list[int]:
-        search, at = Search(self.advisory, self.repository), self.repository.index.position
+        at = self.repository.index.position
         commits = (_resolved(self.repository, link) for link in linked_commits(self.advisory))
-        return [part for one in commits if one and one in at for part in parts_of(search, at[one], 30)]
+        return [
+            part for one in commits if one and one in at for part in parts_of(self.repository, at[one], 30)
+        ]
 
     def _missing(self, commit: str) -> _Row:
         whole, at = fix_set(self.advisory, self.repository, commit), self.repository.index.position
-        search = Search(self.advisory, self.repository)
         covered = set(with_copies(self.repository, np.array(self.linked, int)).tolist()) | {at[commit]}
         missing = [one for one in whole.series if at[one] not in covered]
         backports = list(whole.commits["commit"][whole.commits["role"] == "backport"])
@@ -153,7 +153,7 @@ class _Record:
             missing, backports = [], missing + backports
         backports = [one for one in backports if at[one] not in self.linked]
         return {
-            name: [one for one in commits if changes_code(search, at[one])]
+            name: [one for one in commits if changes_code(self.repository, at[one])]
             for name, commits in {"missing": missing, "missing_backports": backports}.items()
         }
 
