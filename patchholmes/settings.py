@@ -52,19 +52,18 @@ class Settings:
     ranker: str | None = None  # a file from `patchholmes train`; None: the one in the package
     signals: str | None = None  # a Python file that registers the signals of your own that the ranker names
     ignore_links: bool = False
-    siblings: bool = False  # in a batch, the advisories of one release compete for its fixes
     # Phase 2
     max_steps: int = _setting(15, "phase 2")
     commit_budget: int = _setting(8_000, "phase 2")
     file_budget: int = _setting(16_000, "phase 2")
-    toolset: str = _setting("auto", "phase 2")
+    toolset: str = _setting("extended", "phase 2")
     agent_tools: str = _setting("all", "phase 2")
     blind: bool = _setting(False, "phase 2")  # a model sees aliases for the ids of commits and advisories
     full_report: bool = _setting(False, "phase 2")
     show_reasons: bool = _setting(True, "phase 2")
     system_prompt: str | None = _setting(None, "phase 2")
     listwise_depth: int = _setting(5, "phase 2")
-    listwise_budget: int = _setting(1_500, "phase 2")  # characters for each change
+    listwise_budget: int = _setting(2_500, "phase 2")  # characters for each change
     pointwise_depth: int = _setting(10, "phase 2")
     ircot_rounds: int = _setting(4, "phase 2")
     ircot_hits: int = _setting(10, "phase 2")
@@ -116,17 +115,15 @@ class Settings:
     @classmethod
     def paper(cls) -> Self:
         "Table 16 of the paper. Its model needs an `llm_url`; without one the answer is Phase 1's."
-        embedder, backbone = "Qwen/Qwen3-Embedding-8B", "Qwen/Qwen3-235B-A22B-Instruct-2507"
-        return cls(
-            retriever="hybrid", embedder=embedder, llm_model=backbone, toolset="paper", show_reasons=False
-        )
+        models = {"embedder": "Qwen/Qwen3-Embedding-8B", "llm_model": "Qwen/Qwen3-235B-A22B-Instruct-2507"}
+        return cls(retriever="hybrid", toolset="paper", show_reasons=False, **models)
 
     @classmethod
     def small(cls) -> Self:
-        "For a small language model on a laptop: a whole conversation fits in 8,000 tokens."
+        "For a small language model on a laptop: one short request, or a conversation of 8,000 tokens."
         sizes = {"top_k": 5, "max_steps": 5, "commit_budget": 1_000, "file_budget": 2_000}
-        limits = {"llm_max_tokens": 128, "llm_timeout": 600}
-        return cls(toolset="guided", tools_as_text=True, show_reasons=False, **sizes, **limits)
+        limits = {"listwise_depth": 3, "listwise_budget": 600, "llm_max_tokens": 96, "llm_timeout": 600}
+        return cls(selector="listwise", tools_as_text=True, show_reasons=False, **sizes, **limits)
 
     def replace(self, **values: Any) -> Self:
         "A copy with some values changed."
@@ -151,7 +148,7 @@ CHOICES = {
     "selector": ("auto", "none", "agent", "listwise", "pointwise", "ircot"),
     "bm25_backend": ("fast", "rank-bm25"),
     "embed_precision": ("auto", "float32", "bfloat16", "int8"),
-    "toolset": ("auto", "extended", "paper", "guided"),
+    "toolset": ("extended", "paper"),
     "agent_tools": ("all", "overview", "list"),
     "abstention": ("none", "features", "llm", "llm-guidelines"),
     "validation": ("none", "checks", "llm"),
@@ -162,10 +159,11 @@ _MAY_BE_ZERO = {"seed", "rrf_k", "llm_retries"}
 
 
 def _is_retired(name: str, value: Any) -> bool:
-    written = f"{name}={value}".lower()
-    if re.fullmatch("NEVER", written):
-        warnings.warn(f"{written} no longer exists, and is ignored.", PatchHolmesWarning, stacklevel=2)
-    return bool(re.fullmatch("edition=.*", written))
+    written = f"{name}={str(value).strip().lower()}"
+    if re.fullmatch("siblings=(true|yes|on|1)|toolset=guided", written):
+        advice = "For a small model, use selector=listwise." if name == "toolset" else "Remove it."
+        warnings.warn(f"{written} no longer exists, and is ignored. {advice}", PatchHolmesWarning, 2)
+    return name in ("siblings", "edition") or written in ("toolset=auto", "toolset=guided")
 
 
 def _parsed(name: str, kind: type, value: Any) -> Any:
@@ -230,7 +228,7 @@ def _is_ours(path: Path) -> bool:
     with suppress(InputError):
         text = decode(read_bytes(path, 1_000_000))
         names = {_name(key) for key in re.findall(r"(?m)^[ \t]*(\w[\w .-]*)", text)} - {"format"}
-        ours = names & _TYPES.keys()
+        ours = names & {*_TYPES, "siblings"}
         telling = ours - {"cache", "seed", "workers"} and 2 * len(ours) >= len(names)
         return bool(telling or re.search(r"(?im)^[ \t]*\[ *patchholmes *\]", text))
     return False
@@ -272,7 +270,7 @@ def from_environment(types: Any = None) -> dict[str, Any]:
     found = {key: value for key, value in os.environ.items() if key.startswith("PATCHHOLMES_") and value}
     values = {key.removeprefix("PATCHHOLMES_").lower(): value for key, value in found.items()}
     ours = [name for name in values if not re.fullmatch(r"settings|repos|\w*key", name)]
-    return _all_checked({name: values[name] for name in ours if name in _TYPES or suggestion(name, _TYPES)})
+    return _all_checked({name: values[name] for name in ours if suggestion(name, [*_TYPES, "siblings"])})
 
 
 def with_changes(settings: object, changes: Mapping[str, Any]) -> Settings:

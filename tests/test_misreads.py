@@ -157,3 +157,8 @@ def test_rows_that_share_an_id_are_merged_once(saved, monkeypatch):
     monkeypatch.setattr(case_lists, "longest", lambda ids: seen.extend(ids := list(ids)) or longest(ids))
     file = saved("id,repo,description,commit\n" + "".join(f"X-1,a/b,One.,{fix}\n" for fix in fixes))
     assert load_cases([file, file])[0].fix_commits == tuple(fixes) and len(seen) <= 3 * len(fixes)
+
+
+def test_a_comma_in_a_heading_is_not_the_separator(saved):
+    [case] = load_cases(saved("id;repo;description;notes, if any\nX-1;a/b;One, two.;Seen\n"))
+    assert (case.advisory.description, case.extra) == ("One, two.", {"notes, if any": "Seen"})

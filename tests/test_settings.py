@@ -100,3 +100,11 @@ def test_arguments_beat_variables_which_beat_the_file(monkeypatch):
 def test_a_wrong_value_is_refused(values):
     with pytest.raises(InputError, match=f"The setting {min(values)} cannot be"):
         Settings(**values)
+
+
+def test_a_setting_that_is_gone_stops_nothing(monkeypatch):
+    assert found("siblings = false\ntoolset = auto\nkeep = 5") == {"keep": 5}
+    monkeypatch.setenv("PATCHHOLMES_SIBLINGS", "true")
+    with pytest.warns(PatchHolmesWarning, match="no longer exists") as caught:
+        assert found("toolset = guided") == {}
+    assert "selector=listwise" in str(caught[0].message) and "siblings" in str(caught[1].message)

@@ -22,14 +22,21 @@ from urllib.parse import unquote
 from patchholmes._advisories.documents import (
     MAX_FILE_BYTES,
     MAX_RECORD_BYTES,
-    json_values,
+    documents_in,
     kind_of_binary,
     unwrapped,
-    yaml_values,
 )
-from .formats import Retracted, case_id, checked, merge, reader_for, records_in
+from patchholmes._advisories.formats import (
+    Retracted,
+    case_id,
+    checked,
+    merge,
+    reader_for,
+    records_in,
+    records_of,
+)
 from .links import commit_in, linked_commits, links, repository_address, repository_url
-from .lookup import download, look_up, public, record_files, records_of
+from .lookup import download, look_up, public, record_files
 from .repositories import choose_repository
 from .sheets import passed_over, read_case, split_row
 from .values import ADVISORY_ID, advisory_id, any_id, quoted, trimmed, unique
@@ -79,16 +86,15 @@ def _from_document(document: Any) -> Advisory:
 # %% ../../nbs/internals/advisories/records.ipynb #05242e62
 def _from_text(text: str, suffix: str = "") -> Advisory:
     text = unwrapped(text)
-    if _is_json(text) or (text and "json" in suffix and not _is_yaml(text)):
-        return _from_document([value for _, value in json_values(text)])
-    if _is_yaml(text) or (text and suffix in (".yaml", ".yml")):
-        return _from_document(yaml_values(text))
+    if _is_json(text) or _is_yaml(text) or (text and re.search("json|ya?ml", suffix)):
+        return _from_document(documents_in(text))
     if text and suffix in (".csv", ".tsv"):
         raise InputError("It is a table. Use `batch` for a list of cases, and a .txt file for plain text.")
     heading = ADVISORY_ID.match(text.lstrip("#*[ "))
     if heading and not re.search(r"\w", ADVISORY_ID.sub("", text)):
         raise InputError("These are ids with no description. Give one id at a time.")
-    return Advisory(checked(text.strip(), None), advisory_id(heading[0]) if heading else None)
+    description = "\n".join(line.rstrip() for line in text.strip().split("\n"))
+    return Advisory(checked(description, None), advisory_id(heading[0]) if heading else None)
 
 # %% ../../nbs/internals/advisories/records.ipynb #fcda83c0
 def _from_file(data: bytes, name: str, settings: Settings | None) -> Advisory:
@@ -183,7 +189,7 @@ def read_records(source: Path, skipped: dict[str, str]) -> Iterator[tuple[str, A
     from tqdm.auto import tqdm
 
     files = record_files(source, skipped) if source.is_dir() else [str(source)]
-    for path in tqdm(files, "Reading", unit=" files", leave=False, delay=2):
+    for path in tqdm(files, "Reading", unit=" files", leave=False, delay=2, disable=None):
         try:
             records = records_of(read_text(path, MAX_FILE_BYTES))
         except InputError as error:

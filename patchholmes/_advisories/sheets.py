@@ -107,9 +107,8 @@ def _rows(table: Iterable[Sequence[Any]]) -> Iterator[Row]:
         elif header and any(written) and written != header:
             row = {name: cell for name, cell in zip_longest(header, cells) if name}
             is_text = FIELDS.get(names[0], "description") == "description"
-            if re.match(r"#([#\s]|$)", written[0]) and not (
-                is_text and any(map(row.get, headings_of("id", row)))
-            ):
+            is_heading = is_text and any(map(row.get, headings_of("id", row)))
+            if re.match(r"#([#\s]|$)", written[0]) and not is_heading:
                 continue
             if beyond := unique(written[width:]):
                 advice = "Put quotes around a cell that contains the separator."
@@ -122,9 +121,8 @@ def _delimited(text: str) -> Iterator[list[str]]:
     top = (line[:10_000] for line in islice(io.StringIO(text), 50))
     if not (header := next((line for line in top if _is_header(re.split("[,;\t|]", line))), "")):
         raise InputError(_NO_HEADER)
-    number = 0
+    mark, number = max(",;\t|", key=header.count), 0
     try:
-        mark = csv.Sniffer().sniff(header, ",;\t|").delimiter
         for cells in csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True, strict=True):
             number += 1
             yield cells
@@ -155,11 +153,7 @@ def _workbook(data: bytes) -> list[Sequence[Any]]:
 def _objects(values: Iterable[tuple[int, Any]]) -> Iterator[Row]:
     for line, value in values:
         if isinstance(value, dict) and not _is_header(value):
-            lists = [
-                one
-                for one in value.values()
-                if isinstance(one, list) and isinstance(next(iter(one), 0), dict)
-            ]
+            lists = [one for one in value.values() if isinstance(one, list) and dict in map(type, one)]
             value = lists[0] if len(lists) == 1 else value
         for number, item in enumerate(value, 1) if isinstance(value, list) else [(0, value)]:
             place = f"item {number}" if number else f"line {line}"
@@ -208,9 +202,7 @@ def _commits(value: Any) -> tuple[str, ...]:
     items = [item.lstrip("'") for item in _items(value, r"[\s|]+|[;,](?!\w+=)")]
     if odd := [item for item in items if not commit_in(item)]:
         hint = " A spreadsheet may have read it as a number." * bool(re.match(r"[\d.,]+([eE]\+|$)", odd[0]))
-        raise InputError(
-            f"{quoted(odd[0])} is not a commit id of 7 to 64 hex digits, or a link to one.{hint}"
-        )
+        raise InputError(f"{quoted(odd[0])} is not a commit's link or id of 7 to 64 hex digits.{hint}")
     return tuple(longest(map(commit_in, items)))
 
 
@@ -250,10 +242,8 @@ def read_case(known: dict[str, Any], extra: dict[str, Any], orders: Collection[s
         "repositories": cell("repositories", _items),
         "commits": cell("linked_commits", _commits),
     }
-    reserved, published = cell("reserved", instant, orders), cell("published", instant, orders)
-    advisory = Advisory(
-        description and checked(description, name), name or None, reserved, published, **lists
-    )
+    dates = {field: cell(field, instant, orders) for field in ("reserved", "published")}
+    advisory = Advisory(description and checked(description, name), name or None, **dates, **lists)
     advisory = with_report(advisory) if any(lists.values()) else advisory
     repo = str(known["repo"]).strip() if os.path.isabs(cell("repo")) else cell("repo")
     repo = repo and repository_address(repo, cell("owner"))

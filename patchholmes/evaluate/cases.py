@@ -90,15 +90,10 @@ def _pool(rows: list[_Placed]) -> Case:
             [commit], rank = case.fix_commits, float(cells.get("rank", math.inf))
             is_fix = {"0": False, "false": False, "1": True, "true": True}[label]
         except (KeyError, TypeError, ValueError):
-            raise InputError(
-                f"{place}: A candidate needs a commit_id, a rank and a label of 0 or 1."
-            ) from None
-        diff = re.sub(
-            r"(?s)\Acommit .*?(?:\n(?=diff --git )|\Z)", "", str(cells.get("diff", ""))
-        )  # `git show`
-        candidates.append(
-            (rank, commit, is_fix, {"message": str(cells.get("commitmessage", "")), "diff": diff})
-        )
+            raise InputError(f"{place}: A candidate needs a commit_id, a rank and a 0/1 label.") from None
+        message, shown = str(cells.get("commitmessage", "")), str(cells.get("diff", ""))
+        diff = re.sub(r"(?s)\Acommit .*?(?:\n(?=diff --git )|\Z)", "", shown)  # the head of `git show`
+        candidates.append((rank, commit, is_fix, {"message": message, "diff": diff}))
     candidates.sort(key=lambda candidate: candidate[0])
     case, per_candidate = rows[0][1], ("label", "rank", "diff", "commitmessage")
     extra = {name: value for name, value in case.extra.items() if squashed(name) not in per_candidate}
@@ -146,14 +141,11 @@ _NAMES = ("starter", "dev", "small", "recorded", "recorded-small", "paper-809")
 
 def _content(source: str, settings: Settings | None) -> bytes:
     if re.match(r"https?://", source, re.I):
-        return download(
-            source, settings or Settings.load(), MAX_FILE_BYTES, math.inf if source in _PAPER else 0
-        )
+        fresh_for = math.inf if source in _PAPER else 0
+        return download(source, settings or Settings.load(), MAX_FILE_BYTES, fresh_for)
     if not os.path.exists(path := os.path.expanduser(source)):
         nearby = os.listdir(folder) if os.path.isdir(folder := os.path.dirname(path) or ".") else []
-        raise InputError(
-            f"There is no file {source}.{suggestion(os.path.basename(path), [*nearby, *_NAMES])}"
-        )
+        raise InputError(f"There is no file {source}.{suggestion(Path(path).name, [*nearby, *_NAMES])}")
     return read_bytes(path, MAX_FILE_BYTES)
 
 
@@ -308,9 +300,7 @@ def _complete(placed: list[_Placed], published: bool = False) -> list[Case]:
             raise InputError(f"{place}: {case.id} has no repo.")
         if not case.advisory.description:
             if not (published or case.pool):
-                advice = (
-                    "Add one, or join a file that has it: `patchholmes cases THIS THAT --out cases.jsonl`."
-                )
+                advice = "Add one, or join a file that has it: `patchholmes cases THIS THAT --out NEW`."
                 raise InputError(f"{place}: {case.id} has no description. {advice}")
             _warn(f"{place}: {case.id} has no description.")
     return [case for _, case in placed]
@@ -341,9 +331,8 @@ def load_cases(
     if isinstance(source, str) and source in _NAMES and not os.path.isfile(source):
         return _named(source, settings, key_only, clone)
     if hasattr(source, "columns"):
-        source = source.map(lambda cell: cell.tolist() if getattr(cell, "ndim", 0) else cell).to_dict(
-            "records"
-        )
+        plain = source.map(lambda cell: cell.tolist() if getattr(cell, "ndim", 0) else cell)
+        source = plain.to_dict("records")
     single = isinstance(source, str | os.PathLike | Case | Mapping) or not isinstance(source, Iterable)
     items: list[Any] = [source] if single else list(source)
     if all(isinstance(item, Case) for item in items):
