@@ -8,7 +8,7 @@ import pytest
 import patchholmes as ph
 from patchholmes._text import data_path
 from patchholmes.errors import PatchHolmesError
-from patchholmes.retrieve.retrievers import bm25, bm25_time
+from patchholmes.retrieve.retrievers import bm25, bm25_time, dense
 
 
 def git(path, *arguments):
@@ -102,3 +102,12 @@ def test_no_git_is_explained(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(PatchHolmesError, match="needs git"):
         ph.practice(ph.Settings(cache=tmp_path))
+
+
+def test_the_stored_dense_leg_is_the_embedders():
+    project = ph.practice()
+    for case in project.cases[::6]:
+        live = dense(case.advisory, project.repository).set_index("commit")["score"]
+        stored = project.dense_leg[case.id]
+        assert live[list(stored)].tolist() == pytest.approx(list(stored.values()), abs=0.06)
+        assert len(stored.keys() & set(live.index[:100])) >= 85

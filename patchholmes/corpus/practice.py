@@ -40,6 +40,13 @@ class Practice:
 
         return Repository.open(self.path, self._settings)
 
+    @property
+    def dense_leg(self) -> dict[str, dict[str, float]]:
+        "For each case, the 100 commits that `dense` puts first and their cosines. No model is needed."
+        stored = json.loads((data_path("practice") / "dense-leg.json").read_bytes())
+        ids = self.repository.index.ids
+        return {name: {ids[position]: cosine for position, cosine in top} for name, top in stored.items()}
+
     def __repr__(self) -> str:
         return f"<The practice project Quillbin (invented), with {len(self.cases)} advisories>"
 
