@@ -93,8 +93,7 @@ class Result:
     @property
     def family(self) -> pd.DataFrame:
         "The first candidate with its backports, merges and reverts."
-        from patchholmes.evidence._families import FAMILY_COLUMNS
-        from patchholmes.evidence.families import family
+        from patchholmes.evidence.families import FAMILY_COLUMNS, family
 
         first = self._in_history
         return family(self.repository, first) if first else pd.DataFrame(columns=FAMILY_COLUMNS)

@@ -9,8 +9,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from histories import History
+from patchholmes.evidence._context import in_context
 
 import patchholmes as ph
+from patchholmes._advisories.lookup import _kept
 from patchholmes._cli.main import main
 from patchholmes.corpus.case import Case
 from patchholmes.errors import PatchHolmesWarning
@@ -18,8 +20,7 @@ from patchholmes.evaluate import _examples
 from patchholmes.evaluate.cases import save_cases
 from patchholmes.evaluate.runs import batch, score
 from patchholmes.evaluate.training import train
-from patchholmes.evidence import _features, _kept, _learn
-from patchholmes.evidence._context import in_context
+from patchholmes.evidence import _features, _learn
 
 
 def project(folder, name, fixes=4):

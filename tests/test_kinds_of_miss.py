@@ -5,14 +5,15 @@ from pathlib import Path
 
 import pytest
 from histories import History, lines
+from patchholmes.evidence._change import working_lines
+from patchholmes.evidence._words import without_the_project
 
 import patchholmes as ph
-from patchholmes.evidence._change import working_lines
 from patchholmes.evidence._features import gather
-from patchholmes.evidence._ids import affected_ids, entry_added, tickets_in
 from patchholmes.evidence._search import Search
 from patchholmes.evidence._shortlist import Sides
-from patchholmes.evidence._words import query, without_the_project
+from patchholmes.evidence.ids import affected_ids, entry_added, tickets_in
+from patchholmes.evidence.wording import query
 
 DAY = 86_400
 ID = "CVE-2020-90001"

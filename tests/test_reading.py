@@ -4,12 +4,12 @@ from datetime import UTC, datetime
 
 import pytest
 from histories import History
-
-import patchholmes as ph
-from patchholmes.corpus.tokens import code_words
 from patchholmes.evidence._search import Search
 from patchholmes.evidence._tags import linked_positions
-from patchholmes.evidence._word_lists import kind_of
+
+import patchholmes as ph
+from patchholmes._history.path_kinds import kind_of
+from patchholmes.corpus.tokens import code_words
 from patchholmes.evidence.families import family, first_releases
 from patchholmes.evidence.releases import new_in
 

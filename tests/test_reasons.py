@@ -6,12 +6,12 @@ import pytest
 from histories import History, git
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-
-import patchholmes as ph
 from patchholmes.evidence._features import gather
 from patchholmes.evidence._retired import FirstSearch
 from patchholmes.evidence._search import Search
-from patchholmes.evidence._signals import SIGNALS
+
+import patchholmes as ph
+from patchholmes.evidence.signals import SIGNALS
 
 COMMITS = {
     "Fix heap overflow in ArchiveWriterFactory": {"src/archive_writer.c": "if (size > MAX) return -1;\n"},

@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from patchholmes.evidence._context import columns_behind, direction, in_context
+from patchholmes.evidence._search import Search
 
 import patchholmes as ph
 from patchholmes._cli.main import main
 from patchholmes.errors import PatchHolmesWarning
 from patchholmes.evaluate.cases import save_cases
 from patchholmes.evidence import _features, _ranker, _signals, retriever
-from patchholmes.evidence._context import columns_behind, direction, in_context, summary
-from patchholmes.evidence._search import Search
+from patchholmes.evidence.ranker import summary
 
 SAMPLES = Path(__file__).parent / "samples"
 SAMPLE = SAMPLES / "ranker-v2.json"  # one tree, which prefers the commits that `wanted` marks

@@ -15,13 +15,13 @@ import pandas as pd
 
 import patchholmes as ph
 from patchholmes._history import git
+from patchholmes._history.path_kinds import kind_of
 from patchholmes._text import decode
 from patchholmes.evaluate.cases import clone_path
 from patchholmes.evidence._code import extension_of
 from patchholmes.evidence._edits import changed_files
 from patchholmes.evidence._presence import look_for, verdict_on
 from patchholmes.evidence._targets import Folder, Revision
-from patchholmes.evidence._word_lists import kind_of
 from patchholmes.evidence.versions import parse_tag
 
 SETTINGS = ph.Settings(offline=True)

@@ -19,7 +19,7 @@ from patchholmes._cli.validate import save_plots
 from patchholmes._text import data_path
 from patchholmes.evaluate.cases import clone_path
 from patchholmes.evaluate.funnel import calibration_error, funnel
-from patchholmes.evidence._families import kin
+from patchholmes.evidence.families import kin
 from patchholmes.trust._checks import run_checks
 from patchholmes.trust.abstention import by_features, fit
 

@@ -1,8 +1,10 @@
 """Write the recorded benchmark, or some parts of it. data/recorded/README.md describes the files."""
 
 import argparse
+import io
 import itertools
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +15,50 @@ import patchholmes as ph
 from patchholmes._advisories.links import hide_links
 from patchholmes._history.store import Array
 from patchholmes._runs.engine import origin_of
-from patchholmes._text import data_path
+from patchholmes._text import data_path, write_atomically
 from patchholmes.corpus.case import Case
 from patchholmes.corpus.repository import Repository
-from patchholmes.evaluate._examples import case_examples
+from patchholmes.evaluate.ablation import Example, live_example
 from patchholmes.evaluate.cases import clone_path
-from patchholmes.evidence._features import LABELS
+from patchholmes.evidence.signals import LABELS, SIGNALS
 from patchholmes.retrieve import _legs
 from patchholmes.retrieve._legs import best, lexical_leg, lexical_signals
-from patchholmes.retrieve._recorded import SMALL, Recording
-from patchholmes.retrieve._recorded_files import DIGITS, Arrays, ends_of, to_levels, write
+from patchholmes.retrieve._recorded import DIGITS, FORMAT, LOWEST, SMALL, STEPS, Arrays, Recording
 from patchholmes.retrieve.lexical import bm25_scores, top_hits
 from patchholmes.settings import Settings
 
 PARTS = ("history", "lexical", "dense", "signals", "held-out")
 LEADERS = 120  # of each mix of the two fields, and around each date, keep their scores in full detail
 BITS = 4  # of a signal's mantissa, so that it is within 3% of its value
+COARSE = 32 * 256  # the step between the levels of the other hits
 MOST_BYTES = 10_000_000
+
+
+def write(path: Path, arrays: Mapping[str, Array]) -> None:
+    "Store `arrays`, each as its first bytes, then its second bytes, and so on. That compresses best."
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, array in {"format": np.array([FORMAT], np.uint8), **arrays}.items():
+            planes = np.ascontiguousarray(array)[..., None].view(np.uint8)
+            member = zipfile.ZipInfo(f"{name} {array.dtype.str[1:]}.npy")
+            member.compress_type = zipfile.ZIP_LZMA
+            with archive.open(member, "w") as file:
+                np.save(file, np.ascontiguousarray(np.moveaxis(planes, -1, 0)))
+    write_atomically(path, buffer.getvalue())
+
+
+def ends_of(parts: Sequence[Array]) -> Array:
+    return np.cumsum([part.shape[-1] for part in parts], dtype=np.int64)
+
+
+def to_levels(scores: Array, exact: Array) -> tuple[Array, tuple[float, float]]:
+    "A level for each score, with the lowest and highest hit. Only the positions `exact` keep the detail."
+    is_hit = scores > 0
+    low, high = (float(scores[is_hit].min()), float(scores.max())) if is_hit.any() else (0.0, 0.0)
+    steps = np.round((scores - low) / ((high - low) or 1) * STEPS)
+    kept = steps // COARSE * COARSE
+    kept[exact] = steps[exact]
+    return np.where(is_hit, kept + LOWEST, 0).astype(np.uint16), (low, high)
 
 
 class Recorder:
@@ -118,17 +147,24 @@ class Recorder:
         joined = {"positions": np.concatenate(positions), "cosines": np.concatenate(cosines)}
         return joined | {"ends": ends_of(positions)}
 
+    def examples(self) -> list[Example]:
+        return [live_example(case, "full", one, {}) for one, own in self.opened() for case in own]
+
     def signals(self, recording: Recording) -> Arrays:
-        examples = case_examples(self.cases, "full", self.repos, self.settings, [])
-        positions = [self._places(recording, number, one.commits) for number, one in enumerate(examples)]
-        names = [name for name in examples[0].columns if name != "family.position"]
-        values = np.hstack([[one.columns[name] for name in names] for one in examples]).astype(np.float32)
+        tables = []
+        for number, one in enumerate(self.examples()):
+            places = self._places(recording, number, one.table["commit"])
+            if (places != one.table["position"]).any():
+                raise SystemExit(f"{one.case.repo} has changed since its history was recorded.")
+            tables.append(one.table)
+        names = [*LABELS[1:], *SIGNALS]
+        values = pd.concat(tables)[names].to_numpy(np.float32).T
         fraction, exponent = np.frexp(values)
         rounded = np.ldexp(np.round(fraction * 2 ** (BITS + 1)) / 2 ** (BITS + 1), exponent)
+        positions = [table["position"].to_numpy(np.uint32) for table in tables]
         return {
             "names": np.array(names),
             "values": np.where(np.isin(names, LABELS)[:, None], values, rounded),
-            "is_kin": np.concatenate([one.is_kin for one in examples]),
             "positions": np.concatenate(positions),
             "ends": ends_of(positions),
         }
@@ -140,6 +176,8 @@ class Recorder:
         return {
             "positions": np.concatenate(positions),
             "scores": np.array([score for one in rows["leaders"] for score in one.values()], np.float32),
+            "names": np.array(list(rows["weights"].iloc[0])),
+            "weights": np.array([list(one.values()) for one in rows["weights"]], np.float32),
             "confidence": rows["confidence"].to_numpy(float).round(4),
             "ends": ends_of(positions),
         }

@@ -9,153 +9,97 @@ import numpy as np
 import pandas as pd
 
 import patchholmes as ph
-from patchholmes._runs.scoring import same_change
+from patchholmes._runs.scoring import project_of
 from patchholmes._text import data_path
 from patchholmes.corpus.case import Case
-from patchholmes.evaluate._examples import training_examples
-from patchholmes.evaluate.cases import clone_path
-from patchholmes.evaluate.training import Training, _cross_validated
-from patchholmes.evidence import _learn
-from patchholmes.evidence._features import KINDS
-from patchholmes.evidence._learn import Example
+from patchholmes.evaluate.ablation import Example
+from patchholmes.evaluate.training import Training, cross_validated, examples_of, outcome
 
 FOLDS = 5
 
 
 def read_sets(files: list[str]) -> dict[str, list[Case]]:
-    "The cases of each file, without those that an earlier file has under any of their ids."
-    sets, seen = {}, set()
+    "The cases of each file, without the paper's, the starter's, or those that an earlier file has."
+    seen = {case.id for case in ph.load_cases("paper-809", key_only=True)}
+    starter = {project_of(case.repo) for case in ph.load_cases("starter", key_only=True)}
+    sets: dict[str, list[Case]] = {}
     for file in files:
         cases = sets[Path(file).stem] = []
         for case in ph.load_cases(file):
             ids = {case.id, *case.advisory.aliases}
-            cases += [case] if len(sets) == 1 or seen.isdisjoint(ids) else []
+            if len(sets) == 1 or (seen.isdisjoint(ids) and project_of(case.repo) not in starter):
+                cases.append(case)
             seen |= ids
     return sets
 
 
-def split(dev: list[Example], extra: list[Example]) -> tuple[list[Example], list[Example]]:
-    "The extra examples to work with, and those set aside. Forks of one repository stay together."
-    drawn = {one.root for one in extra if hashlib.sha256(one.project.encode()).digest()[0] % 5 == 0}
-    drawn -= {one.root for one in dev}
-    return [one for one in extra if one.root not in drawn], [one for one in extra if one.root in drawn]
+def set_aside(examples: list[Example], dev: list[Case]) -> set[str]:
+    "A fifth of the repositories outside `dev`, by a hash of the name. Forks of one repository stay together."
+    right, ids = [one for one in examples if one.setting == "right"], {case.id for case in dev}
+    names = {(one.root, project_of(one.case.repo)) for one in right}
+    drawn = {root for root, name in names if hashlib.sha256(name.encode()).digest()[0] % 5 == 0}
+    return drawn - {one.root for one in right if one.case.id in ids}
 
 
-def quick_ranks(examples: list[Example], seed: int) -> pd.Series:
-    "From the mean score of three quick rankers, since one alone moves by several points with its seed."
-    folds, sample = _learn.folds_of([one.root for one in examples], FOLDS), _learn.sampler(seed)
-    runs = [_learn.held_out_scores(examples, folds, seed + n, quick=True, sample=sample) for n in range(3)]
-    scores = [np.mean(own, axis=0) for own in zip(*runs, strict=True)]
-    ranks = {
-        (one.id, one.track): _learn.outcome(one, own)["rank"]
-        for one, own in zip(examples, scores, strict=True)
-    }
-    return pd.Series(ranks, dtype="Int64")
+def measure(examples: list[Example], aside: set[str]) -> pd.DataFrame:
+    "Every search's held-out outcome, with the weights that ranked it. Those set aside have the fold -1."
+    trial = cross_validated([one for one in examples if one.root not in aside], [], FOLDS, ablate=True)
+    unseen = pd.DataFrame([outcome(one, trial.ranker) for one in examples if one.root in aside])
+    unseen = unseen.drop(columns="facts").assign(without="nothing", extra=False, fold=-1)
+    rows = pd.concat([trial.outcomes, unseen], ignore_index=True)
+    rankers = trial.by_fold | {-1: trial.ranker}
+    return rows.assign(aside=rows["fold"] < 0, weights=[rankers[fold].weights for fold in rows["fold"]])
 
 
-def ablation(dev: list[Example], seed: int) -> pd.DataFrame:
-    "The fix's rank from a quick ranker with every signal, and without each kind."
-    right = [one for one in dev if one.setting == "right"]
-    blind = {f"without {kind}": [_learn.without(one, [kind]) for one in right] for kind in KINDS}
-    return pd.DataFrame({name: quick_ranks(some, seed) for name, some in ({"with": right} | blind).items()})
-
-
-def learning_curve(examples: list[Example], aside: list[Example], seed: int) -> pd.DataFrame:
-    "Recall at 1 on the repositories set aside, of rankers that are fitted on more and more of the others."
-    right, sample, rows = [one for one in examples if one.setting == "right"], _learn.sampler(seed), []
-    roots = np.random.default_rng(seed).permutation(sorted({one.root for one in right})).tolist()
-    tests = [one for one in aside if one.setting == "right" and one.track == "full"]
-    for share in (1 / 16, 1 / 8, 1 / 4, 1 / 2):
-        chosen = set(roots[: round(share * len(roots))])
-        ranker = _learn.fit_ranker(some := [one for one in right if one.root in chosen], seed, sample=sample)
-        hits = [_learn.outcome(one, ranker.score(one.columns))["hit"] for one in tests]
-        rows.append({"cases": len(some) // 2, "R@1": 100 * np.mean(hits)})
-    return pd.DataFrame(rows)
-
-
-def fit(
-    dev: list[Example], rest: list[Example], aside: list[Example], seed: int
-) -> tuple[Training, Training]:
-    "A ranker that has not met the repositories set aside, and one fitted on all, with held-out outcomes."
-    trial = _cross_validated(dev + rest, len(dev), FOLDS, seed, ablate=False)
-    scores = [trial._ranker.score(one.columns) for one in aside]
-    rows = [_learn.outcome(one, own, trial._ranker) for one, own in zip(aside, scores, strict=True)]
-    unseen = pd.DataFrame(rows).assign(without="nothing", extra=True, aside=True)
-    outcomes = pd.concat([trial.outcomes.assign(aside=False), unseen], ignore_index=True)
-    everything = dev + rest + aside
-    projects = tuple(sorted({one.project for one in everything}))
-    ranker = _learn.fit_ranker(everything, seed)
-    return trial, Training(
-        outcomes, replace(ranker, calibration=trial._ranker.calibration, repositories=projects)
-    )
-
-
-def right_change(rows: pd.DataFrame, cases: dict[str, Case], repos: str) -> pd.Series:
-    "Whether each search's first commit makes the change of a recorded fix, as `patchholmes score` counts it."
-    right = rows["hit"].copy()
-    for at, row in rows[(rows["setting"] == "right") & ~rows["hit"]].sort_values("repo").iterrows():
-        case = cases[row["id"]]
-        repository = ph.Repository.open(clone_path(case, repos))
-        right[at] = any(one.startswith(case.fix_commits) for one in same_change(repository, row["top"]))
-    return right
-
-
-def report(rows: pd.DataFrame) -> None:
-    groups = {name: some for name, some in rows[~rows["aside"]].groupby("set", sort=False)}
-    groups |= {"cross-validated": rows[~rows["aside"]], "set aside": rows[rows["aside"]]}
-    groups |= {f"all {name}": some for name, some in rows[rows["extra"]].groupby("set", sort=False)}
+def report(rows: pd.DataFrame, training: Training) -> None:
+    whole = rows[rows["without"] == "nothing"]
+    groups = dict(iter(whole[~whole["aside"]].groupby("set", sort=False)))
+    groups |= {"cross-validated": rows[~rows["aside"]], "set aside": whole[whole["aside"]]}
     for name, some in groups.items():
-        measured, right = Training(some.assign(extra=False), None), some[some["setting"] == "right"]
-        table = measured.accuracy().set_index("track").drop(columns="without")
-        table["right change"] = 100 * right.groupby("track")["right_change"].mean()
-        print(f"{name}: {right['repo'].str.lower().nunique()} repositories", end="\n\n")
-        print(
-            table.to_markdown(floatfmt=".1f"), measured.calibration().to_markdown(floatfmt=".3f"), sep="\n\n"
-        )
+        measured = replace(training, outcomes=some)
+        print(f"\n{name}: {some['repo'][some['setting'] == 'right'].nunique()} repositories\n")
+        print(measured.accuracy().to_markdown(index=False), end="\n\n")
+        print(measured.calibration().to_markdown(floatfmt=".3f"))
 
 
-def retrain(
-    sets: dict[str, list[Case]], dev: list[Example], extra: list[Example], args: argparse.Namespace
-) -> None:
-    rest, aside = split(dev, extra)
-    trial, final = fit(dev, rest, aside, args.seed)
+def retrain(examples: list[Example], sets: dict[str, list[Case]], left_out: set[str], out: str) -> None:
+    "`left_out` are the roots of the repositories that the packaged ranker must not see."
+    set_of = {case.id: name for name, some in sets.items() for case in some}
+    rows = measure(examples, set_aside(examples, next(iter(sets.values()))))
+    rows["set"] = rows["id"].map(set_of)
+    whole = rows[rows["without"] == "nothing"]
+    whole.to_json(out, orient="records", lines=True)
+
+    table = whole.query("setting == 'right'").astype({"rank": "Int64"}).round({"confidence": 3})
+    names = ["id", "track", "set", "aside", "rank", "right_change", "family_hit", "confidence"]
+    table[names].to_csv(data_path("outcomes.csv"), index=False, lineterminator="\n")
+
+    taught = [one for one in examples if one.root not in left_out]
+    final = cross_validated(taught, [], FOLDS, ablate=False)
     final.save(data_path("ranker.json"))
-    if args.without_set_aside:
-        trial.save(args.without_set_aside)
+    ids = [one.case.id for one in taught if one.setting == "right"]
+    listed = table[np.isin(table["id"], ids) & (table["track"] == "full")][["id", "repo", "set", "aside"]]
+    listed.to_csv(data_path("training-cases.csv"), index=False, lineterminator="\n")
+    report(rows, final)
 
-    rows, cases = final.outcomes, {case.id: case for some in sets.values() for case in some}
-    rows["set"] = rows["id"].map({case.id: name for name, some in sets.items() for case in some})
-    rows.to_json(args.outcomes, orient="records", lines=True)
-    right = rows[rows["setting"] == "right"]
-    ids = right[right["track"] == "full"][["id", "repo", "set", "aside"]]
-    ids.to_csv(data_path("training-cases.csv"), index=False, lineterminator="\n")
-    rows["right_change"] = right_change(rows, cases, args.repos)
-    report(rows)
 
-    table = right[~right["extra"]][["id", "track", "rank", "family_hit", "confidence"]]
-    table = table.astype({"rank": "Int64"}).round(4).join(ablation(dev, args.seed), on=["id", "track"])
-    table.to_csv(data_path("outcomes.csv"), index=False, lineterminator="\n")
-    curve, full = learning_curve(dev + rest, aside, args.seed), right[right["track"] == "full"]
-    curve.loc[len(curve)] = [(~full["aside"]).sum(), 100 * full["hit"][full["aside"]].mean()]
-    curve = curve.astype({"cases": int}).round(1)
-    curve.to_csv(data_path("learning-curve.csv"), index=False, lineterminator="\n")
+def paper_roots(repos: str) -> set[str]:
+    "What the clones of the paper's repositories share with their forks and renamed copies."
+    names = {project_of(case.repo) for case in ph.load_cases("paper-809", key_only=True)}
+    return {ph.Repository(Path(repos, name)).cache_dir.name for name in names if Path(repos, name).is_dir()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", help="the cases that the lessons' figures are for")
-    parser.add_argument("extra", nargs="+", help="more cases; those without a clone are skipped")
+    parser.add_argument("cases", nargs="+", help="files of cases; those without a clone are skipped")
     parser.add_argument("--repos", required=True, help="clones as DIR/OWNER/NAME")
     parser.add_argument("--outcomes", required=True, help="a file for every held-out search")
-    parser.add_argument("--without-set-aside", help="a file for the ranker behind the set-aside figures")
-    parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
-    sets, settings = read_sets([args.cases, *args.extra]), ph.Settings.load().replace(seed=args.seed)
-    first, *others = sets.values()
-    dev = training_examples(first, args.repos, settings, [], needed=True)
-    more = [case for some in others for case in some]
-    retrain(sets, dev, training_examples(more, args.repos, settings, [], needed=False), args)
+    sets = read_sets(args.cases)
+    cases = [case for some in sets.values() for case in some]
+    examples = list(examples_of(cases, args.repos, ph.Settings.load(), {}, needed=False))
+    retrain(examples, sets, paper_roots(args.repos), args.outcomes)
 
 
 if __name__ == "__main__":

@@ -21,9 +21,9 @@ from tokenizers import Tokenizer
 
 import patchholmes as ph
 from patchholmes.corpus.tokens import code_words
+from patchholmes.evaluate.ablation import folds_of
 from patchholmes.evaluate.cases import clone_path
-from patchholmes.evidence._learn import folds_of
-from patchholmes.evidence._words import essence, query
+from patchholmes.evidence.wording import essence, query
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 

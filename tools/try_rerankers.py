@@ -17,7 +17,7 @@ from sentence_transformers import CrossEncoder
 import patchholmes as ph
 from patchholmes.corpus.diff import Commit
 from patchholmes.evaluate.cases import clone_path
-from patchholmes.evidence._words import essence
+from patchholmes.evidence.wording import essence
 from patchholmes.retrieve.dense import embed
 from patchholmes.retrieve.files import likely_files
 

@@ -44,7 +44,7 @@ from ..corpus.repository import Repository
 from ..errors import InputError, ModelAccessError, PatchHolmesError
 from ..evaluate.cases import clone_path
 from ..evaluate.recorded import _on_recording
-from ..evidence._ranker import load
+from ..evidence.ranker import load_ranker
 from ..evidence.retriever import _REGISTERED
 from ..result import Result, _plain
 from ..retrieve._recorded import NotRecordedError, RecordedRepository, are_recorded
@@ -159,7 +159,7 @@ def trained_on(run: Line, case: Case) -> bool:
     "Whether the ranker of a run's record was trained on the case's repository."
     if run["settings"]["retriever"] == "evidence" and not run["own"]["retriever"] and not case.pool:
         with suppress(InputError):  # the search reports a ranker that cannot be read
-            return project_of(case.repo) in load(run["settings"]["ranker"]).repositories
+            return project_of(case.repo) in load_ranker(run["settings"]["ranker"]).repositories
     return False
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 from .._seams import System, arguments_of, call, choose, takes
 from ..corpus.case import Case
 from ..errors import InputError
-from ..evidence._features import LABELS
+from ..evidence.signals import SIGNALS
 from ..retrieve import _legs
 from ..retrieve._legs import lexical_leg
 from patchholmes.retrieve._recorded import (
@@ -32,7 +32,7 @@ def _table(repository: Any, settings: Settings, rows: Any = None) -> pd.DataFram
     signals, weights = _legs.signals(repository.advisory, repository, settings), _legs.weights(settings)
     held_out, (exact,) = repository.held_out()[0], repository.recorded("lexical", "exact")
     legs = {"dense": repository.recorded("dense", "positions", "cosines"), "evidence": held_out[:2]}
-    shortlist, evidence, _ = repository.shortlist() if repository.advisory.track == "full" else ([], {}, [])
+    shortlist, evidence = repository.shortlist() if repository.advisory.track == "full" else ([], {})
     if rows is None:
         leaders = [np.flatnonzero(exact), shortlist, *(positions for positions, _ in legs.values())]
         rows = np.unique(np.concatenate(leaders)).astype(int)
@@ -42,7 +42,7 @@ def _table(repository: Any, settings: Settings, rows: Any = None) -> pd.DataFram
     parts.append(four.reindex(rows, fill_value=0))
     for name, (at, scores) in {"lexical": lexical_leg(signals, weights, settings.keep)[:2], **legs}.items():
         parts.append(pd.DataFrame({f"{name}_score": scores, f"{name}_rank": np.arange(len(at)) + 1}, at))
-    parts.append(pd.DataFrame({name: one for name, one in evidence.items() if name not in LABELS}, shortlist))
+    parts.append(pd.DataFrame({name: one for name, one in evidence.items() if name in SIGNALS}, shortlist))
     numbers = [part.reindex(rows).astype(float) for part in parts]
     return pd.concat([repository.commits.iloc[rows], *numbers], axis=1).reset_index(drop=True)
 

@@ -14,11 +14,11 @@ from itertools import groupby
 from typing import NamedTuple
 
 from .._history.git import Objects
+from .._history.path_kinds import kind_of
 from .._text import git_text
 from ..corpus.diff import FileDiff
 from ._code import READINGS, Code
 from ._content import Edit, marks
-from ._word_lists import kind_of
 
 # %% ../../nbs/internals/evidence/edits.ipynb #4e5ef94d
 class _Versions(NamedTuple):

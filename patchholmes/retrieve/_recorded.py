@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FORMAT', 'DIGITS', 'SMALL', 'LOWEST', 'STEPS', 'Arrays', 'NotRecordedError', 'not_recorded', 'explaining_text',
            'require_recorded', 'read', 'Recording', 'packaged', 'RecordedAdvisory', 'RecordedCase', 'are_recorded',
-           'RecordedRepository', 'RecordedSearch']
+           'RecordedRepository']
 
 # %% ../../nbs/internals/recorded/stand_ins.ipynb #3147b3dd
 import csv
@@ -274,17 +274,8 @@ class RecordedRepository:
         confidence = float(self._recording.part(part)["confidence"][self._number])
         return ranking, None if np.isnan(confidence) else confidence
 
-    def shortlist(self) -> tuple[Array, Arrays, Array]:
-        "The positions of the ranker's shortlist, its signals, and which rows are of a fix's family."
-        positions, values, is_kin = self.recorded("signals", "positions", "values", "is_kin")
+    def shortlist(self) -> tuple[Array, Arrays]:
+        "The positions of the ranker's shortlist, and its signals."
+        positions, values = self.recorded("signals", "positions", "values")
         names = self._recording.part("signals")["names"].tolist()
-        return (
-            positions.astype(np.intp),
-            dict(zip(names, values, strict=True)) | {"family.position": positions.astype(np.float32)},
-            is_kin,
-        )
-
-
-class RecordedSearch:
-    def __init__(self, case: Case) -> None:
-        self.advisory, self.repository = case.advisory, RecordedRepository(case.advisory)
+        return positions.astype(np.intp), dict(zip(names, values, strict=True))

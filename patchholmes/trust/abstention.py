@@ -22,9 +22,8 @@ from .._models.replies import Reply
 from .._text import data_path, printable
 from ..corpus.advisory import Advisory
 from ..errors import InputError
-from ..evidence._names import names_in
-from ..evidence._words import query
 from ..evidence.versions import versions_in
+from ..evidence.wording import names_in, query
 from ..select._prompts import DATA_RULE, as_data, blindfold, introduce
 from ..settings import Settings
 

@@ -19,7 +19,7 @@ from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
-from ..evidence._words import query
+from ..evidence.wording import query
 from ..select._prompts import DATA_RULE, NOT_SHOWN, as_data, blindfold, fit, introduce
 from ..select.priority import by_priority
 from ..select.render import render_commit
