@@ -76,11 +76,10 @@ def _built_in_name(phase: str, function: Any) -> str | None:
 
 
 def _unbound(selector: Any) -> dict[str, Any]:
-    "`find`'s keywords for a selector, with those that a partial has bound."
+    "`find`'s keywords for a partial of a built-in selector."
     ours = isinstance(selector, functools.partial) and _built_in_name("selector", selector.func)
-    if ours and not selector.args and selector.keywords.keys() <= {"model", "priority", "tools"}:
-        return {"selector": selector.func, **selector.keywords}
-    return {"selector": selector}
+    simple = ours and not selector.args and selector.keywords.keys() <= {"model", "priority", "tools"}
+    return {"selector": selector.func, **selector.keywords} if simple else {}
 
 # %% ../nbs/internals/pipeline/seams.ipynb #bff731e3
 @dataclass(frozen=True)
@@ -114,10 +113,11 @@ class System:
                 raise InputError(f"{part} must be a function, not {type(given).__name__}.")
         if not all(map(callable, self.tools)):
             raise InputError("tools must be a list of functions.")
-        for part in self.parts("priority", "tools") if self.selects else ():
-            _require(self.select, part)
-        if self.truncate:
-            _require(self.retrieve, "truncate")
+        for part in self.parts("truncate", *(("priority", "tools") if self.selects else ())):
+            if not takes(function := self.retrieve if part == "truncate" else self.select, part):
+                name = getattr(function, "__name__", "that you gave")
+                hint = ' Only the retrievers "dense" and "hybrid" cut diffs.' if part == "truncate" else ""
+                raise InputError(f"{name} has no parameter `{part}`, so it cannot use yours.{hint}")
 
     def parts(self, *names: str) -> dict[str, Any]:
         "Those of the named parts that the user gave."
@@ -167,13 +167,6 @@ class System:
         "Whether the settings name a step that needs a chat model, and there is none."
         gates = self.settings.abstention + self.settings.validation
         return (self.insists or "llm" in gates) and not self.has_model
-
-
-def _require(function: Function, part: str) -> None:
-    if not takes(function, part):
-        name = getattr(function, "__name__", "that you gave")
-        hint = ' Only the retrievers "dense" and "hybrid" cut diffs.' * (part == "truncate")
-        raise InputError(f"The function {name} has no parameter `{part}`, so it cannot use yours.{hint}")
 
 # %% ../nbs/internals/pipeline/seams.ipynb #a5827910
 def _tidy(table: Any, repository: Repository, keep: int) -> pd.DataFrame:
@@ -288,8 +281,6 @@ def select(advisory: Advisory, candidates: pd.DataFrame, repository: Repository,
     else:
         choice = choose(advisory, candidates, repository, system)
     ids, known = candidates["commit"].tolist(), repository.index.position
-    return dataclasses.replace(
-        choice,
-        commit=_candidate(choice.commit, ids, known) if choice.commit else None,
-        ranking=tuple(_candidate(one, ids, known) for one in choice.ranking),
-    )
+    commit = _candidate(choice.commit, ids, known) if choice.commit else None
+    ranking = tuple(_candidate(one, ids, known) for one in choice.ranking)
+    return dataclasses.replace(choice, commit=commit, ranking=ranking)

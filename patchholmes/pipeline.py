@@ -7,6 +7,7 @@ __all__ = ['find']
 
 # %% ../nbs/6_pipeline/01_pipeline.ipynb #7a308e7a
 import dataclasses
+import math
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -44,20 +45,17 @@ def _reordered(result: Result, selection: Selection) -> Result:
     order = list(dict.fromkeys([*picks, *result.candidates["commit"]]))
     table = result.candidates
     if found := [one for one in picks if one not in set(table["commit"])]:  # a selector may search too
-        unranked = pd.DataFrame(
-            {"commit": list(dict.fromkeys(found)), "rank": float("nan"), "score": float("nan")}
-        )
+        unranked = pd.DataFrame({"commit": list(dict.fromkeys(found)), "rank": math.nan, "score": math.nan})
         table = pd.concat([table, _seams.described(unranked, result.repository)])
     table = table.set_index("commit").loc[order[: len(result.candidates)]].reset_index()
+    gave_up = selection.stop_reason == "none_of_these"
     return dataclasses.replace(
         result,
         candidates=table.assign(rank=range(1, len(table) + 1)),
         selection=selection,
         confidence=result.confidence if order[0] == result.commit else None,
         error=selection.error or result.error,
-        reason="the agent found no commit that is the fix"
-        if selection.stop_reason == "none_of_these"
-        else None,
+        reason="the agent found no commit that is the fix" if gave_up else None,
     )
 
 # %% ../nbs/6_pipeline/01_pipeline.ipynb #1b44a2ad
@@ -67,12 +65,10 @@ def _phase_two(result: Result, system: System) -> Result:
         return result
     if not system.has_phase_two:
         if system.insists:
-            raise InputError(
-                f"The selector {settings.selector} needs a model: give --llm-url and --llm-model."
-            )
-        return dataclasses.replace(
-            result, notes=(*result.notes, "No model is configured: the answer is Phase 1's.")
-        )
+            how = "give --llm-url and --llm-model"
+            raise InputError(f"The selector {settings.selector} needs a model: {how}.")
+        note = "No model is configured: the answer is Phase 1's."
+        return dataclasses.replace(result, notes=(*result.notes, note))
     bar, confidence = settings.cascade_below, result.confidence
     if bar is not None and confidence is not None and confidence >= bar:
         return dataclasses.replace(result, selection=Selection(None, stop_reason="confident"))
@@ -90,9 +86,8 @@ def _before(result: Result, model: Any) -> Result:
 def _after(result: Result, model: Any) -> Result:
     least = result.settings.min_confidence
     if result.commit and result.confidence is not None and result.confidence < least:
-        return dataclasses.replace(
-            result, reason=f"the confidence, {result.confidence:.2f}, is under {least:g}"
-        )
+        reason = f"the confidence, {result.confidence:.2f}, is under {least:g}"
+        return dataclasses.replace(result, reason=reason)
     if not result.commit or result.settings.validation == "none":
         return result
     from patchholmes.trust.validation import after

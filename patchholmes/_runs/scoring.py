@@ -227,14 +227,9 @@ def _is_right_change(line: Line, case: Case, first: str) -> float:
 
 # %% ../../nbs/internals/runs/scoring.ipynb #2ec98fb6
 METRICS = (*measure([], []), "same_change@1")
-MISSES = (
-    "another copy of the fix",
-    "read but not chosen",
-    "retrieved but not read",
-    "retrieved but not chosen",
-    "not retrieved",
-    "error",
-)
+MISSES: tuple[str, ...] = ("another copy of the fix", "read but not chosen", "retrieved but not read")
+MISSES += ("retrieved but not chosen", "not retrieved", "error")
+_SPENT = ("requests", "input_tokens", "output_tokens", "seconds", "cost")
 
 
 def tally(line: Line) -> Line:
@@ -242,9 +237,7 @@ def tally(line: Line) -> Line:
     error, selection = line.get("error") or None, line.get("selection") or {}
     ran = bool(selection) and selection.get("stop_reason") != "confident"
     tools = [step["tool"] for step in selection.get("trace") or () if step.get("tool")]
-    spent = {
-        one: selection.get(one) for one in ("requests", "input_tokens", "output_tokens", "seconds", "cost")
-    }
+    spent = {name: selection.get(name) for name in _SPENT}
     spent |= {"tool_calls": len(tools), "commits_read": len(selection.get("read") or ())}
     spent |= {"used_file_diff": float("read_file_diff" in tools)}
     return {

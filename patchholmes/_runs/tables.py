@@ -11,10 +11,11 @@ import dataclasses
 import json
 import os
 import re
-from collections import Counter
+from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import product
 from numbers import Number
 from pathlib import Path
 from typing import Any
@@ -25,17 +26,9 @@ import pandas as pd
 from .._advisories.links import hide_links
 from .._advisories.records import load_advisory
 from .._history.clones import commit_page, parse_remote, repository_key
+from . import scoring
 from .engine import Folder, open_repository
-from patchholmes._runs.scoring import (
-    METRICS,
-    MISSES,
-    Line,
-    case_row,
-    project_of,
-    ranking_and_key,
-    same_change,
-    summary,
-)
+from .scoring import METRICS, MISSES, Line, case_row, ranking_and_key
 from .._text import check_output, printable, suggestion, write_atomically
 from ..corpus.case import Case
 from ..corpus.diff import Commit
@@ -122,7 +115,7 @@ class Trial:
     rows: list[Line] = field(default_factory=list)
     ranked_with: Settings | None = None  # if its retriever is the default one, whose terms we can ask for
 
-    def scores(self, metric: str) -> list[float]:
+    def scores(self, metric: str) -> list[Any]:
         return [row[metric] for row in self.rows]
 
     def knows(self, metric: str) -> bool:
@@ -137,31 +130,26 @@ def one_of(name: Any, choices: Sequence[str], what: str) -> str:
     return str(name)
 
 # %% ../../nbs/internals/runs/tables.ipynb #c06d02fc
-def _deciding(terms: Mapping[str, Mapping[str, float]], fix: str, rival: str) -> Table:
+def _deciding(terms: Mapping[str, Any], fix: str, rival: str) -> Table:
     "The terms that differ most between two commits, with those that favour the rival first."
-    table = Table({"fix": terms.get(fix) or {}, "rival": terms.get(rival) or {}}, dtype=float)
-    table = table.dropna(axis=1, how="all").fillna(0).reindex(columns=["fix", "rival"])
+    table = Table({"fix": terms[fix], "rival": terms[rival]}).fillna(0).rename_axis("signal")
     table["gap"] = table["fix"] - table["rival"]
-    return table.loc[table["gap"].dropna().abs().nlargest(8).index].sort_values("gap").rename_axis("signal")
+    return table.sort_values("gap", key=abs).tail(8).sort_values("gap")
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(repr=False)
 class Inspection:
     "Why one case went as it did."
 
     id: str
     description: str | None
-    ranks: Table  # system, rank, commit, is_fix, url: the leaders of each system, and the fixes
+    ranks: Table  # system, rank, commit, is_fix, subject and url of each system's leaders, and of the fixes
     terms: dict[str, Table]  # for each system that has them: the fix against its best rival
     commits: dict[str, Commit]  # empty if there is no text
-    notes: tuple[str, ...]
+    notes: list[str]
 
     def __repr__(self) -> str:
-        subjects = self.ranks["commit"].map({id: commit.subject for id, commit in self.commits.items()})
-        ranks = self.ranks.assign(subject=subjects).drop(
-            columns="commit" if self.ranks["url"].all() else "url"
-        )
-        parts = [self.id, self.description, ranks.dropna(axis=1, how="all").to_string(index=False)]
+        parts = [self.id, self.description, self.ranks.dropna(axis=1, how="all").to_string(index=False)]
         parts += [f"The terms of {name}:\n{table.round(2)}" for name, table in self.terms.items()]
         return printable("\n\n".join(filter(None, [*parts, *self.notes])))
 
@@ -171,12 +159,11 @@ class Inspection:
 
         page = f"https://www.cve.org/CVERecord?id={self.id}" if self.id.startswith("CVE-") else None
         parts = [f"<b>{link(page, escape(self.id))}</b><p>{escape(self.description)}</p>"]
-        for name, found in self.ranks.groupby("system", sort=False):
-            rows = []
-            for one in found.itertuples():
-                text = self.commits[one.commit].subject if one.commit in self.commits else ""
-                rank = dim("not retrieved") if pd.isna(one.rank) else str(one.rank)
-                rows.append([rank, link(one.url, escape(one.commit[:10])), "fix" * one.is_fix, escape(text)])
+        for name, found in self.ranks.astype(object).fillna("").groupby("system", sort=False):
+            rows = [
+                [rank or dim("not retrieved"), link(url, escape(id[:10])), "fix" * is_fix, escape(subject)]
+                for _, rank, id, is_fix, subject, url in found.to_numpy()
+            ]
             fixes = np.flatnonzero(found["is_fix"]).tolist()
             parts.append(section(name, table(["rank", "commit", "key", ""], rows, wide=3, marked=fixes)))
             terms = self.terms.get(name, Table()).itertuples()
@@ -186,87 +173,94 @@ class Inspection:
             parts.append(fold(escape(f"{id[:10]} {commit.subject}"), commit_html(dataclasses.asdict(commit))))
         return view(*parts, *(f"<p>{dim(note)}</p>" for note in self.notes))
 
-# %% ../../nbs/internals/runs/tables.ipynb #83c82e4a
+# %% ../../nbs/internals/runs/tables.ipynb #a1960c29
 @dataclass
 class _Bench:
+    trials: list[Trial]
     cases: list[Case]
     seed: int
     repos: Folder
     settings: Settings
 
     def __post_init__(self) -> None:
-        self.projects = np.array([project_of(case.repo) for case in self.cases])
-        self.recorded = are_recorded(self.cases)
+        self.projects = np.array([scoring.project_of(case.repo) for case in self.cases])
+        self._offline = self.settings.replace(offline=True)
+        self.ran = {trial.name: trial for trial in self.trials if trial.lines}
+        for trial in self.ran.values():
+            trial.rows = list(map(self._row, trial.lines, self.cases))
+
+    def _row(self, line: Line, case: Case) -> Line:
+        "The scores of a line. Another tool does not list the copies of its answer, so we look for them."
+        row = case_row(line, case)
+        if np.isnan(row["same_change@1"]) and (repository := self.clone(case)):
+            first = ranking_and_key(line, case)[0][0]
+            with suppress(InputError):  # an id that the repository lacks stands for nothing
+                first = repository.resolve(first)
+            line["same_change"] = scoring.same_change(repository, first)
+            return case_row(line, case)
+        return row
 
     def clone(self, case: Case) -> Any:
         "The case's repository, if it is on this machine."
         with suppress(PatchHolmesError):
-            return (
-                None
-                if self.recorded
-                else open_repository(case, self.repos, self.settings.replace(offline=True))
-            )
+            return not are_recorded([case]) and open_repository(case, self.repos, self._offline)
 
-    def row(self, line: Line, case: Case) -> Line:
-        "The scores of a line. Another tool does not list the copies of its answer, so we look for them."
-        row = case_row(line, case)
-        if np.isnan(row["same_change@1"]) and (repository := self.clone(case)):
-            line["same_change"] = []
-            with suppress(InputError):  # it is no commit of the repository
-                line["same_change"] = same_change(
-                    repository, repository.resolve(ranking_and_key(line, case)[0][0])
-                )
-            return case_row(line, case)
-        return row
+    def trial(self, name: str) -> Trial:
+        return self.ran[one_of(name, list(self.ran), "system with scores called")]
 
-    def terms(self, trial: Trial, place: int, repository: Any) -> Mapping[str, Mapping[str, float]]:
-        "Each candidate's terms, if its retriever has any."
-        case, line = self.cases[place], trial.lines[place]
-        if trial.ranked_with and self.recorded:
-            from patchholmes.evaluate.ablation import recorded_terms
+    def estimate(self, scores: Any, places: Any = ...) -> tuple[float, float, float]:
+        "The mean score of the cases at `places`, and the ends of its interval."
+        return float(np.mean(scores)), *bootstrap_interval(scores, self.projects[places], seed=self.seed)
 
-            return dict(recorded_terms(case).to_dict("index")) if line["run"]["track"] == "full" else {}
-        found = line.get("candidates") or []
-        if trial.ranked_with and repository and not case.pool:
-            advisory = hide_links(case.on_track(line["run"]["track"]))
-            found = evidence(advisory, repository, trial.ranked_with).to_dict("records")
-        return {one["commit"]: one["terms"] for one in found if isinstance(one, dict) and one.get("terms")}
+    def tests(self, baseline: Any, metric: str) -> dict[str, Line]:
+        "Each system against the baseline. Holm's correction counts those comparisons."
+        one_of(metric, METRICS, "metric")
+        scores = {trial.name: trial.scores(metric) for trial in self.trials if trial.knows(metric)}
+        others = [name for name in scores if name != baseline and baseline in scores]
+        tests = [paired_test(scores[one], scores[baseline], self.projects, seed=self.seed) for one in others]
+        corrected = zip(others, tests, holm([test.p for test in tests]), strict=True)
+        return {name: test._asdict() | {"p_holm": p} for name, test, p in corrected}
 
-# %% ../../nbs/internals/runs/tables.ipynb #d445f125
+# %% ../../nbs/internals/runs/tables.ipynb #0729ff39
+def _terms(trial: Trial, line: Line, case: Case, repository: Any) -> Mapping[str, Any]:
+    "Each candidate's terms, if its retriever has any."
+    if trial.ranked_with and are_recorded([case]):
+        from patchholmes.evaluate.ablation import recorded_terms
+
+        return dict(recorded_terms(case).to_dict("index")) if line["run"]["track"] == "full" else {}
+    if not trial.ranked_with or not repository or case.pool:
+        return {}
+    table = evidence(hide_links(case.on_track(line["run"]["track"])), repository, trial.ranked_with)
+    return dict(zip(table["commit"], table["terms"], strict=True))
+
+
 def _inspection(bench: _Bench, trials: list[Trial], place: int, depth: int, fetch: bool) -> Inspection:
     case, rows, terms, notes = bench.cases[place], [], {}, []
-    advisory, repository = vars(case.advisory), bench.clone(case)
-    if fetch and not repository:
-        advisory = advisory if "description" in advisory else vars(load_advisory(case.id, bench.settings))
-        repository = open_repository(case, bench.repos, bench.settings)
+    description, repository = vars(case.advisory).get("description"), bench.clone(case)
+    if fetch:
+        description = description or load_advisory(case.id, bench.settings).description
+        repository = repository or open_repository(case, bench.repos, bench.settings)
     for trial in trials:
-        ranking, fixes = ranking_and_key(trial.lines[place], case)
+        line, row = trial.lines[place], trial.rows[place]
+        ranking, fixes = ranking_and_key(line, case)
         ranks = {commit: rank for rank, commit in enumerate(ranking, 1)}
-        keyed = sorted(fixes, key=lambda fix: (ranks.get(fix, np.inf), fix))
-        rivals = [commit for commit in ranking if commit not in fixes]
-        shown = {*rivals[: min(depth, max((trial.rows[place]["rank"] or np.inf) - 1, 1))], *fixes}
-        for commit in [one for one in dict.fromkeys([*ranking, *keyed]) if one in shown]:
+        keyed = [*(one for one in ranking if one in fixes), *sorted(fixes - ranks.keys())]
+        rivals = [one for one in ranking[: max(row["rank"] or depth, 2)] if one not in fixes][:depth]
+        for commit in sorted([*rivals, *keyed], key=lambda one: ranks.get(one, np.inf)):
             rows.append((trial.name, ranks.get(commit), commit, commit in fixes))
-        if (
-            keyed
-            and rivals
-            and len(table := _deciding(bench.terms(trial, place, repository), keyed[0], rivals[0]))
-        ):
-            terms[trial.name] = table
-        if told := trial.rows[place]["error"] or trial.rows[place]["miss"]:
-            notes.append(f"{trial.name}: {told}")
-    table = Table(rows, columns=["system", "rank", "commit", "is_fix"]).astype({"rank": "Int64"})
-    remote, commits = parse_remote(case.repo), {}
-    web = repository.url if repository else remote and remote.web
-    table["url"] = [commit_page(web, commit) if web else "" for commit in table["commit"]]
+        known = _terms(trial, line, case, repository)
+        if keyed and rivals and known.get(keyed[0]) and known.get(rivals[0]):
+            terms[trial.name] = _deciding(known, keyed[0], rivals[0])
+        notes += [f"{trial.name}: {row['error'] or row['miss']}"] if row["miss"] else []
+    table, commits = Table(rows, columns=["system", "rank", "commit", "is_fix"]), {}
     for commit in table["commit"].unique() if repository else ():
         with suppress(InputError):  # a key may name a commit that the clone lacks
             commits[commit] = repository.commit(commit)
-    if not repository:
-        notes.append(
-            "With a network, fetch=True gets this advisory and its repository, and shows their text."
-        )
-    return Inspection(case.id, advisory.get("description"), table, terms, commits, tuple(notes))
+    web = repository.url if repository else getattr(parse_remote(case.repo), "web", None)
+    table["subject"] = [commits[one].subject if one in commits else None for one in table["commit"]]
+    table["url"] = [web and commit_page(web, commit) for commit in table["commit"]]
+    notes += [] if repository else ["With a network, fetch=True gets this case's advisory and diffs."]
+    return Inspection(case.id, description, table.astype({"rank": "Int64"}), terms, commits, notes)
 
 # %% ../../nbs/internals/runs/tables.ipynb #fcdf9f1e
 _SIZES = ("under 1,000", "1,000 to 4,999", "5,000 to 19,999", "20,000 to 99,999", "100,000 or more")
@@ -275,16 +269,10 @@ _COSTS = ("input_tokens", "output_tokens", "requests", "tool_calls", "commits_re
 
 def _traits(case: Case, lines: Iterable[Line]) -> Line:
     run: Line = next((line["run"] for line in lines if (line.get("run") or {}).get("commits")), {})
-    size = _SIZES[sum(run["commits"] >= edge for edge in (1_000, 5_000, 20_000, 100_000))] if run else None
-    inferred = {
-        "language": run.get("language"),
-        "size": size,
-        "weakness": next(iter(case.advisory.cwes), None),
-    }
-    traits = {"repo": repository_key(case.repo)} | {name: one or "unknown" for name, one in inferred.items()}
-    return traits | {
-        name: one for name, one in case.extra.items() if isinstance(one, str | Number) and one != ""
-    }
+    size = _SIZES[bisect((1_000, 5_000, 20_000, 100_000), run["commits"])] if run else "unknown"
+    traits = {"repo": repository_key(case.repo), "language": run.get("language") or "unknown", "size": size}
+    given = {name: one for name, one in case.extra.items() if isinstance(one, str | Number) and one != ""}
+    return traits | {"weakness": next(iter(case.advisory.cwes), "unknown")} | given
 
 
 def _profile(trial: Trial) -> Iterator[tuple[Any, ...]]:
@@ -549,7 +537,7 @@ def report(
         row = {"system": trial.name, "base": trial.base, **trial.point, "status": trial.status}
         if trial.rows:
             low, high = bootstrap_interval(trial.scores("recall@1"), bench.projects, seed=seed)
-            row |= tests.get(trial.name, {}) | summary(trial.rows) | {"low": low, "high": high}
+            row |= tests.get(trial.name, {}) | scoring.summary(trial.rows) | {"low": low, "high": high}
         rows.append(row)
     grid = list(dict.fromkeys(name for trial in trials for name in trial.point))
     kinds: dict[str, Any] = dict.fromkeys(_HEADLINE + _TEST + _OTHERS, float)

@@ -9,7 +9,7 @@ __all__ = ['experiment']
 import dataclasses
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -40,10 +40,8 @@ def _system(given: Any, shared: Mapping[str, Any], recorded: bool) -> Any:
     elif isinstance(given, tuple) and len(given) == 2:
         given = {"retriever": given[0], "selector": given[1]}
     elif callable(given):
-        more = set(arguments_of(given)[2:]) - (
-            {"candidates"} if recorded else set()
-        )  # there, it is an option
-        given = {"selector" if more else "retriever": given}
+        more = [name for name in arguments_of(given)[2:] if not (recorded and name == "candidates")]
+        given = {"selector" if more else "retriever": given}  # recorded cases offer `candidates` as an option
     if not isinstance(given, Mapping):
         raise InputError(f"A system is Settings, a function, a name, a dict or a saved run, not {given!r}.")
     system = engine.system_of(**{**shared, "truncate": None, **given})
@@ -58,9 +56,7 @@ def _points(grid: Any) -> Iterator[dict[str, Any]]:
     for part in [grid or {}] if isinstance(grid, Mapping | str | None) else grid:
         if not isinstance(part, Mapping):
             raise InputError('A grid names settings and their values, such as {"rrf_k": [10, 60]}.')
-        axes = [
-            [one] if isinstance(one, str) or not isinstance(one, Iterable) else one for one in part.values()
-        ]
+        axes = [one if pd.api.types.is_list_like(one) else [one] for one in part.values()]
         yield from (dict(zip(part, values, strict=True)) for values in itertools.product(*axes))
 
 
@@ -68,9 +64,7 @@ def _at(name: str, system: System, point: Mapping[str, Any]) -> tuple[Trial, Sys
     settings = system.settings.replace(**{**point, "ignore_links": True})
     shown = {key: getattr(settings, key) for key in point}
     shown |= {key: engine.scrubbed(value) for key, value in shown.items() if key.endswith("_url") and value}
-    words = [
-        f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in shown.items()
-    ]
+    words = (f"{key}={format(value, 'g' * isinstance(value, float))}" for key, value in shown.items())
     trial = Trial(f"{name} ({', '.join(words)})" if point else name, name, shown)
     return trial, dataclasses.replace(system, settings=settings)
 
@@ -121,10 +115,14 @@ def _unread(system: System) -> set[str]:
     ignored = {"llm_model", *getattr(system.model, "ignores", ())} if system.model else set()
     if system.selector or settings.selector == "ircot":  # it may search for itself
         return ignored
-    others = tuple(f"{name}_" for name in CHOICES["selector"] if name != system.select.__name__)
-    return (
-        unread | ignored | {name for name in phase_two if name.startswith(others) and name != "agent_tools"}
-    )
+    others = tuple({"listwise_", "pointwise_", "ircot_"} - {f"{settings.selector}_"})
+    return unread | ignored | {name for name in phase_two if name.startswith(others)}
+
+
+def _values(system: System) -> dict[str, Any]:
+    "The settings, with the user's own parts in the place of those that they name."
+    parts = {name: part for name, part in vars(system).items() if part and name != "settings"}
+    return dataclasses.asdict(system.settings) | parts
 
 
 def _require_differences(ready: _Planned, truncate: Any) -> None:
@@ -134,26 +132,16 @@ def _require_differences(ready: _Planned, truncate: Any) -> None:
         if all(name in unread[trial.name] for trial, _ in ready if name in trial.point):
             raise InputError(f"The rows of this sweep cannot differ: no system reads {name}. {why}")
     if truncate and not any(system.truncate for _, system in ready):
-        raise InputError(
-            'truncate cannot make a difference: only the retrievers "dense" and "hybrid" use it.'
-        )
-    for (one, system), (other, rival) in itertools.combinations(ready, 2):
-        if one.point == other.point:
-            ours, theirs = (vars(s) | dataclasses.asdict(s.settings) | _phases(s) for s in (system, rival))
-            changed = {name for name in ours if ours[name] != theirs[name]} - {"settings"}
-            if changed and changed <= unread[one.name] & unread[other.name]:
-                names = ", ".join(sorted(changed))
-                raise InputError(f"{one.name} and {other.name} cannot differ: neither reads {names}. {why}")
-            if not changed and not system.has_model:
-                other.status = f"same as {one.name}"
-                warn(f"{one.name} and {other.name} are the same system, so they cannot differ.")
-
-
-def _phases(system: System) -> dict[str, Any]:
-    return {
-        phase: getattr(system, phase) or getattr(system.settings, phase)
-        for phase in ("retriever", "selector")
-    }
+        raise InputError('truncate cannot make a difference: only "dense" and "hybrid" use it.')
+    described = [(trial, _values(system), system.has_model) for trial, system in ready]
+    for (one, ours, has_model), (other, theirs, _) in itertools.combinations(described, 2):
+        changed = {name for name in ours | theirs if ours.get(name) != theirs.get(name)}
+        if one.point == other.point and changed and changed <= unread[one.name] & unread[other.name]:
+            names = first_few(sorted(changed))
+            raise InputError(f"{one.name} and {other.name} cannot differ: neither reads {names}. {why}")
+        if one.point == other.point and not changed and not has_model:  # a model may answer twice differently
+            other.status = f"same as {one.name}"
+            warn(f"{one.name} and {other.name} are the same system, so they cannot differ.")
 
 # %% ../../nbs/7_evaluate/03_experiment.ipynb #61928f57
 def _ready(planned: _Planned, cases: list[Case]) -> _Planned:
@@ -168,7 +156,7 @@ def _ready(planned: _Planned, cases: list[Case]) -> _Planned:
             trial.status = "needs a model"
         else:
             ready.append((trial, system))
-            trial.ranked_with = system.settings if _phases(system)["retriever"] == "evidence" else None
+            trial.ranked_with = system.settings if _values(system)["retriever"] == "evidence" else None
             unaided = not system.selector if are_recorded(cases) else not system.has_phase_two
             trial.status = "Phase 1 only" if system.selects and unaided else "ok"
     if pooled and len({system.settings.retriever for _, system in ready if not system.retriever}) > 1:
@@ -214,9 +202,7 @@ def _tell_failures(ready: _Planned, refused: Mapping[str, Exception]) -> None:
 def _baseline(trials: list[Trial], name: str | None) -> str | None:
     "The first system that ran. In a sweep it is the point with the default values, if that is on the grid."
     if name is not None:
-        one_of(
-            name, list(dict.fromkeys(one for trial in trials for one in (trial.base, trial.name))), "system"
-        )
+        one_of(name, sorted({one for trial in trials for one in (trial.base, trial.name)}), "system")
     ran = [trial for trial in trials if trial.lines and name in (None, trial.name, trial.base)]
     usual = [one for one in ran if all(getattr(Settings, key) == value for key, value in one.point.items())]
     return next((trial.name for trial in usual + ran if trial.base == ran[0].base), None)
@@ -249,21 +235,14 @@ def experiment(
     _check(listed, repos, track, None)
     require_key(listed)
 
-    shared = {
-        "settings": settings,
-        "model": model,
-        "priority": priority,
-        "tools": tools,
-        "truncate": truncate,
-    }
-    planned = _plan(systems, grid, shared, are_recorded(listed))
+    parts = {"model": model, "priority": priority, "tools": tools, "truncate": truncate}
+    planned = _plan(systems, grid, {"settings": settings, **parts}, are_recorded(listed))
     trials, ready = [trial for trial, _ in planned], _ready(planned, listed)
     _baseline(trials, baseline)  # a misspelt name should fail before the work, not after it
     _require_differences(ready, truncate)
     refused = _carry_out(ready, listed, repos, track)
-    if len(refused) == len(trials) and any(
-        one.settings.llm_url or one.settings.embed_url for _, one in ready
-    ):
+    served = any(system.settings.llm_url or system.settings.embed_url for _, system in ready)
+    if served and len(refused) == len(trials):
         raise next(iter(refused.values()))  # most likely a wrong key
     _tell_failures(ready, refused)
     return report(trials, listed, _baseline(trials, baseline), settings.seed, repos, settings)

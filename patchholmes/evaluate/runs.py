@@ -58,9 +58,8 @@ def sole_writer(out: str | os.PathLike[str]) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(
-                filelock.FileLock(path.with_name(f".{path.name}.lock"), timeout=0, mode=0o666)
-            )
+            lock = path.with_name(f".{path.name}.lock")
+            stack.enter_context(filelock.FileLock(lock, timeout=0, mode=0o666))
         except filelock.Timeout:
             raise InputError(f"Another batch is writing {out}.") from None
         except OSError as error:
@@ -93,11 +92,11 @@ def _method(run: Line) -> Line:
     settings, files = run["settings"], run.get("files") or {}
     gates = settings.get("abstention", "none"), settings.get("validation", "none")
     phase_one_only = not run.get("phase_two") and gates == ("none", "none")
-    idle = engine.declared("operational", True) | engine.declared("stage", *["phase 2"] * phase_one_only)
-    method = {
-        name: settings.get(name, getattr(Settings, name)) for name in Settings.__annotations__.keys() - idle
-    }
-    method |= {name: f"a file with the hash {hashed}" for name, hashed in files.items() if name not in idle}
+    idle = engine.declared("operational", True)
+    idle |= engine.declared("stage", "phase 2") if phase_one_only else set()
+    method = {name: settings.get(name, getattr(Settings, name)) for name in Settings.__annotations__}
+    method |= {name: f"a file with the hash {hashed}" for name, hashed in files.items()}
+    method = {name: value for name, value in method.items() if name not in idle}
     method |= {f"your own {part}": name for part, name in (run.get("own") or {}).items()}
     if not phase_one_only or settings.get("retriever") == "evidence":  # the paper's retrievers never change
         method["the version of PatchHolmes"] = (run.get("versions") or {}).get("patchholmes")
@@ -111,73 +110,20 @@ def _differences(stored: Line, current: Line) -> str:
     return "; ".join(f"{name} was {then.get(name)!r} and is now {now.get(name)!r}" for name in changed)
 
 # %% ../../nbs/7_evaluate/04_runs.ipynb #e43831c2
-class Checkpoint:
-    "A run seen from a list of cases: the tallies of those that are `done`, and the cases `left`."
+def _stored(out: Path, run: Line, retry: bool) -> dict[Any, Line]:
+    "What is needed of the last line of each case, unless another system wrote it."
+    lines = {}
+    for line in read_lines(out) if out.exists() else ():
+        if not isinstance((line.get("run") or {}).get("settings"), dict):
+            raise InputError(f"{out} was not written by batch, so it cannot be resumed.")
+        lines[line_key(line)] = scoring.tally(line) | {"run": line["run"]}
+    for line in lines.values():
+        if not (retry and line["error"]) and (changed := _differences(line["run"], run)):
+            advice = " To answer its failed cases anew, add --retry-errors." if line["error"] else ""
+            raise InputError(f"{out} was run with other settings: {changed}. Name another file.{advice}")
+    return lines
 
-    def __init__(
-        self, out: Path, cases: list[Case], run: Line, repos: Folder, settings: Settings, retry: bool = False
-    ) -> None:
-        self._out, self._replacing, self._moved = out, False, dict[tuple[str, str], str]()
-        self.done, self.retried, self.left = dict[Any, Line](), dict[Any, Line](), list[Case]()
-        lines, keys = (
-            self._last_lines(),
-            [scoring.case_key(one.id, engine.scrubbed(one.repo)) for one in cases],
-        )
-        for key, line in lines.items():
-            failed = bool(line["error"]) and key in keys
-            if not (retry and failed) and (changed := _differences(line["run"], run)):
-                advice = (
-                    "Use those, or name another file." + " For failed cases, add --retry-errors." * failed
-                )
-                raise InputError(f"{out} was run with other settings: {changed}. {advice}")
-        states = {case.repo: case for case in cases if lines}
-        states = {repo: _state(case, repos, settings) for repo, case in states.items()}
-        strays, stale = {key[0]: key for key in lines.keys() - set(keys)}, []
-        for key, case in zip(keys, cases, strict=True):
-            line = lines.get(key) or self._follow(strays.get(key[0]), lines, case, states.get(case.repo))
-            if line and _is_stale(line["run"], case, states[case.repo]):
-                stale.append(case.id)
-            elif line:
-                (self.retried if retry and line["error"] else self.done)[key] = line
-            if key not in self.done:
-                self.left.append(case)
-        self._replacing |= bool(stale or self.retried)
-        if stale:
-            warn(f"Some cases or their clones have changed, and are answered again: {first_few(stale)}.")
 
-    def _last_lines(self) -> dict[tuple[str, str], Line]:
-        lines = {}
-        for line in read_lines(self._out) if self._out.exists() else ():
-            if not isinstance((line.get("run") or {}).get("settings"), dict):
-                raise InputError(f"{self._out} was not written by batch, so it cannot be resumed.")
-            self._replacing |= line_key(line) in lines
-            lines[line_key(line)] = scoring.tally(line) | {"run": line["run"]}
-        return lines
-
-    def _follow(self, old: Any, lines: dict[Any, Line], case: Case, state: Any) -> Line | None:
-        "The line that answered this case when its clone lay elsewhere."
-        if old and state and lines[old]["run"].get("state") == state and os.path.isdir(case.repo):
-            self._moved[old] = case.repo
-            return lines[old]
-        if old:
-            warn(f"The run answered {case.id} in another repository. That line stays too.")
-        return None
-
-    def _lines(self) -> Iterator[Line]:
-        for line in read_lines(self._out) if self._out.exists() else ():
-            new = self._moved.get(line_key(line))
-            yield line | {"repo": new, "run": line["run"] | {"repo": new}} if new else line
-
-    def tidy(self) -> None:
-        "Drop the lines that later ones have replaced, and store the paths of moved clones."
-        keys = [line_key(line) for line in self._lines()] if self._replacing or self._moved else []
-        last = {key: number for number, key in enumerate(keys)}
-        if self._moved or len(last) < len(keys):
-            lines = (line for number, line in enumerate(self._lines()) if last[keys[number]] == number)
-            write_atomically(self._out.resolve(), (json.dumps(line) + "\n" for line in lines))
-            self._moved = {}
-
-# %% ../../nbs/7_evaluate/04_runs.ipynb #2dff222a
 def _state(case: Case, repos: Folder, settings: Settings) -> Any:
     "The hash of a clone's branches and tags, if it is on this machine."
     with suppress(PatchHolmesError):
@@ -187,6 +133,50 @@ def _state(case: Case, repos: Folder, settings: Settings) -> Any:
 def _is_stale(run: Line, case: Case, state: Any) -> bool:
     updated = bool(state and run.get("state")) and state != run["state"]
     return updated or run.get("question") != engine.question_of(case, run["track"])
+
+# %% ../../nbs/7_evaluate/04_runs.ipynb #d4b8bdf9
+class Checkpoint:
+    "A run seen from a list of cases: the tallies of those that are `done`, and the cases `left`."
+
+    def __init__(
+        self, out: Path, cases: list[Case], run: Line, repos: Folder, settings: Settings, retry: bool = False
+    ) -> None:
+        self._out, self._moved, lines = out, dict[Any, str](), _stored(out, run, retry)
+        self.done, self.retried, stale, elsewhere = dict[Any, Line](), dict[Any, Line](), [], []
+        keyed = {scoring.case_key(case.id, engine.scrubbed(case.repo)): case for case in cases}
+        strays = {key[0]: key for key in lines.keys() - keyed.keys()}
+        examples = {case.repo: case for case in cases if lines}
+        states = {repo: _state(case, repos, settings) for repo, case in examples.items()}
+        for key, case in keyed.items():
+            if key not in lines and (old := strays.get(key[0])):
+                if os.path.isdir(case.repo) and lines[old]["run"].get("state", "") == states[case.repo]:
+                    self._moved[old], lines[key] = case.repo, lines[old]
+                else:
+                    elsewhere.append(case.id)
+            if key in lines and _is_stale(lines[key]["run"], case, states[case.repo]):
+                stale.append(case.id)
+            elif key in lines:
+                (self.retried if retry and lines[key]["error"] else self.done)[key] = lines[key]
+        self.left = [case for key, case in keyed.items() if key not in self.done]
+        self._is_fresh = not lines
+        if stale:
+            warn(f"Some cases or their clones have changed, and are answered again: {first_few(stale)}.")
+        if elsewhere:
+            warn(f"The run answered {first_few(elsewhere)} in another repository. Those lines stay too.")
+
+    def _lines(self) -> Iterator[Line]:
+        for line in read_lines(self._out):
+            new = self._moved.get(line_key(line))
+            yield line | {"repo": new, "run": line["run"] | {"repo": new}} if new else line
+
+    def tidy(self) -> None:
+        "Drop the lines that later ones have replaced, and store the paths of moved clones."
+        keys = [] if self._is_fresh else [line_key(line) for line in self._lines()]
+        last = {key: number for number, key in enumerate(keys)}
+        if self._moved or len(last) < len(keys):
+            lines = (line for number, line in enumerate(self._lines()) if last[keys[number]] == number)
+            write_atomically(self._out.resolve(), (json.dumps(line) + "\n" for line in lines))
+            self._moved = {}
 
 # %% ../../nbs/7_evaluate/04_runs.ipynb #d8186bb4
 def _task(cases: list[Case], system: System, *how: Any) -> tuple[list[Line], str | None]:
@@ -226,17 +216,13 @@ def _on_cluster(address: str, cases: list[Case], system: System, run: Line, *how
             except (OSError, CancelledError):
                 raise PatchHolmesError(f"Lost the cluster at {address}. Run again to resume.") from None
             except Exception as error:
-                lines, refusal = (
-                    [engine.stamped(engine.blank_line(one, error), one, run) for one in group],
-                    None,
-                )
+                lines = [engine.stamped(engine.blank_line(case, error), case, run) for case in group]
+                refusal = None
             task.release()
-            for line in lines:
-                if not line["error"] and line["run"]["files"] != run["files"]:
-                    raise InputError(
-                        "A worker has another ranker or model than this machine. Install the same."
-                    )
-                yield line | {"run": line["run"] | {"own": run["own"]}}  # a function changes as it travels
+            for line in lines:  # a function's fingerprint changes as it travels
+                if line["run"]["files"].get("ranker") != run["files"].get("ranker"):
+                    raise InputError("A worker has another ranker than this machine. Give them the same.")
+                yield line | {"run": line["run"] | {"own": run["own"], "files": run["files"]}}
             if refusal:
                 raise ModelAccessError(refusal)
 
@@ -258,8 +244,8 @@ def _warn_of_overlap(runs: Sequence[Line], cases: Sequence[Case]) -> None:
         ranker, example = met[0][0]["settings"].get("ranker"), scoring.project_of(met[0][1].repo)
         warn(
             f"The {f'ranker {ranker}' if ranker else 'packaged ranker'} was trained on the repositories of "
-            f"{len(met)} of these {len(cases)} cases, such as {printable(example)}, so its scores on them are "
-            "too high. Measure it on other repositories, or use the held-out figures of `train` or `ablate`."
+            f"{len(met)} of these {len(cases)} cases, such as {printable(example)}, so its scores on them "
+            "are too high. Measure it elsewhere, or use the held-out figures of `train` or `ablate`."
         )
 
 
@@ -329,9 +315,8 @@ def _lines_for(run: Any, cases: Sequence[Case], whole: bool = False) -> list[Lin
 
 def _slim(line: Line) -> Line:
     if selection := line.get("selection"):
-        line["selection"] = selection | {
-            "trace": [{"tool": s.get("tool")} for s in selection.get("trace") or ()]
-        }
+        steps = [{"tool": step.get("tool")} for step in selection.get("trace") or ()]
+        line["selection"] = selection | {"trace": steps}
     return line | {"candidates": [one["commit"] for one in line["candidates"]]}
 
 # %% ../../nbs/7_evaluate/04_runs.ipynb #330609fc
