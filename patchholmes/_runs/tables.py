@@ -289,36 +289,42 @@ def _word(text: str) -> str:
     return "_".join(printable(text).split()) or "none"
 
 
-def _by_file_name(trials: Iterable[Trial]) -> dict[str, Trial]:
-    "The trials, each under a distinct and portable name."
-    named: dict[str, Trial] = {}
-    for trial in trials:
-        stem = re.sub(r"[^a-z0-9.=]+", "-", trial.name.lower()).strip("-.=")[:100] or "run"
-        while stem in named:
-            stem += "-again"
-        named[stem] = trial
-    return named
-
-
 def _trec_files(named: Mapping[str, Trial], cases: Sequence[Case]) -> dict[str, str]:
-    texts = dict.fromkeys(["qrels.txt", *(f"{stem}.trec" for stem in named)], "")
+    lines: dict[str, list[str]] = {name: [] for name in ("qrels.txt", *(f"{stem}.trec" for stem in named))}
     for place, (query, case) in enumerate(zip(map(_word, _queries(cases)), cases, strict=True)):
         seen = [commit for trial in named.values() for commit in ranking_and_key(trial.lines[place], case)[0]]
         fixes = sorted(ranking_and_key({"candidates": seen}, case)[1])  # spelt in full if any run does
-        texts["qrels.txt"] += "".join(f"{query} 0 {_word(fix)} 1\n" for fix in fixes) or f"{query} 0 none 0\n"
+        lines["qrels.txt"] += [f"{query} 0 {_word(fix)} 1\n" for fix in fixes] or [f"{query} 0 none 0\n"]
         for stem, trial in named.items():
             line, spelt = trial.lines[place], dataclasses.replace(case, fix_commits=tuple(fixes))
             ranking = [] if line.get("error") else ranking_and_key(line, spelt)[0]
-            ranked = (
-                f"{_word(commit)} {rank} {len(ranking) + 1 - rank}" for rank, commit in enumerate(ranking, 1)
-            )
-            texts[f"{stem}.trec"] += "".join(f"{query} Q0 {middle} {stem}\n" for middle in ranked)
-    return texts
+            for rank, commit in enumerate(map(_word, ranking), 1):
+                lines[f"{stem}.trec"].append(f"{query} Q0 {commit} {rank} {len(ranking) + 1 - rank} {stem}\n")
+    return {name: "".join(texts) for name, texts in lines.items()}
 
 
 def _in_full(line: Line) -> Line:
     listed = enumerate(line.get("candidates") or (), 1)
     return line | {"candidates": [c if isinstance(c, dict) else {"commit": c, "rank": n} for n, c in listed]}
+
+# %% ../../nbs/internals/runs/tables.ipynb #3a6c103b
+_PRINTED = ("recall@1", "same_change@1", "recall@10", "recall@100", "mrr")
+
+
+def _printed(result: Any, metrics: Sequence[str], escape: Any, bold: str, mark: str) -> tuple[Any, str]:
+    "The cells of the table, and its legend."
+    bench = result._bench
+    names = [trial.name if trial.rows else f"{trial.name} ({trial.status})" for trial in bench.trials]
+    table = pd.DataFrame({"system": [escape(printable(name)) for name in names]})
+    for metric in metrics:
+        tests = bench.tests(result.baseline, metric)
+        cells = {one.name: f"{np.mean(one.scores(metric)):.3f}" for one in bench.trials if one.knows(metric)}
+        cells |= {name: bold % mean for name, mean in cells.items() if mean == max(cells.values())}
+        cells |= {name: cells[name] + mark for name, test in tests.items() if test["p_holm"] < 0.05}
+        table[escape(metric)] = [cells.get(trial.name, "--") for trial in bench.trials]
+    unit, baseline = "repository" if len(set(bench.projects)) > 1 else "case", printable(str(result.baseline))
+    legend = f"Means over {len(bench.cases)} cases; the best is bold. {mark} differs from {escape(baseline)}"
+    return table, f"{legend} (p under 0.05 in a sign-flip test by {unit}, with Holm's correction)."
 
 # %% ../../nbs/internals/runs/tables.ipynb #150c3457
 _HEADLINE = ("recall@1", "low", "high", "same_change@1", "recall@10", "recall@100", "ndcg@10", "mrr")
@@ -326,127 +332,14 @@ _TEST = ("wins", "losses", "p", "p_holm")
 _OTHERS = ("recall@3", "recall@5", "ndcg@3", "ndcg@5", "micro_f1", "cost", "ceiling")
 _COUNTS = ("abstained", "calls", "calls_saved", "requests", "requests_saved", "cases", "errors")
 _FOLDED = {"base", "ndcg@10", *_OTHERS, *_COUNTS} - {"errors"}
-_PRINTED = ("recall@1", "same_change@1", "recall@10", "recall@100", "mrr")
-
-
-def _tests(trials: Sequence[Trial], baseline: str | None, metric: str, bench: _Bench) -> dict[str, Line]:
-    scores = {trial.name: trial.scores(metric) for trial in trials if trial.knows(metric)}
-    others = [name for name in scores if name != baseline and baseline in scores]
-    tests = [
-        paired_test(scores[name], scores[str(baseline)], bench.projects, seed=bench.seed) for name in others
-    ]
-    corrected = zip(others, tests, holm([test.p for test in tests]), strict=True)
-    return {name: test._asdict() | {"p_holm": p} for name, test, p in corrected}
 
 # %% ../../nbs/internals/runs/tables.ipynb #9cffbb97
-class _Scores(Table):
-    "An experiment's rows, and the views that count them."
+class Experiment(Table):
+    "The table that `experiment` returns."
 
-    _metadata = ["_trials", "_bench", "baseline"]  # noqa: RUF012
-    _trials: list[Trial]
+    _metadata = ["_bench", "baseline"]  # noqa: RUF012
     _bench: _Bench
     baseline: str | None
-
-    @property
-    def _ran(self) -> dict[str, Trial]:
-        return {trial.name: trial for trial in self._trials if trial.rows}
-
-    def _trial(self, name: str) -> Trial:
-        return self._ran[one_of(name, list(self._ran), "system with scores called")]
-
-    def _estimate(self, scores: Any, projects: Any) -> tuple[float, float, float]:
-        return float(np.mean(scores)), *bootstrap_interval(scores, projects, seed=self._bench.seed)
-
-    @property
-    def per_case(self) -> Table:
-        "A row for each system and CVE."
-        cases, trials = self._bench.cases, self._ran.values()
-        traits = [_traits(case, (trial.lines[at] for trial in trials)) for at, case in enumerate(cases)]
-        rows = [
-            {"system": trial.name, **trial.point, **row} | {key: more[key] for key in more if key not in row}
-            for trial in trials
-            for row, more in zip(trial.rows, traits, strict=True)
-        ]
-        table = Table(rows, columns=None if rows else ["system", *case_row({}, cases[0]), *traits[0]])
-        return table.drop(columns="unranked")
-
-    def intervals(self) -> Table:
-        "Each metric of each system, with its 95% bootstrap interval."
-        pairs = [(trial, metric) for trial in self._ran.values() for metric in METRICS]
-        rows = [
-            (t.name, metric, *self._estimate(t.scores(metric), self._bench.projects)) for t, metric in pairs
-        ]
-        return Table(rows, columns=["system", "metric", "value", "low", "high"])
-
-    def significance(
-        self, metric: str | Sequence[str] | None = None, *, baseline: str | None = None
-    ) -> Table:
-        "Each system's gap to `baseline`, with its interval and a paired test: by default, at each recall."
-        against = self.baseline if baseline is None else self._trial(baseline).name
-        metrics = [metric] if isinstance(metric, str) else metric or [m for m in METRICS if "recall" in m]
-        rows = [
-            {"system": name, "baseline": against, "metric": one, **test}
-            for one in metrics
-            for name, test in _tests(
-                self._trials, against, one_of(one, METRICS, "metric"), self._bench
-            ).items()
-        ]
-        return Table(rows, columns=["system", "baseline", "metric", "gap", "low", "high", *_TEST])
-
-# %% ../../nbs/internals/runs/tables.ipynb #38c9ee7e
-class _Views(_Scores):
-    "The views that look into the cases."
-
-    def misses(self) -> Table:
-        "How many CVEs each system got right at rank 1, and where it lost the others."
-        counts = {
-            name: Counter(row["miss"] or "hit" for row in trial.rows) for name, trial in self._ran.items()
-        }
-        rows = [(name, *(count[kind] for kind in ("hit", *MISSES))) for name, count in counts.items()]
-        return Table(rows, columns=["system", "hit", *MISSES])
-
-    def differences(self, a: str, b: str, *, metric: str = "recall@1") -> Table:
-        "A row for each CVE on which one of two systems scores higher, with the rank of the fix in each."
-        one_of(metric, METRICS, "metric")
-        rows = []
-        for case, left, right in zip(
-            self._bench.cases, self._trial(a).rows, self._trial(b).rows, strict=True
-        ):
-            if abs(gap := left[metric] - right[metric]) > 0:
-                winner, miss = (a, right["miss"]) if gap > 0 else (b, left["miss"])
-                rows.append((case.id, repository_key(case.repo), winner, left["rank"], right["rank"], miss))
-        table = Table(rows, columns=["id", "repo", "winner", "rank_a", "rank_b", "miss"])
-        return table.astype({"rank_a": "Int64", "rank_b": "Int64"})
-
-    def inspect(
-        self, id: str, system: str | None = None, *, depth: int = 3, fetch: bool = False
-    ) -> Inspection:
-        "One case: its fix, the first `depth` commits that beat it, and why. `fetch` gets text that is not here."
-        ids = [query.upper() for query in _queries(self._bench.cases)]
-        place = ids.index(one_of(str(id).strip().upper(), ids, "case"))
-        trials = [self._trial(system)] if system else list(self._ran.values())
-        return _inspection(self._bench, trials, place, depth, fetch)
-
-    def costs(self) -> Table:
-        "What a conversation took: the mean, the median, and the value that 90% stay under."
-        rows = [row for trial in self._ran.values() for row in _profile(trial)]
-        return Table(rows, columns=["system", "measure", "mean", "median", "p90"])
-
-    def by(self, column: str, *, metric: str = "recall@1") -> Table:
-        "`metric` for each `language`, `size`, `weakness`, `repo` or other column of the cases."
-        table = self.per_case
-        labels = table[one_of(column, list(table.columns)[::-1], "column")].fillna("unknown").astype(str)
-        projects = np.tile(self._bench.projects, len(self._ran))
-        groups = table.groupby(["system", labels], sort=False)[one_of(metric, METRICS, "metric")]
-        rows = [
-            (*key, len(scores), *self._estimate(scores, projects[scores.index])) for key, scores in groups
-        ]
-        rows.sort(key=lambda row: (_SIZES.index(row[1]) if row[1] in _SIZES else len(_SIZES), -row[2]))
-        return Table(rows, columns=["system", column, "cases", metric, "low", "high"])
-
-# %% ../../nbs/internals/runs/tables.ipynb #9ebaf620
-class Experiment(_Views):
-    "The table that `experiment` returns."
 
     def _shown(self) -> tuple[pd.DataFrame, str]:
         "The columns that fit a screen, and a line that names the others."
@@ -463,80 +356,119 @@ class Experiment(_Views):
         with pd.option_context("display.max_columns", None, "display.precision", 3):
             return f"{table._repr_html_()}<p><small>{rest}</small></p>"
 
-    def _printed(self, metrics: Sequence[str], escape: Any, bold: str, mark: str) -> tuple[pd.DataFrame, str]:
-        "The cells of a table for print, and its legend."
-        names = [t.name if t.rows else f"{t.name} ({t.status})" for t in self._trials]
-        table = pd.DataFrame({"system": [escape(printable(name)) for name in names]})
-        for metric in metrics:
-            tests = _tests(self._trials, self.baseline, one_of(metric, METRICS, "metric"), self._bench)
-            means = {t.name: f"{np.mean(t.scores(metric)):.3f}" for t in self._trials if t.knows(metric)}
-            cells = {
-                name: bold % mean if mean == max(means.values()) else mean for name, mean in means.items()
-            }
-            cells |= {name: cells[name] + mark for name, test in tests.items() if test["p_holm"] < 0.05}
-            table[escape(metric)] = [cells.get(trial.name, "--") for trial in self._trials]
-        unit = "repository" if len(set(self._bench.projects)) > 1 else "case"
-        legend = f"Means over {len(self._bench.cases)} cases, with the best in bold. {mark} differs from "
-        test = f"(p under 0.05 in a sign-flip test by {unit}, with Holm's correction)."
-        return table, f"{legend}{escape(printable(str(self.baseline)))} {test}"
-
-    def to_markdown(self, buf: Any = None, *, metrics: Sequence[str] = _PRINTED, **options: Any) -> Any:
-        "A pipe table of `metrics`, fit to print. A slice of the result gives any other columns."
-        table, legend = self._printed(metrics, _for_markdown, "**%s**", "†")
-        text = f"{table.to_markdown(**{'index': False, 'disable_numparse': True} | options)}\n\n{legend}\n"
-        if buf is None:
-            return text
-        return (
-            buf.write(text) if hasattr(buf, "write") else write_atomically(check_output(buf, "summary"), text)
-        )
-
-    def to_latex(self, buf: Any = None, *, metrics: Sequence[str] = _PRINTED, **options: Any) -> Any:
-        "The same as a booktabs table, with the legend as its caption."
-        table, legend = self._printed(metrics, _for_latex, r"\textbf{%s}", r"$^\dagger$")
-        return table.to_latex(buf, **{"index": False, "caption": legend} | options | {"escape": False})
+    @property
+    def per_case(self) -> Table:
+        "A row for each system and CVE."
+        cases, trials = self._bench.cases, self._bench.ran.values()
+        traits = [_traits(case, (trial.lines[at] for trial in trials)) for at, case in enumerate(cases)]
+        rows = [
+            {"system": trial.name, **trial.point, **row} | {key: more[key] for key in more if key not in row}
+            for trial in trials
+            for row, more in zip(trial.rows, traits, strict=True)
+        ]
+        table = Table(rows, columns=None if rows else ["system", *case_row({}, cases[0]), *traits[0]])
+        return table.drop(columns="unranked")
 
     @property
     def runs(self) -> dict[str, list[Line]]:
         "Each system's lines, as `load_run` would give them."
-        return {name: [_in_full(line) for line in trial.lines] for name, trial in self._ran.items()}
+        return {name: list(map(_in_full, trial.lines)) for name, trial in self._bench.ran.items()}
+
+    def intervals(self) -> Table:
+        "Each metric of each system, with its 95% bootstrap interval."
+        pairs = product(self._bench.ran.values(), METRICS)
+        rows = [(trial.name, metric, *self._bench.estimate(trial.scores(metric))) for trial, metric in pairs]
+        return Table(rows, columns=["system", "metric", "value", "low", "high"])
+
+    def significance(self, metric: Any = None, *, baseline: str | None = None) -> Table:
+        "Each system's gap to `baseline`, with its interval and a paired test: by default, at each recall."
+        against = self.baseline if baseline is None else self._bench.trial(baseline).name
+        rows = []
+        for one in [metric] if isinstance(metric, str) else metric or [m for m in METRICS if "recall" in m]:
+            for name, test in self._bench.tests(against, one).items():
+                rows.append({"system": name, "baseline": against, "metric": one, **test})
+        return Table(rows, columns=["system", "baseline", "metric", "gap", "low", "high", *_TEST])
+
+    def misses(self) -> Table:
+        "How many CVEs each system got right at rank 1, and where it lost the others."
+        ran = self._bench.ran.items()
+        rows = [(name, *map(trial.scores("miss").count, (None, *MISSES))) for name, trial in ran]
+        return Table(rows, columns=["system", "hit", *MISSES])
+
+    def differences(self, a: str, b: str, *, metric: str = "recall@1") -> Table:
+        "A row for each CVE on which one of two systems scores higher, with the rank of the fix in each."
+        bench, metric, rows = self._bench, one_of(metric, METRICS, "metric"), []
+        for case, left, right in zip(bench.cases, bench.trial(a).rows, bench.trial(b).rows, strict=True):
+            if abs(gap := left[metric] - right[metric]) > 0:
+                winner, miss = (a, right["miss"]) if gap > 0 else (b, left["miss"])
+                rows.append((case.id, repository_key(case.repo), winner, left["rank"], right["rank"], miss))
+        table = Table(rows, columns=["id", "repo", "winner", "rank_a", "rank_b", "miss"])
+        return table.astype({"rank_a": "Int64", "rank_b": "Int64"})
+
+    def inspect(self, id: str, system: str = "", *, depth: int = 3, fetch: bool = False) -> Inspection:
+        "One case: its fix, the first `depth` commits that beat it, and why. `fetch` gets missing text."
+        ids = [query.upper() for query in _queries(self._bench.cases)]
+        place = ids.index(one_of(str(id).strip().upper(), ids, "case"))
+        trials = [self._bench.trial(system)] if system else list(self._bench.ran.values())
+        return _inspection(self._bench, trials, place, depth, fetch)
+
+    def costs(self) -> Table:
+        "What a conversation took: the mean, the median, and the value that 90% stay under."
+        rows = [row for trial in self._bench.ran.values() for row in _profile(trial)]
+        return Table(rows, columns=["system", "measure", "mean", "median", "p90"])
+
+    def by(self, column: str, *, metric: str = "recall@1") -> Table:
+        "`metric` for each `language`, `size`, `weakness`, `repo` or other column of the cases."
+        table, bench = self.per_case, self._bench
+        labels = table[one_of(column, list(table.columns)[::-1], "column")].fillna("unknown").astype(str)
+        groups = table.groupby(["system", labels], sort=False)[one_of(metric, METRICS, "metric")]
+        rows = [(*key, len(one), *bench.estimate(one, one.index % len(bench.cases))) for key, one in groups]
+        rows.sort(key=lambda row: (_SIZES.index(row[1]) if row[1] in _SIZES else len(_SIZES), -row[2]))
+        return Table(rows, columns=["system", column, "cases", metric, "low", "high"])
+
+    def to_markdown(self, buf: Any = None, *, metrics: Sequence[str] = _PRINTED, **options: Any) -> Any:
+        "A pipe table of `metrics`, fit to print. A slice of the result gives any other columns."
+        table, legend = _printed(self, metrics, _for_markdown, "**%s**", "†")
+        text = f"{table.to_markdown(**{'index': False, 'disable_numparse': True} | options)}\n\n{legend}\n"
+        if hasattr(buf, "write"):
+            return buf.write(text)
+        return text if buf is None else write_atomically(check_output(buf, "summary"), text)
+
+    def to_latex(self, buf: Any = None, *, metrics: Sequence[str] = _PRINTED, **options: Any) -> Any:
+        "The same as a booktabs table, with the legend as its caption."
+        table, legend = _printed(self, metrics, _for_latex, r"\textbf{%s}", r"$^\dagger$")
+        return table.to_latex(buf, **{"index": False, "caption": legend} | options | {"escape": False})
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         "Write the summary in three formats, the per-CVE rows, and each run as JSON Lines and for TREC tools."
-        named = _by_file_name(self._ran.values())
-        tables = {
-            "summary.csv": self.to_csv(),
-            "summary.md": self.to_markdown(),
-            "summary.tex": self.to_latex(),
-        }
-        tables["per_case.csv"] = self.per_case.to_csv()
+        tables = {"summary.csv": self.to_csv(), "per_case.csv": self.per_case.to_csv()}
+        tables |= {"summary.md": self.to_markdown(), "summary.tex": self.to_latex()}
         texts = {check_output(Path(folder, name), "summary"): text for name, text in tables.items()}
-        for name, text in _trec_files(named, self._bench.cases).items():
-            texts[check_output(Path(folder, name), "TREC file")] = text
-        for stem, trial in named.items():
+        named: dict[str, Trial] = {}
+        for name, trial in self._bench.ran.items():
+            stem = re.sub(r"[^a-z0-9.=]+", "-", name.lower()).strip("-.=")[:100] or "run"
+            while stem in named:
+                stem += "-again"
+            named[stem] = trial
             saved_before = Path(folder, f"{stem}.trec").expanduser().exists()  # or else it is a batch's run
             target = check_output(Path(folder, f"{stem}.jsonl"), *["run"] * saved_before)
             texts[target] = "".join(json.dumps(_in_full(line)) + "\n" for line in trial.lines)
+        for name, text in _trec_files(named, self._bench.cases).items():
+            texts[check_output(Path(folder, name), "TREC file")] = text
         for target, text in texts.items():
             write_atomically(target, text)
 
 # %% ../../nbs/internals/runs/tables.ipynb #c9a7cc9b
 def report(
-    trials: list[Trial],
-    cases: list[Case],
-    baseline: str | None,
-    seed: int,
-    repos: Folder = None,
-    settings: Settings | None = None,
+    trials: list[Trial], cases: list[Case], baseline: Any, seed: int, repos: Any = None, settings: Any = None
 ) -> Experiment:
     "Score the trials' lines, and make the main table."
-    bench, rows = _Bench(cases, seed, repos, settings or Settings.load()), []
-    for trial in (trial for trial in trials if trial.lines):
-        trial.rows = [bench.row(line, case) for line, case in zip(trial.lines, cases, strict=True)]
-    tests = _tests(trials, baseline, "recall@1", bench)
+    bench = _Bench(trials, cases, seed, repos, settings or Settings.load())
+    tests, rows = bench.tests(baseline, "recall@1"), []
     for trial in trials:
         row = {"system": trial.name, "base": trial.base, **trial.point, "status": trial.status}
         if trial.rows:
-            low, high = bootstrap_interval(trial.scores("recall@1"), bench.projects, seed=seed)
+            _, low, high = bench.estimate(trial.scores("recall@1"))
             row |= tests.get(trial.name, {}) | scoring.summary(trial.rows) | {"low": low, "high": high}
         rows.append(row)
     grid = list(dict.fromkeys(name for trial in trials for name in trial.point))
@@ -544,7 +476,7 @@ def report(
     kinds |= dict.fromkeys(("wins", "losses", *_COUNTS), "Int64")
     table = pd.DataFrame(rows, columns=["system", *(["base", *grid] if grid else []), "status", *kinds])
     result = Experiment(table.astype(kinds))
-    result._trials, result._bench, result.baseline = trials, bench, baseline
+    result._bench, result.baseline = bench, baseline
     return result
 
 
@@ -552,6 +484,6 @@ def trials_of(result: Experiment) -> list[Trial]:
     "The trials behind the rows of `result`, for a plot."
     if not isinstance(result, Experiment):
         raise InputError("A plot takes the whole result of `experiment`, not a slice of it.")
-    if not result._ran:
+    if not result._bench.ran:
         raise InputError("There is nothing to plot: no system ran.")
-    return result._trials
+    return result._bench.trials
