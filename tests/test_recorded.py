@@ -1,4 +1,4 @@
-"""The recorded benchmark: its figures, its seams, its refusals, and the same CVEs live."""
+"""The recorded benchmark: its figures, its seams and its refusals."""
 
 import dataclasses
 import runpy
@@ -12,15 +12,16 @@ import pytest
 import patchholmes as ph
 from patchholmes._text import data_path
 from patchholmes.errors import InputError, PatchHolmesError, PatchHolmesWarning
-from patchholmes.evaluate._recorded_examples import recorded_examples
 from patchholmes.evaluate.cases import save_cases
 from patchholmes.evaluate.recorded import candidates
-from patchholmes.retrieve import _recorded_files, retrievers, time_rank
+from patchholmes.evidence.signals import SIGNALS
+from patchholmes.retrieve import _recorded, retrievers, time_rank
 from patchholmes.retrieve._recorded import Recording
 from patchholmes.select.rule_model import RuleModel
 
 ROOT = Path(__file__).parents[1]
-record = runpy.run_path(str(ROOT / "tools" / "record_benchmark.py"))["main"]
+TOOL = runpy.run_path(str(ROOT / "tools" / "record_benchmark.py"))
+record, write = TOOL["main"], TOOL["write"]
 record_copies = runpy.run_path(str(ROOT / "tools" / "record_same_change.py"))["main"]
 SCORES = ["rank", "in_pool", "same_change@1", "miss"]
 LIVE = r'ph\.load_cases\("small"\)'
@@ -174,10 +175,9 @@ def test_an_ablation_misses_the_signals_that_it_drops():
     assert table["mrr"][0] > table["mrr"][1] + 0.1 and seen == [case.id for case in cases]
 
 
-def test_the_recorded_signals_are_the_declared_ones(few, recwarn):
+def test_the_recorded_signals_are_the_declared_ones(few):
     "After a change to the signals, see data/recorded/README.md."
-    recorded_examples(few, "full", [])
-    assert [str(warning.message) for warning in recwarn] == []
+    assert set(SIGNALS) <= set(candidates(few[0]))
 
 
 def test_a_saved_result_is_scored_again(few, tmp_path):
@@ -190,24 +190,24 @@ def test_it_is_small_and_holds_no_text():
     files = list(data_path("recorded").iterdir())
     assert sum(file.stat().st_size for file in files) < 10_000_000
     members = [name for file in files if file.suffix == ".npz" for name in zipfile.ZipFile(file).namelist()]
-    assert [name.split()[0] for name in members if name.split()[-1][0] in "USO"] == ["names"]
+    assert {name.split()[0] for name in members if name.split()[-1][0] in "USO"} == {"names"}
 
 
 def test_the_sample_of_format_1_opens():
-    arrays = _recorded_files.read(ROOT / "tests" / "samples" / "recorded-v1.npz")
+    arrays = _recorded.read(ROOT / "tests" / "samples" / "recorded-v1.npz")
     assert arrays["gaps"].tolist() == [1_700_000_000, -5, 60] and arrays["scores"].tolist() == [[0.5, 2.0]]
 
 
 def test_a_damaged_or_mismatched_file_is_refused(practice_recording, tmp_path, monkeypatch):
     data = shutil.copytree(practice_recording, tmp_path / "data")
     file = data / "recorded" / "lexical.npz"
-    arrays = _recorded_files.read(file)
-    _recorded_files.write(file, arrays | {"checksum": np.zeros(1, np.uint32)})
+    arrays = _recorded.read(file)
+    write(file, arrays | {"checksum": np.zeros(1, np.uint32)})
     with pytest.raises(PatchHolmesError, match="of other histories"):
         Recording(data).part("lexical")
     with monkeypatch.context() as patch:
-        patch.setattr(_recorded_files, "FORMAT", 2)
-        _recorded_files.write(file, arrays)
+        patch.setitem(write.__globals__, "FORMAT", 2)
+        write(file, arrays)
     with pytest.raises(PatchHolmesError, match="has format 2"):
         Recording(data).part("lexical")
     file.write_bytes(file.read_bytes()[:200])

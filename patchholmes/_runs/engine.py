@@ -14,6 +14,7 @@ import hashlib
 import json
 import os
 import platform
+import queue
 import re
 import sys
 import threading
@@ -45,7 +46,7 @@ from ..errors import InputError, ModelAccessError, PatchHolmesError
 from ..evaluate.cases import clone_path
 from ..evaluate.recorded import _on_recording
 from ..evidence.ranker import load_ranker
-from ..evidence.retriever import _REGISTERED
+from ..evidence.retriever import own_signals
 from ..result import Result, _plain
 from ..retrieve._recorded import NotRecordedError, RecordedRepository, are_recorded
 from ..settings import Settings
@@ -118,8 +119,9 @@ def record(system: System, track: str) -> Line:
     values |= {name: scrubbed(value) for name, value in values.items() if name.endswith("_url") and value}
     own = {"retriever": system.retriever, "selector": system.selector, "model": system.model}
     own |= system.parts("priority", "tools", "truncate")
-    if system.settings.ranker and not system.settings.signals and _REGISTERED:
-        own["signals"] = tuple(function for _, function in sorted(_REGISTERED.items()))
+    with suppress(InputError):  # the search reports a ranker that cannot be read
+        if system.settings.ranker and (signals := own_signals(system.settings)):
+            own["signals"] = tuple(signals.values())
     return {
         "track": track,
         "settings": values,
@@ -198,9 +200,7 @@ def supplied_pool(advisory: Any, repository: Any, pool: tuple[str, ...] = ()) ->
         with suppress(InputError):
             found.append(commit if commit in repository.index.position else repository.resolve(commit))
     if not (found := [commit for commit in found if commit in repository.index.position]):
-        raise InputError(
-            f"No commit of the pool is in {repository.name}." if pool else "The case has no pool."
-        )
+        raise InputError(f"No commit of the case's pool, if it has one, is in {repository.name}.")
     table = pd.DataFrame({"commit": found, "score": [1 / rank for rank in range(1, len(found) + 1)]})
     table.attrs["notes"] = ["Phase 1 was skipped: the candidates are the case's pool."]
     if lacking := len(pool) - len(found):
@@ -275,10 +275,8 @@ class Plan:
         return pipeline._phase_one(case.on_track(self.track), repository, system)
 
     def _result(self, first: Result, checked: bool) -> Result:
-        settings = self.system.settings
-        start = dataclasses.replace(
-            first, settings=settings, candidates=first.candidates.head(settings.top_k)
-        )
+        shown = first.candidates.head(self.system.settings.top_k)
+        start = dataclasses.replace(first, settings=self.system.settings, candidates=shown)
         result = pipeline._finish(start, self.system, checked)
         if result._refusal:
             raise result._refusal
@@ -289,11 +287,10 @@ class Plan:
         result, table = self._result(first, checked=True), first.candidates
         line: Line = result.to_dict()
         if len(table) > self.system.settings.top_k:
-            rest = _seams.described(
-                table[~table["commit"].isin(result.candidates["commit"])], first.repository
-            )
+            rest = table[~table["commit"].isin(result.candidates["commit"])]
+            rest = _seams.described(rest, first.repository).drop(columns="terms", errors="ignore")
             rest["rank"] = range(len(result.candidates) + 1, len(result.candidates) + len(rest) + 1)
-            line["candidates"] += _plain(rest.drop(columns="terms", errors="ignore").to_dict("records"))
+            line["candidates"] += _plain(rest.to_dict("records"))
         return line | _copies(result)
 
     def brief(self, first: Result) -> Line:
@@ -315,32 +312,27 @@ def _copies(result: Result) -> Line:
 # %% ../../nbs/internals/runs/engine.ipynb #0fc5d242
 class _Threads:
     def __init__(self, limit: int) -> None:
-        self.limit, self.running = limit, 0
-        self.changed = threading.Condition()
-        self.failure: BaseException | None = None
+        self.limit, self.running, self.ends = limit, 0, queue.SimpleQueue[BaseException | None]()
 
     def wait(self, at_most: int) -> None:
-        with self.changed:
-            self.changed.wait_for(lambda: self.failure or self.running <= at_most)
-        if self.failure:
-            raise self.failure
+        while self.running > at_most or not self.ends.empty():
+            self.running -= 1
+            if failure := self.ends.get():
+                raise failure
 
     def start(self, job: Callable[[], None]) -> None:
         if self.limit == 1:
             return job()
         self.wait(at_most=self.limit - 1)
-        with self.changed:
-            self.running += 1
+        self.running += 1
         threading.Thread(target=self._run, args=(job,), daemon=True).start()
 
     def _run(self, job: Callable[[], None]) -> None:
         try:
             job()
+            self.ends.put(None)
         except BaseException as error:
-            self.failure = self.failure or error
-        with self.changed:
-            self.running -= 1
-            self.changed.notify_all()
+            self.ends.put(error)
 
 
 def default_concurrency(systems: Iterable[System]) -> int:
@@ -442,10 +434,9 @@ class Runner:
         try:
             line = blank_line(case) | plan.brief(first) if self.brief else plan.finish(first)
         except Exception as error:
-            ranking = _seams.described(first.candidates, first.repository).filter(
-                ["commit", "rank", "subject"]
-            )
-            line = self._failure(plan, case, error) | {"candidates": ranking.to_dict("records")}
+            ranking = _seams.described(first.candidates, first.repository)
+            line = self._failure(plan, case, error)
+            line["candidates"] = ranking.filter(["commit", "rank", "subject"]).to_dict("records")
         self._write(plan, case, origin, line)
 
     def _failure(self, plan: Plan, case: Case, error: Exception) -> Line:

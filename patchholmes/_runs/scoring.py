@@ -208,8 +208,8 @@ def same_change(repository: Repository, commit: str) -> list[str]:
         return []
     alike = commits.index[commits["author_time"] == commits["author_time"][at]]
     found = [one for one in alike if commits["subject"][one] == commits["subject"][at]]
-    own, *patches = index.diffs([at, *(copies := with_copies(repository, np.array([at])))])
-    found += [one for one, patch in zip(copies, patches, strict=True) if own.id and patch.id == own.id]
+    own, *changes = index.change_ids([at, *(copies := with_copies(repository, np.array([at])))])
+    found += [one for one, change in zip(copies, changes, strict=True) if own and change == own]
     same = {index.ids[one] for one in found}
     if len(index.parents[at]) > 1:
         merged = index.objects.run(["rev-list", "--max-count=5", f"{commit}^1..{commit}"]).decode().split()

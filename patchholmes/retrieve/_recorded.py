@@ -88,7 +88,6 @@ def read(path: Path) -> Arrays:
 
 
 def _span(ends: Array, number: int) -> slice:
-    "Where the part `number` lies in the joined array."
     return slice(int(ends[number - 1]) if number else 0, int(ends[number]))
 
 # %% ../../nbs/internals/recorded/stand_ins.ipynb #b649e414
@@ -158,7 +157,6 @@ class RecordedAdvisory(Advisory):
 
     recording: Recording
     number: int
-    track: str
     description, aliases, report = _absent("description"), _absent("aliases"), _absent("report")
     fixed_versions, last_affected = _absent("fixed_versions"), _absent("last_affected")
     references, packages = _absent("references"), _absent("packages")
@@ -177,8 +175,8 @@ class RecordedAdvisory(Advisory):
         return hash(self.id)
 
     def __repr__(self) -> str:
-        dates = (f"{name}={day and day.date()}" for name, day in vars(self).items() if name.endswith("ed"))
-        return f"RecordedAdvisory({self.id}, {', '.join(dates)})"
+        reserved, published = (day and day.date() for day in (self.reserved, self.published))
+        return f"RecordedAdvisory({self.id}, reserved={reserved}, published={published})"
 
 # %% ../../nbs/internals/recorded/stand_ins.ipynb #aaaae0db
 class RecordedCase(Case):
@@ -216,12 +214,8 @@ class RecordedRepository:
         self.history = self._recording.history(row["repo"])
         self.commits = self.history.commits.copy(deep=False)
         self.index = SimpleNamespace(position=self.history.position, identity=(self._recording, self._number))
-        self.origin = {
-            "recorded": True,
-            "trained_on": False,
-            "commits": len(self),
-            "language": row["language"],
-        }
+        self.origin: dict[str, Any] = {"recorded": True, "trained_on": False, "commits": len(self)}
+        self.origin["language"] = row["language"]
 
     def __len__(self) -> int:
         return len(self.history.ids)
