@@ -10,10 +10,10 @@ import hashlib
 import json
 import re
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -22,7 +22,7 @@ from urllib.parse import quote
 import numpy as np
 
 from .._advisories.links import FORGES
-from .._history.clones import commit_page, parse_remote
+from .._history.clones import commit_page, parse_remote, repository_key
 from .._history.graph import graph_of
 from .._history.path_kinds import kind_of
 from .._text import first_few, result_kind, write_output
@@ -37,11 +37,19 @@ from ..result import Result
 Data = dict[str, Any]
 
 # %% ../../nbs/internals/workbench/exports.ipynb #051865f9
+def _descendants(repository: Repository, *starts: int) -> set[int]:
+    "These commits, and all that descend from one of them. A parent always stands before its children."
+    found, parents = set(starts), repository.index.parents
+    for at in range(min(found, default=len(parents)), len(parents)):
+        if found.intersection(parents[at]):
+            found.add(at)
+    return found
+
+
 def _kinds(repository: Repository, commit: int) -> set[str]:
     "The kinds of file that a commit changes, of those that can repair a flaw."
-    if graph_of(repository.index).is_merge[commit]:
-        return {"source"}
-    return set(map(kind_of, paths_of(repository, commit))) - {"changelog", "doc", "test"}
+    kinds = set(map(kind_of, paths_of(repository, commit))) - {"changelog", "doc", "test"}
+    return {"source"} if graph_of(repository.index).is_merge[commit] else kinds
 
 
 def _parts(repository: Repository, commit: int) -> list[int]:
@@ -56,15 +64,13 @@ def _givers(repository: Repository, accepted: Collection[int]) -> dict[int, froz
     "For each part of the fix, the accepted commits that give it."
     own = {one: parts for one in accepted if (parts := _parts(repository, one))}
     own, givers = own or {one: [one] for one in accepted}, {}
-    parts, apart = {part for some in own.values() for part in some}, graph_of(repository.index).apart
+    parts = {part for some in own.values() for part in some}
     for part in parts:
-        copies = {one for one in parts if events_of(repository, part).get(one)}
-        if any(one != other and not apart(one, other) for one in copies for other in copies):
-            copies = set()
-        judge = judge_of(repository, part)
-        givers[part] = frozenset(
-            one for one in own if (copies | {part}) & set(own[one]) or judge(one) == "present"
-        )
+        events, judge = events_of(repository, part), judge_of(repository, part)
+        copies = {part, *filter(events.get, parts)}
+        if any(len(copies & _descendants(repository, one)) > 1 for one in copies):
+            copies = {part}
+        givers[part] = frozenset(one for one in own if copies & set(own[one]) or judge(one) == "present")
     return givers
 
 # %% ../../nbs/internals/workbench/exports.ipynb #355a580e
@@ -74,68 +80,45 @@ def _is_whole(repository: Repository, givers: dict[int, frozenset[int]], held: C
     refs = {part: np.any([graph.holders(one) for one in givers[part]], axis=0) for part in givers}
 
     def is_port(part: int, lack: int) -> bool:
-        if ("source" in _kinds(repository, part)) != ("source" in _kinds(repository, lack)):
-            return False
         ours, theirs = refs[part][: len(graph.tags)], refs[lack][: len(graph.tags)]
-        released_apart = (ours & ~theirs).any() and (theirs & ~ours).any()
-        return not (refs[part] & refs[lack]).any() or (
-            len(givers[part] | givers[lack]) == 2 and released_apart
-        )
+        released_apart = len(givers[part] | givers[lack]) == 2 and any(ours > theirs) and any(theirs > ours)
+        alike = ("source" in _kinds(repository, part)) == ("source" in _kinds(repository, lack))
+        return alike and (released_apart or not any(refs[part] & refs[lack]))
 
     ports = {lack: [part for part in held if is_port(part, lack)] for lack in givers if lack not in held}
     on_trunk = [lack for lack in ports if graph.on_trunk[lack]]
     offered = {givers[part] for lack in on_trunk for part in ports[lack]}
     return all(ports.values()) and len(offered) >= len({givers[lack] for lack in on_trunk})
 
-# %% ../../nbs/internals/workbench/exports.ipynb #3b547b53
-_Marks = frozenset[tuple[int, int, bool]]  # an accepted commit, a part, and whether it is given or cancelled
+# %% ../../nbs/internals/workbench/exports.ipynb #979bc9c8
+def _fixed(repository: Repository, accepted: Collection[int]) -> set[int]:
+    "The commits that have the whole of the accepted fix."
+    givers, after = _givers(repository, accepted), cache(partial(_descendants, repository))
+    holders: dict[int, set[int]] = {part: set() for part in givers}
+    for part in givers:
+        reverts = {at for at, applies in events_of(repository, part).items() if not applies}
+        for one in givers[part]:
+            holders[part] |= after(one) - after(*reverts & after(one))
+    whole = cache(partial(_is_whole, repository, givers))
+    return {at for at in after(*accepted) if whole(tuple(part for part in givers if at in holders[part]))}
 
 
-def _has_fix(repository: Repository, accepted: Collection[int]) -> list[bool]:
-    "For each commit of the history, whether it has the whole of the accepted fix."
-    givers = _givers(repository, accepted)
-    events = {part: events_of(repository, part) for part in givers}
-    eventful = {*accepted, *(at for some in events.values() for at in some)}
-
-    @cache
-    def step(inherited: tuple[_Marks, ...], at: int) -> _Marks:
-        marks = {mark for some in inherited for mark in some}
-        marks |= {(at, part, True) for part in givers if at in givers[part]}
-        undone = {(one, part, False) for one, part, _ in marks if events[part].get(at) is False}
-        return frozenset(marks | undone)
-
-    @cache
-    def whole(marks: _Marks) -> bool:
-        held = {part for one, part, _ in marks if (one, part, False) not in marks}
-        return _is_whole(repository, givers, held)
-
-    marks: list[_Marks] = []
-    for at, parents in enumerate(repository.index.parents):
-        marks.append(step(tuple(marks[parent] for parent in parents), at if at in eventful else -1))
-    return [whole(some) for some in marks]
-
-
-def _safe_refs(repository: Repository, has_fix: Sequence[bool]) -> set[str]:
+def _refs_at(repository: Repository, commits: Collection[int]) -> set[str]:
     graph = graph_of(repository.index)
-    return {name for name, tip in zip(graph.tags + graph.branches, graph.tips, strict=True) if has_fix[tip]}
+    return {name for name, tip in zip(graph.tags + graph.branches, graph.tips, strict=True) if tip in commits}
 
 # %% ../../nbs/internals/workbench/exports.ipynb #ef409d7c
-def _ranges(repository: Repository, has_fix: Sequence[bool]) -> list[list[Data]]:
-    "The events of ranges that, together, affect exactly the commits that lack the fix."
-    ids, ranges = repository.index.ids, list[list[Data]]()
-    uncovered = {at for at, safe in enumerate(has_fix) if not safe}
-    while uncovered or not ranges:
-        start = min(uncovered) if ranges else -1
-        events, affected, ended = [{"introduced": ids[start] if ranges else "0"}], set(), set()
-        for at, parents in enumerate(repository.index.parents):
-            if ended.intersection(parents):
-                ended.add(at)
-            elif start in (-1, at) or affected.intersection(parents):
-                (ended if has_fix[at] else affected).add(at)
-                events += [{"fixed": ids[at]}] * has_fix[at]
-        ranges.append(events)
-        uncovered -= affected
-    return ranges
+def _ranges(repository: Repository, fixed: set[int]) -> Iterator[list[Data]]:
+    "The events of ranges that, together, affect every commit but those that are `fixed`."
+    ids, parents = repository.index.ids, repository.index.parents
+    introduced, reach, left = "0", set(range(len(ids))), set(range(len(ids))) - fixed
+    while True:
+        ended = _descendants(repository, *reach & fixed)
+        firsts = [ids[at] for at in sorted(ended) if ended.isdisjoint(parents[at])]
+        yield [{"introduced": introduced}, *({"fixed": first} for first in firsts)]
+        if not (left := left - (reach - ended)):
+            return
+        introduced, reach = ids[min(left)], _descendants(repository, min(left))
 
 # %% ../../nbs/internals/workbench/exports.ipynb #e88168e9
 def _warn(message: str) -> None:
@@ -146,12 +129,11 @@ def _public_address(item: QueueItem) -> str | None:
     ask = item.repository.index.source.location.ask if item.repository else lambda *_: ""
     named = [item.case.repo, item.data.get("repo"), ask("config", "--local", "--get", "remote.origin.url")]
     ours = [remote for name in named if (remote := parse_remote(name or "")) and remote.host]
-    guessed = {
-        one.web for one in ours if not re.match("https?://|git://", one.public) and one.host not in FORGES
-    }
-    stated = filter(None, map(parse_remote, item.case.advisory.repositories))
-    for remote in [*ours, *(one for one in stated if one.name.lower() in {our.name.lower() for our in ours})]:
-        if remote.web not in guessed and re.search(r"\.[a-z]+(:\d+)?$|\d$", remote.host):
+    guessed = {one.web for one in ours if one.host not in FORGES and not re.match("http|git:", one.public)}
+    keys = set(map(repository_key, named))
+    stated = [url for url in item.case.advisory.repositories if repository_key(url) in keys]
+    for remote in [*ours, *filter(None, map(parse_remote, stated))]:
+        if remote.web not in guessed and re.search(r"\.([a-z]+|\d+)(:\d+)?$", remote.host):
             return remote.web if remote.host in FORGES else remote.public
     return None
 
@@ -169,18 +151,13 @@ def _accepted_ranges(item: QueueItem, fixes: list[str]) -> list[list[Data]]:
         raise InputError("Accept a commit first: an OSV record lists the accepted fixes.")
     if repository is None or len(places) < len(fixes):
         if len(fixes) > 1 or len(fixes[0]) < 40:
-            raise InputError(
-                "The range needs a clone with every accepted commit on a branch or tag: give repos=."
-            )
+            raise InputError("The range needs a clone whose branches hold the accepted commits: give repos=.")
         return [[{"introduced": "0"}, {"fixed": fixes[0]}]]
-    if not any(has_fix := _has_fix(repository, places)):
+    if not (fixed := _fixed(repository, places)):
         raise InputError("No commit has all the accepted commits or their copies. Reject any that is no fix.")
-    holding = {name for at in places for name in graph_of(repository.index).branches_of(at)}
-    if partly := sorted(holding - _safe_refs(repository, has_fix)):
-        _warn(
-            f"The record leaves {first_few(partly)} affected: some of the fix is missing there, or reverted."
-        )
-    return _ranges(repository, has_fix)
+    if left := _refs_at(repository, _descendants(repository, *places) - fixed) & repository.branches.keys():
+        _warn(f"The record leaves {first_few(sorted(left))} affected: the fix is partial there, or reverted.")
+    return list(_ranges(repository, fixed))
 
 # %% ../../nbs/internals/workbench/exports.ipynb #a7b8712e
 def osv_record(item: QueueItem, verdicts: Verdicts) -> Data:
@@ -190,15 +167,10 @@ def osv_record(item: QueueItem, verdicts: Verdicts) -> Data:
     ranges, whole = _accepted_ranges(item, fixes), _judged_fix(item, fixes, judged)
     if rest := [one["commit"][:12] for one in whole["possibly_also"] if one["role"] in _OF_THE_FIX]:
         _warn(f"The fix also seems to have {first_few(rest)}, which you have not judged.")
-    address = _public_address(item)
-    repo = address or f"https://unknown.invalid/{quote(PureWindowsPath(case.repo).name)}"
-    if not address:
-        _warn(
-            f"The repository has no web address, so the record says {repo}. Give the clone an https origin."
-        )
-    pages = [
-        commit_page(repo.removesuffix(".git"), fix) for fix in fixes if address and repo.startswith("http")
-    ]
+    if not (repo := _public_address(item)):
+        repo, fixes = f"https://unknown.invalid/{quote(PureWindowsPath(case.repo).name)}", []
+        _warn(f"The repository has no web address, so the record says {repo}. Give it an https origin.")
+    pages = [commit_page(repo.removesuffix(".git"), fix) for fix in fixes if repo.startswith("http")]
     names = list(dict.fromkeys([case.advisory.id or case.id, case.id, *case.advisory.aliases]))
     known = next(filter(_DATABASES.match, names), f"OSV-0000-{case.id}")
     members = [{key: one.get(key) for key in ("commit", "role", "reason")} for one in whole["fix_set"]]
@@ -233,11 +205,9 @@ def _is_untouched(path: Path) -> bool:
 def save_osv(record: Data, stem: Path, inputs: Collection[Path]) -> Path:
     "Write `record` as `STEM.osv.json`, or as `STEM.2.osv.json` and so on."
     paths = (Path(f"{stem}{f'.{number}' * (number > 1)}.osv.json") for number in count(1))
-    path = next(
-        one for one in paths if not one.exists() or (_is_untouched(one) and one.resolve() not in inputs)
-    )
+    free = (one for one in paths if not one.exists() or (_is_untouched(one) and one.resolve() not in inputs))
     record["database_specific"]["checksum"] = _checksum(record)
-    write_output(path, "OSV record", json.dumps(record, indent=2) + "\n")
+    write_output(path := next(free), "OSV record", json.dumps(record, indent=2) + "\n")
     return path
 
 # %% ../../nbs/internals/workbench/exports.ipynb #c70b8eba
@@ -263,7 +233,7 @@ def _judged_fix(item: QueueItem, fixes: list[str], judged: dict[str, Any]) -> Da
         lacking |= {name: {"branch": name, "verdict": "absent", "lacks": fixes} for name in branches[:1]}
     releases: list[str] = []
     if repository and (places := [at for at in map(item.position, fixes) if at is not None]):
-        safe = _safe_refs(repository, _has_fix(repository, places))
+        safe = _refs_at(repository, _fixed(repository, places))
         tags = (tag for fix in fixes for tag in first_releases(repository, fix, advisory=item.case.advisory))
         releases = [tag for tag in dict.fromkeys(tags) if tag in safe]
         lacking = {name: row for name, row in lacking.items() if name not in safe}
@@ -279,9 +249,7 @@ def _judged_fix(item: QueueItem, fixes: list[str], judged: dict[str, Any]) -> Da
 # %% ../../nbs/internals/workbench/exports.ipynb #36441937
 def row_of(item: QueueItem, commit: str) -> Data:
     "A commit's row among the candidates, or one like it if the search did not offer it."
-    row = next(
-        (row for row in item.data.get("candidates", []) if row["commit"] == commit), {"commit": commit}
-    )
+    row = item.data["candidates"][item.ids.index(commit)] if commit in item.ids else {"commit": commit}
     if "subject" not in row and (found := item.commit(commit)):
         row = row | {"subject": found["message"].partition("\n")[0], "date": found["date"]}
     return row | {"url": row.get("url") or item.url(commit)}
@@ -308,9 +276,8 @@ def _reviewed(item: QueueItem, verdicts: Verdicts, diffs: int) -> tuple[Data, li
         refused = [row_of(item, commit) for commit in rejected]
         data["review"] = {"state": state, "accepted": len(accepted), "rejected": refused}
         if shown[:1] != item.ids[:1] or state == "no fix found":
-            data["notes"] = [
-                note for note in data.get("notes") or () if note not in (data.get("doubts") or ())
-            ]
+            doubts = data.get("doubts") or ()
+            data["notes"] = [note for note in data.get("notes") or () if note not in doubts]
             data |= dict.fromkeys(["confidence", "doubts", "selection", "validation"])
         guessed = [one for first in shown[:1] for one in fix_of(item, first) if one not in rejected]
         data |= _judged_fix(item, [item.full_id(one) for one in accepted or guessed], judged)
