@@ -14,7 +14,7 @@ NASTY = r"<img src=x onerror='window.ran=1'> $a^2$ and \(b\)"
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    with open_lab(tmp_path_factory.mktemp("lab")) as opened:
+    with open_lab(tmp_path_factory.mktemp("lab"), width=1280) as opened:
         yield opened
 
 
@@ -64,10 +64,13 @@ def test_the_workbench_keeps_verdicts_across_a_restart(lab):
     left, right = (bench.locator(".ph-card", has_text=commit[:12]) for commit in (first, third))
     expect(right).to_be_visible()
     assert left.bounding_box()["y"] == right.bounding_box()["y"]
+    assert all(cell.bounding_box()["width"] > 300 for cell in bench.locator("td.ph-wide").all())
     reject = bench.get_by_role("button", name="Reject").element_handle()
     reject.click()
     reject.wait_for_element_state("hidden")  # the next commit has buttons of its own
+    expect(bench.get_by_role("button", name="Reject")).to_be_focused()
     click(bench, "Accept", then="1 of 3 reviewed")
+    expect(bench.get_by_role("button", name="Accept", exact=True)).to_be_focused()
     click(bench, "Export OSV", then=f'"fixed": "{second}"')
     click(bench, "Save report", then=f"Saved {surest['id']}.html")
     assert lab.page.evaluate("window.ran") is None and lab.page.locator("mjx-container").count() == 0

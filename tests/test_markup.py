@@ -6,8 +6,7 @@ from html.parser import HTMLParser
 import pytest
 
 from patchholmes.corpus.diff import parse_diff
-from patchholmes.display._html import link
-from patchholmes.display._markup import commit_html, diff_html, remarks_html, report_html, result_html
+from patchholmes.display._markup import commit_html, diff_html, link, remarks_html, report_html, result_html
 
 NASTY = "</pre></td>\"'><img src=x onerror=alert(1)><script>alert(2)</script> $a$ \x1b[31m\ud800"
 
@@ -83,6 +82,12 @@ def test_a_result_shows_what_an_analyst_needs():
     assert all(part in text for part in [*expected, "reverted", "A shallow clone.", "+Escape names", "Tidy"])
     assert "not calibrated" in result_html(data | {"confidence": None}, None)
     assert "No candidates" in result_html({"candidates": []}, None)
+
+
+def test_reasons_against_stand_apart():
+    reasons = ["for: new in v2.1", "for: adds a check", "against: changes only docs"]
+    text = Page(result_html({"candidates": [{"commit": "a" * 40, "reasons": reasons}]}, None)).text
+    assert text.endswith("fornew in v2.1adds a checkagainstchanges only docs")
 
 
 def test_changed_lines_that_look_like_headers_are_shown():

@@ -135,6 +135,26 @@ def test_be_the_agent_has_the_agents_budgets():
     assert "stopped with no answer" in text(widget)
 
 
+def test_be_the_agent_opens_on_a_fix_that_its_budget_cuts(practice):
+    fix, widget = practice.repository.commit(practice.cases[17].fix_commits[0]), widgets.be_the_agent()
+    press(widget, "list_candidates")
+    control(widget, "Commit").value = fix.id
+    press(widget, "read_commit")
+    shown = int(re.search(r"Reply: (\d+) characters", text(widget))[1])
+    assert shown < len(render_commit(fix, practice.cases[17].advisory, budget=100_000))
+
+
+def test_a_pasted_reply_is_read_and_scored(practice):
+    case, widget = practice.cases[0], widgets.ask_an_assistant(practice.cases[0])
+    assert case.fix_commits[0][:12] in text(widget) and "The fix:" not in text(widget)
+    for reply, said in [("Hard to say.", "names none"), (f"It is `{case.fix_commits[0][:12]}`.", "You found")]:
+        only(widget, w.Textarea).value = reply
+        press(widget, "Read the reply")
+        assert said in text(widget)
+    control(widget, "Advisory").index = 1
+    assert "You found" not in text(widget) and only(widget, w.Textarea).value == ""
+
+
 def test_be_the_agent_credits_a_backport_and_shows_the_models_run(practice):
     case, widget = practice.cases[0], widgets.be_the_agent(practice.cases[0])
     relatives = family(practice.repository, case.fix_commits[0]).set_index("role")["commit"]

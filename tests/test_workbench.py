@@ -177,7 +177,7 @@ def test_a_file_that_is_not_ours_is_left_alone(content, cause):
 
 
 def test_several_writers_lose_nothing(tmp_path):
-    write("v.jsonl", [SHOP.to_dict() | {"ticket": 7}])
+    write("v.jsonl", [SHOP.to_dict() | {"ticket": 7, "reviewed": "2024-03-01T12:00:00Z"}])
     stores = [Verdicts("v.jsonl", tmp_path) for _ in range(8)]
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: stores[n].record(SHOP, [str(n) * 40], "accepted"), range(8)))

@@ -30,6 +30,7 @@ PICTURES = {
         "widgets.be_the_agent()",
         [("list_candidates", "1 of 15"), ("read_commit", "2 of 15")],
     ),
+    "widget-ask_an_assistant": ("widgets.ask_an_assistant()", []),
     "result": ("ph.find(practice.cases[0].advisory, practice.path)", []),
     "workbench": ("ph.explore()", [("Accept", "1 of 18 reviewed")]),
 }

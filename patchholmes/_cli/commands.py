@@ -29,7 +29,7 @@ from patchholmes._text import (
     suggestion,
     write_output,
 )
-from ..display._markup import lacking_words, marked_reasons, members_of
+from ..display import _markup as html
 from ..errors import InputError
 from ..settings import CHOICES
 
@@ -45,7 +45,7 @@ def _described(member: dict[str, Any]) -> list[str]:
 
 def _relatives(data: dict[str, Any]) -> Iterator[str]:
     series = [member for member in data["fix_set"] if member["role"] in ("fix", "follow-up")]
-    for member in members_of(data):
+    for member in html.members_of(data):
         if len(series) > 1 or member["commit"] != data["commit"]:
             release = f", first in {member['release']}" if member["release"] else ""
             first, *others = member["branches"] or ["no branch"]
@@ -54,7 +54,7 @@ def _relatives(data: dict[str, Any]) -> Iterator[str]:
         if len(series) > 1 and member in series:
             yield from _described(member)
     if data["lacking_branches"]:
-        yield f"  lacking on   {', '.join(map(lacking_words, data['lacking_branches']))}"
+        yield f"  lacking on   {', '.join(map(html.lacking_words, data['lacking_branches']))}"
     for member in data["possibly_also"]:
         yield f"  possibly also {member['commit'][:12]}"
         yield from _described(member)
@@ -87,7 +87,7 @@ def _table(data: dict[str, Any], top: int) -> Iterator[str]:
         yield "\nrank  commit        date        subject"
     for row in data["candidates"][:top]:
         yield f"{row['rank']:>4}  {row['commit'][:12]}  {row['date'][:10]}  {short_line(row['subject'], 76)}"
-        for mark, reasons in marked_reasons(row).items():
+        for mark, reasons in html.marked_reasons(row).items():
             yield from _wrapped(f"      {mark + ':':<9}" if mark else "      ", "; ".join(reasons))
         if row["url"]:
             yield f"      {row['url']}"
@@ -198,8 +198,17 @@ def _read(args: argparse.Namespace) -> None:
     print(text, end="\n" if len(text) < budget else "")
 
 # %% ../../nbs/internals/cli/commands.ipynb #2ffa0ff8
+def _folded(data: dict[str, Any], commits: list[dict[str, Any]]) -> str:
+    closed = (data["review"] or {}).get("state") == "no fix found"
+    subject = "" if closed or not data["candidates"] else data["candidates"][0].get("subject") or ""
+    state = html.chip("error", "red") if data.get("error") else html.confidence_html(data.get("confidence"))
+    state += " " + html.chip("abstained", "orange") if data.get("outcome") == "abstained" else ""
+    parts = f"<b>{html.escape(data['id'])}</b>", html.review_chip(data) or state, html.escape(subject[:80])
+    return html.fold(" &ensp;".join(parts), html.padded(html.result_body(data, commits, top=10)))
+
+
 def _report(args: argparse.Namespace) -> None:
-    from patchholmes._workbench.exports import file_name, report_page
+    from patchholmes._workbench.exports import file_name, reviewed
     from patchholmes._workbench.review import Verdicts, from_run, load_results
 
     lines, run, wanted = load_results(args.results), Path(args.results), (args.id or "").strip().upper()
@@ -213,7 +222,6 @@ def _report(args: argparse.Namespace) -> None:
     if args.verdicts and not Path(args.verdicts).expanduser().is_file():
         raise InputError(f"There is no file {args.verdicts}.")
     verdicts = Verdicts(args.verdicts or run.with_suffix(".verdicts.jsonl"), settings.cache_dir / "locks")
-    verdicts.refuse_a_list_of_cases()
     items = from_run(
         lines, ph.load_cases(args.cases, clone=False) if args.cases else (), args.repos, settings
     )
@@ -222,7 +230,12 @@ def _report(args: argparse.Namespace) -> None:
     if wanted and wanted not in ids:
         raise InputError(f"{run} has no result for {args.id}.{suggestion(wanted, ids)}")
     items = [item for item, name in zip(items, ids, strict=True) if wanted in ("", name)]
-    write_output(out, "report", report_page(items, verdicts, run.name))
+    if len(items) == 1:
+        page = html.report_html(*reviewed(items[0], verdicts))
+    else:
+        body = f'<div class="ph-title">{html.escape(run.name)}</div>{len(items)} results, least sure first'
+        page = html.page_html(run.name, body + "".join(_folded(*reviewed(one, verdicts, 1)) for one in items))
+    write_output(out, "report", page)
     if missing := [item.missing for item in items if item.missing]:
         share = f"{len(missing)} of {len(items)} results"
         say(f"warning: no diff for {share}. {missing[0]} --repos DIR names the folder of your clones.")

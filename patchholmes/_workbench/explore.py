@@ -19,15 +19,16 @@ import ipywidgets as w
 
 from .._advisories.links import commit_in
 from .._history.clones import repository_key
+from .._runs.scoring import warn
 from .._text import printable, short_line, write_output
 from . import exports, review
 from .review import QueueItem, Status, Verdict, Verdicts
 from ..corpus.case import Case
 from ..corpus.practice import practice
 from ..corpus.repository import Repository
-from ..display import _markup
+from ..display import _markup as html
 from ..display._controls import button, dropdown, frame, refill, reporting, row, textbox
-from ..display._html import card, chip, code, dim, escape, plain, section, view
+from ..display._markup import card, chip, code, dim, escape, plain, section, view
 from ..errors import InputError, PatchHolmesError
 from ..evaluate.cases import load_cases
 from ..pipeline import find
@@ -49,7 +50,7 @@ def _named_commit(item: QueueItem, revision: str) -> str:
 def _relatives(item: QueueItem, commit: str) -> list[tuple[str, str]]:
     "A label and an id for each copy of `commit`, and for the rest of its fix."
     whole, found = item.whole(commit), {commit: ""}
-    for one in [*_markup.members_of(whole), *(whole.get("possibly_also") or ())]:
+    for one in (one for name in ("fix_set", "family", "possibly_also") for one in whole.get(name) or ()):
         facts = [one["role"], one["commit"][:12], ", ".join(one.get("branches") or ()), one.get("subject")]
         found.setdefault(item.listed_as(one["commit"]), short_line(" · ".join(filter(None, facts)), 100))
     return [(text, one) for one, text in found.items() if text]
@@ -59,7 +60,7 @@ def _row_label(candidate: dict[str, Any], verdict: Verdict | None) -> str:
     mark = {"accepted": "✓", "rejected": "✗", None: " "}[verdict]
     flags = "".join(f"  [{flag}]" for flag in ("linked", "reverted") if candidate.get(flag) is True)
     date, subject = str(candidate.get("date") or "")[:10], short_line(candidate.get("subject") or "", 52)
-    reasons = _markup.marked_reasons(candidate)
+    reasons = html.marked_reasons(candidate)
     why = short_line("; ".join(reasons.get("for") or reasons.get("", [])), 70)
     start = f"{mark} {candidate.get('rank', '+')!s:>3}  {candidate['commit'][:12]}  {date}"
     return printable(f"{start}  {subject + flags:<52}  {why}".rstrip())
@@ -69,19 +70,17 @@ def _parts(item: QueueItem, commit: str, judged: dict[str, Verdict]) -> list[str
     candidate, change, verdict = exports.row_of(item, commit), item.commit(commit), judged.get(commit)
     tone = {"accepted": "green", "rejected": "red", None: "sky"}[verdict]
     status, whole = f"{chip(verdict, tone)} &ensp;" if verdict else "", item.whole(commit)
-    members = [
-        {**one, "judged": judged.get(item.listed_as(one["commit"]))} for one in _markup.members_of(whole)
-    ]
+    members = [{**one, "judged": judged.get(item.listed_as(one["commit"]))} for one in html.members_of(whole)]
     if item.ids[:1] == [commit]:
         disputed = any(one["judged"] == "rejected" for one in members)
-        status += _markup.confidence_html(item.data.get("confidence"))
-        status += "" if disputed else _markup.releases_html(item.data.get("releases"))
+        status += html.confidence_html(item.data.get("confidence"))
+        status += "" if disputed else html.releases_html(item.data.get("releases"))
     advice = " Give repos= the folder of your clones." if item.missing else ""
     absent = dim(f"No diff. {item.missing or 'The repository lacks this commit.'}{advice}")
     return [
-        _markup.candidate_html(candidate, status, tone=tone),
-        _markup.fix_set_html(whole | {"fix_set": members}, candidate),
-        section("The change", _markup.change_html(change) if change else absent),
+        html.candidate_html(candidate, status, tone=tone),
+        html.fix_set_html(whole | {"fix_set": members, "family": []}, candidate),
+        section("The change", html.change_html(change) if change else absent),
     ]
 
 
@@ -114,33 +113,26 @@ class _Buttons:
 
     def _button(self, text: str, tip: str, action: Callable[[], None]) -> Any:
         def pressed() -> None:
-            if made is self._used and made not in self.box.children:
-                return  # the second half of a double click
-            with reporting(self.status):
-                if made not in self.box.children:
-                    raise InputError(f"Nothing was recorded: the page changed as you pressed {text}.")
-                self._used = made
-                try:
+            if made in self.box.children:
+                with reporting(self.status):
                     action()
-                finally:
-                    self._used = None if made in self.box.children else made
+                self._used = None if made in self.box.children else made
+            elif made is not self._used:  # which would be the second half of a double click
+                self.status.value = view(card("Nothing was recorded: the page changed. Look again.", "red"))
 
         made = button(text, pressed, primary=text == "Accept", tip=tip)
         return made
 
 # %% ../../nbs/internals/workbench/explore.ipynb #ea512741
 class _Panel:
-    "`changed` is called after each verdict, and `leave` when the analyst skips the case."
+    item: QueueItem
 
-    def __init__(self, verdicts: Verdicts, status: Any) -> None:
-        self.verdicts, self.status = verdicts, status
-        self.item: QueueItem
-        self.changed: Callable[[], None]
-        self.leave: Callable[[], None]
+    def __init__(self, verdicts: Verdicts) -> None:
+        self.verdicts, self.status = verdicts, w.HTML()
         self.listing, self.detail = w.Select(rows=7, layout={"width": "auto"}), w.HTML()
         self.other, self.related = dropdown("Compare with"), dropdown("Go to")
         self.extra = textbox("Other commit", "id or URL, then Enter", continuous_update=False)
-        self.buttons, self.drawing = _Buttons(status), False
+        self.buttons, self.drawing = _Buttons(self.status), False
         self.controls = w.VBox([self.listing, self.buttons.box, row(self.other, self.related, self.extra)])
         self.listing.observe(partial(self._heard, self.draw), "index")
         self.other.observe(partial(self._heard, self.draw), "index")
@@ -154,6 +146,9 @@ class _Panel:
 
     def _go(self, commit: str | None) -> None:
         self.fill(self.item, commit, self.other.value)
+
+    def changed(self, skipped: bool = False) -> None:
+        "Called after each verdict. The queue has a use for it."
 
     def _add(self) -> None:
         if revision := self.extra.value.strip():
@@ -175,8 +170,8 @@ class _Panel:
 
     def draw(self) -> None:
         chosen = self.listing.value
+        shown = filter(None, dict.fromkeys([chosen, self.other.value]))
         try:
-            shown = filter(None, dict.fromkeys([chosen, self.other.value]))
             self.detail.value = _detail_html(self.item, shown, self.verdicts.on(self.item))
             related = _relatives(self.item, chosen) if chosen else []
         except Exception:
@@ -216,8 +211,7 @@ class _Panel:
         self.verdicts.record(self.item.to_file(), whole or [chosen], verdict)
         judged = self.verdicts.on(self.item)
         if kept := [commit[:12] for commit in whole or () if judged.get(commit) == "rejected"]:
-            said = f"Still rejected: {', '.join(kept)}. To change that, select the commit and press Accept."
-            self.status.value = view(card(escape(said), "orange"))
+            warn(f"Still rejected: {', '.join(kept)}. To change that, select it and press Accept.")
         if verdict == "rejected":
             chosen = self.listing.options[min(self.listing.index + 1, len(self.listing.options) - 1)][1]
         self._go(chosen)
@@ -226,9 +220,7 @@ class _Panel:
     def _mark(self, status: Status | None) -> None:
         self.verdicts.mark(self.item.to_file(), status)
         self._go(self.listing.value)
-        self.changed()
-        if status == "skipped":
-            self.leave()
+        self.changed(skipped=status == "skipped")
 
 # %% ../../nbs/internals/workbench/explore.ipynb #fb70258a
 _SCRIPT = """
@@ -261,28 +253,31 @@ _LOADER = f'<style onload="{escape(" ".join(_SCRIPT.split()))}">.ph-verdicts{{mi
 def _queue_label(item: QueueItem, state: str) -> str:
     mark = {"accepted": "✓", "no fix found": "✗", "skipped": "↷", "open": "○"}[state]
     confidence = item.data.get("confidence")
-    note = "error" if item.data.get("error") else "" if confidence is None else _markup.percent(confidence)
+    note = "error" if item.data.get("error") else "" if confidence is None else html.percent(confidence)
     facts = [item.case.id, note if state in ("accepted", "open") else state, item.case.advisory.description]
     return short_line(f"{mark} " + " · ".join(filter(None, facts)), 100)
 
 
-class _Queue:
-    def __init__(self, panel: _Panel, search: Callable[..., Result]) -> None:
-        self.items, self.panel, self.search = list[QueueItem](), panel, search
+class _Queue(_Panel):
+    def __init__(self, verdicts: Verdicts, search: Callable[..., Result]) -> None:
+        super().__init__(verdicts)
+        self.items, self.inputs, self.search = list[QueueItem](), set[Path](), search
         self.menu, self.tally, self.heading = dropdown("Queue"), w.HTML(), w.HTML()
-        self.drawing, self.inputs = False, set[Path]()
-        self.menu.observe(lambda _: None if self.drawing else self.open(), "index")
-        panel.changed = lambda: self.relabel(self.menu.index)
-        panel.leave = lambda: self.go(self.waiting(self.menu.index + 1))
+        self.menu.observe(lambda _: None if self.drawing else self.open(self.menu.index), "index")
+
+    def changed(self, skipped: bool = False) -> None:
+        self.relabel(self.menu.index)
+        if skipped:
+            self.open(self.waiting(self.menu.index + 1))
 
     def waiting(self, start: int = 0) -> int:
         "The first open case from `start` on, or failing that the first that was skipped."
         order = [index % len(self.items) for index in range(start, start + len(self.items))]
         urgency = {"open": 0, "skipped": 1}
-        return min(order, key=lambda index: urgency.get(self.panel.verdicts.state(self.items[index].case), 2))
+        return min(order, key=lambda index: urgency.get(self.verdicts.state(self.items[index].case), 2))
 
     def relabel(self, index: int) -> None:
-        states = [self.panel.verdicts.state(item.case) for item in self.items]
+        states = [self.verdicts.state(item.case) for item in self.items]
         self.drawing, labels = True, map(_queue_label, self.items, states)
         refill(self.menu, (f"{n}. {text}" for n, text in enumerate(labels, 1)), index)
         self.drawing = False
@@ -290,32 +285,25 @@ class _Queue:
         tally = f"{done} of {len(states)} reviewed" + f", {skipped} skipped" * bool(skipped)
         self.tally.value = view(dim(tally))
 
-    def open(self) -> None:
-        item = self.items[self.menu.index]
-        with reporting(self.panel.status, f"Opening {item.case.id}…"):
-            data = item.data
+    def open(self, index: int) -> None:
+        item = self.items[index]
+        with reporting(self.status, f"Opening {item.case.id}…"):
             try:
-                data = item.data = data or self.search(item.case.advisory, item.connect()).to_dict()
+                data = item.data = item.data or self.search(item.case.advisory, item.connect()).to_dict()
             except (PatchHolmesError, OSError) as error:
                 data = {"id": item.case.id, "description": item.case.advisory.description}
                 data["error"] = str(error)
-            self.panel.buttons.show(None, [])
-            self.heading.value = view(_markup.remarks_html(data))
-            self.panel.verdicts.refresh()
-            self.relabel(self.menu.index)
-            self.panel.fill(item)
+            self.buttons.show(None, [])
+            self.heading.value = view(html.remarks_html(data))
+            self.verdicts.refresh()
+            self.relabel(index)
+            self.fill(item)
 
-    def go(self, index: int) -> None:
-        self.relabel(index)
-        self.open()
-
-    def protect(self, source: Any) -> None:
-        "Keep exports off this record, or off the records in this folder."
-        if isinstance(source, str | os.PathLike) and os.path.exists(path := os.path.expanduser(source)):
-            self.inputs |= {one.resolve() for one in (Path(path), *Path(path).rglob("*.osv.json"))}
-
-    def step(self, by: int) -> None:
-        self.menu.index = (self.menu.index + by) % len(self.items)
+    def protect(self, *sources: Any) -> None:
+        "Keep exports off these files, and off the records in these folders."
+        for path in (Path(os.path.expanduser(one)) for one in sources if isinstance(one, str | os.PathLike)):
+            if os.path.exists(path):
+                self.inputs |= {one.resolve() for one in (path, *path.rglob("*.osv.json"))}
 
     def place(self, name: str, repo: str) -> int | None:
         "Where the advisory with this id waits, unless it failed or `repo` names another repository."
@@ -331,17 +319,17 @@ class _Queue:
         if index < len(self.items):
             item.case = self.items[index].case
         self.items[index : index + 1] = [item]
-        self.panel.verdicts.refresh()
-        self.panel.verdicts.follow(self.items)
+        self.verdicts.refresh()
+        self.verdicts.follow(self.items)
         return index
 
 # %% ../../nbs/internals/workbench/explore.ipynb #f2f6b7db
 def _export(queue: _Queue, as_osv: bool) -> None:
-    panel, item, verdicts = queue.panel, queue.panel.item, queue.panel.verdicts
-    with reporting(panel.status):
+    item, verdicts = queue.item, queue.verdicts
+    with reporting(queue.status):
         verdicts.refresh()
-        panel.fill(item, panel.listing.value, panel.other.value)
-        panel.changed()
+        queue.fill(item, queue.listing.value, queue.other.value)
+        queue.changed()
         several = sum(other.case.id == item.case.id for other in queue.items) > 1
         name = exports.file_name(item.case.id + f"-{repository_key(item.case.repo)}" * several)
         stem, preview = verdicts.path.with_name(name), ""
@@ -349,10 +337,11 @@ def _export(queue: _Queue, as_osv: bool) -> None:
             path = exports.save_osv(exports.osv_record(item, verdicts), stem, queue.inputs)
             preview = plain(path.read_text())
         elif item.data or "reviewed" in verdicts.line(item.case):
-            write_output(path := stem.with_suffix(".html"), "report", exports.report_page([item], verdicts))
+            page = html.report_html(*exports.reviewed(item, verdicts))
+            write_output(path := stem.with_suffix(".html"), "report", page)
         else:
             raise InputError("There is no result to save.")
-        panel.status.value = view(card(f"Saved {code(_shown(path))}{preview}", "green"))
+        queue.status.value = view(card(f"Saved {code(_shown(path))}{preview}", "green"))
 
 
 def _shown(path: Path) -> Path:
@@ -369,16 +358,16 @@ def _search_row(queue: _Queue, body: Any, find_item: Any, advisory: Any, repo: A
 
     def search() -> None:
         asked, where, index = advisory_box.value.strip(), repo_box.value.strip(), None
-        with reporting(queue.panel.status, "Searching… The first search of a repository indexes it."):
+        with reporting(queue.status, "Searching… The first search of a repository indexes it."):
             if not asked:
                 raise InputError("Give an advisory: an id, a file, or a description.")
             if (index := queue.place(asked, where)) is None:
                 queue.protect(asked)
                 index = queue.add(find_item(asked, where or None))
         if index is not None:
-            notices, body.layout.display = queue.panel.status.value, None
-            queue.go(index)
-            queue.panel.status.value += notices
+            notices, body.layout.display = queue.status.value, None
+            queue.open(index)
+            queue.status.value += notices
 
     advisory_box = box("Advisory", "an id, a file, or a description", advisory)
     repo = repo.source if isinstance(repo, Repository) else repo
@@ -387,34 +376,21 @@ def _search_row(queue: _Queue, body: Any, find_item: Any, advisory: Any, repo: A
 
 # %% ../../nbs/internals/workbench/explore.ipynb #80008492
 def _workbench(queue: _Queue, find_item: Callable[..., QueueItem], advisory: Any, repo: Any) -> Any:
-    panel = queue.panel
-    steps = [button("Previous", partial(queue.step, -1)), button("Next", partial(queue.step, 1))]
+    def step(by: int) -> None:
+        queue.open((queue.menu.index + by) % len(queue.items))
+
+    steps = button("Previous", partial(step, -1)), button("Next", partial(step, 1))
     osv = button("Export OSV", partial(_export, queue, True), tip="Write the accepted fixes as an OSV record")
     report = button("Save report", partial(_export, queue, False), tip="Write the result and your verdicts")
-    top = row(queue.menu, *steps, queue.tally, osv, report)
-    where = code(_shown(panel.verdicts.path))
-    footer = w.HTML(view(f"<p>{dim('Verdicts are saved at once, as cases, in')} {where}</p>"))
-    above = w.VBox([top, queue.heading, panel.controls])
+    above = w.VBox([row(queue.menu, *steps, queue.tally, osv, report), queue.heading, queue.controls])
     if queue.items:
-        panel.verdicts.follow(queue.items)
-        queue.go(queue.waiting())
+        queue.verdicts.follow(queue.items)
+        queue.open(queue.waiting())
     else:
         above.layout.display = "none"
+    footer = html.small(f"Verdicts are saved at once, as cases, in `{_shown(queue.verdicts.path)}`")
     boxes = _search_row(queue, above, find_item, advisory, repo)
-    return frame(
-        boxes, above, panel.status, panel.detail, footer, w.HTML(_LOADER, layout={"display": "none"})
-    )
-
-
-def _open_verdicts(path: Any, source: Any, cases: Any, settings: Settings) -> Verdicts:
-    if path is None and review.kind_of_source(source) == "run":
-        path = Path(source).with_suffix(".verdicts.jsonl")
-    path = path or "verdicts.jsonl"
-    inputs = [one for one in (source, cases) if review.kind_of_source(one) == "cases"]
-    is_queue = any(Path(one).expanduser().resolve() == Path(path).expanduser().resolve() for one in inputs)
-    verdicts = Verdicts(path, settings.cache_dir / "locks", is_queue=is_queue)
-    verdicts.refuse_a_list_of_cases()
-    return verdicts
+    return frame(boxes, above, queue.status, queue.detail, w.HTML(view(footer) + _LOADER))
 
 # %% ../../nbs/internals/workbench/explore.ipynb #257b4c7a
 def explore(
@@ -436,11 +412,13 @@ def explore(
     settings = with_changes(settings, options)
     search: Callable[..., Result] = partial(find, settings=settings, **seams)
     find_item = partial(review.from_search, repos=repos, settings=settings, search=search)
-    panel = _Panel(_open_verdicts(verdicts, source, cases, settings), w.HTML())
+    if verdicts is None and review.kind_of_source(source) == "run":
+        verdicts = Path(source).with_suffix(".verdicts.jsonl")
+    queue = _Queue(Verdicts(verdicts or "verdicts.jsonl", settings.cache_dir / "locks"), search)
+    queue.protect(source, cases)
+    queue.verdicts.lists_cases = queue.verdicts.path in queue.inputs
     if source is None:
         source = practice().cases if cases is None and repo is None else cases
-    queue = _Queue(panel, search)
-    queue.protect(source)
     if repo is not None and review.kind_of_source(source) == "cases" and Path(source).expanduser().is_dir():
         named = repo.source if isinstance(repo, Repository) else os.fspath(repo)
         source = [dataclasses.replace(case, repo=named) for case in load_cases(source, key_only=True)]

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Location', 'Verdict', 'Status', 'same_commit', 'QueueItem', 'from_result', 'from_search', 'from_run',
-           'kind_of_source', 'load_results', 'load_items', 'Verdicts']
+           'kind_of_source', 'load_results', 'load_items', 'Verdicts', 'nearest_verdicts']
 
 # %% ../../nbs/internals/workbench/review.ipynb #5e7c8e35
 import dataclasses
@@ -27,7 +27,7 @@ from .._advisories.records import load_advisory
 from .._advisories.repositories import given_or_chosen
 from .._history.clones import commit_page, locked, parse_remote, repository_key
 from .._runs.scoring import case_key, checked
-from .._text import CASE_FORMAT, decode, read_text, write_atomically
+from .._text import CASE_FORMAT, _content_of, decode, read_text, write_atomically
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..corpus.repository import Repository
@@ -121,12 +121,8 @@ class QueueItem:
     def is_about(self, other: "QueueItem") -> bool:
         "Whether both ask about one advisory in one repository, under whatever names."
         ours, theirs = ([*_names(case), _text_id(case.advisory).upper()] for case in (self.case, other.case))
-        if not _one_flaw(ours, theirs):
-            return False
-        if repository_key(self.case.repo) == repository_key(other.case.repo):
-            return True
-        here, there = self.repository, other.repository
-        return bool(here and there and here.source == there.source)
+        homes = ({repository_key(it.case.repo), getattr(it.repository, "source", "")} for it in (self, other))
+        return _one_flaw(ours, theirs) and any(set.intersection(*homes))
 
     def whole(self, commit_id: str) -> dict[str, Any]:
         "A commit's fix set and family: as saved, if it is the first candidate, or else from the repository."
@@ -175,9 +171,7 @@ def _from_case(case: Case, repos: Location | None, settings: Settings) -> QueueI
     return QueueItem(dataclasses.replace(case, fix_commits=()), connect)
 
 
-def from_search(
-    advisory: Any, repo: Any, repos: Location | None, settings: Settings, search: Callable[..., Result]
-) -> QueueItem:
+def from_search(advisory: Any, repo: Any, repos: Any, settings: Settings, search: Any) -> QueueItem:
     "Search now. With `repos`, a repository's address stands for its clone there."
     if repos is None or not isinstance(repo, str | None) or os.path.isdir(os.path.expanduser(repo or "")):
         return from_result(search(advisory, repo))
@@ -193,9 +187,7 @@ def _least_sure_first(items: Iterable[QueueItem]) -> list[QueueItem]:
     return sorted(items, key=lambda item: item.data.get("confidence") or -1)
 
 
-def from_run(
-    lines: Iterable[Mapping[str, Any]], cases: Iterable[Case], repos: Location | None, settings: Settings
-) -> list[QueueItem]:
+def from_run(lines: Iterable[Any], cases: Iterable[Case], repos: Any, settings: Settings) -> list[QueueItem]:
     "The results of a run. `cases` supply what a run does not keep: dates, aliases, perhaps the repository."
     known: dict[str, dict[str, Case]] = defaultdict(dict)
     for case in cases:
@@ -285,6 +277,8 @@ def _read(path: Path) -> list[dict[str, Any]]:
         if (version := line.get("format", CASE_FORMAT)) not in range(1, CASE_FORMAT + 1):
             raise InputError(f"{path} has format {version}; this PatchHolmes reads format {CASE_FORMAT}.")
         lines.append(line)
+    if lines and not any("reviewed" in line for line in lines):
+        raise InputError(f"{path} is a list of cases, and holds no verdicts. Name another file.")
     return lines
 
 # %% ../../nbs/internals/workbench/review.ipynb #77e3011d
@@ -307,11 +301,12 @@ def _line_names(line: dict[str, Any]) -> list[str]:
 
 # %% ../../nbs/internals/workbench/review.ipynb #03b66b74
 class Verdicts:
-    "A file of verdicts. Its lock is kept in the folder `locks`. With `is_queue`, it lists the cases too."
+    "A file of verdicts. Its lock is kept in the folder `locks`."
 
-    def __init__(self, path: str | os.PathLike[str], locks: Path, *, is_queue: bool = False) -> None:
-        self.path, self._is_queue = Path(path).expanduser().resolve(), is_queue
+    def __init__(self, path: Location, locks: Path) -> None:
+        self.path = Path(path).expanduser().resolve()
         self._lock = locks / f"{hashlib.sha256(os.fsencode(self.path)).hexdigest()[:16]}.lock"
+        self.lists_cases = False  # then a case stays listed when its last verdict is taken back
         self._moved: dict[tuple[str, str], str] = {}
         self.refresh()
 
@@ -321,10 +316,6 @@ class Verdicts:
         for number, line in enumerate(self._lines):
             for name in _line_names(line):
                 self._by_name[name].append(number)
-
-    def refuse_a_list_of_cases(self) -> None:
-        if self._lines and not any("reviewed" in line for line in self._lines):
-            raise InputError(f"{self.path} is a list of cases, and holds no verdicts. Name another file.")
 
     def _about(self, case: Case) -> list[dict[str, Any]]:
         "The lines about this flaw in any repository, the latest verdict last."
@@ -389,7 +380,6 @@ class Verdicts:
         line, older = self.line(case), [id(one) for one in self._own(case)[:-1] if "reviewed" in one]
         if line.get("fix_commits") and "reviewed" not in line:
             raise InputError(f"{self.path} holds the answer key of {case.id}. Name another with verdicts=.")
-        lists_cases = self._is_queue or any("reviewed" not in other for other in self._lines)
         if not line:
             self._lines.append(line := case.to_dict())
         elif case.repo and _is_lost(line["repo"], case.repo):
@@ -397,12 +387,24 @@ class Verdicts:
         line |= {name: [one for one in judged if judged[one] == kind] for kind, name in _FIELDS.items()}
         line |= {"reviewed": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", "review_status": status}
         line["first_commit"] = case.extra.get("first_commit") or line.get("first_commit")
-        for name in ("review_status", "first_commit"):
-            if not line[name]:
-                del line[name]
-        gone = older if judged or status or lists_cases else [*older, id(line)]
+        for name in [name for name in ("review_status", "first_commit") if not line[name]]:
+            del line[name]
+        listed = self.lists_cases or any("reviewed" not in other for other in self._lines)
+        gone = older if judged or status or listed else [*older, id(line)]
         kept = [other for other in self._lines if id(other) not in gone]
         try:
             write_atomically(self.path, "".join(json.dumps(other) + "\n" for other in kept))
         finally:
             self.refresh()
+
+# %% ../../nbs/internals/workbench/review.ipynb #4c41a5a8
+def nearest_verdicts(item: QueueItem, report: Location, named: Any, settings: Settings) -> Verdicts:
+    if named and not Path(named).expanduser().is_file():
+        raise InputError(f"There is no file {named}.")
+    folders = Path(), Path(report).expanduser().parent
+    nearby = [one for at in folders for one in at.glob("*.jsonl") if _content_of(one) == "file of verdicts"]
+    files = [named] if named else nearby or ["verdicts.jsonl"]
+    opened = [Verdicts(file, settings.cache_dir / "locks") for file in files]
+    for one in opened:
+        one.follow([item])
+    return max(opened, key=lambda one: str(one.line(item.case).get("reviewed", "")))

@@ -9,40 +9,30 @@ __all__ = ['trace_player', 'be_the_agent', 'ask_an_assistant']
 import json
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
+from inspect import signature
 from typing import Any
 
 import ipywidgets as w
-from ..select.listwise import question
 
 from .._text import short_line
 from ..corpus.case import Case
 from ..corpus.practice import practice
-from patchholmes.display._controls import (
-    Examples,
-    button,
-    dropdown,
-    frame,
-    live,
-    refill,
-    reporting,
-    row,
-    slider,
-    textbox,
-)
-from ._html import bar, card, chip, code, dim, escape, plain, section, table, view
-from ._markup import patch_html
+from . import _controls, _markup
+from ._controls import Examples, button, dropdown, frame, live, refill, reporting, row
+from ._markup import bar, card, chip, code, dim, escape, plain, section, table, view
 from ..errors import InputError
 from ..evaluate.metrics import fix_ranks, measure
 from ..evidence.families import family
 from ..pipeline import find
 from ..result import Result
+from ..select.listwise import question
 from ..select.real_runs import practice_run
 from ..select.selection import Selection
 from ..select.tools import Toolbox
 from ..settings import Settings
 
 # %% ../../nbs/internals/display/agent.ipynb #10fdada6
-_TOOL_TONES = {"list_candidates": "pink", "read_commit": "sky", "submit_answer": "green"}
+_TOOLS = {"list_candidates": "pink", "read_commit": "sky", "read_file_diff": "blue", "submit_answer": "green"}
 _ENDINGS = {
     "submitted": "an answer was submitted",
     "none_of_these": "the answer was that no commit is the fix",
@@ -51,7 +41,6 @@ _ENDINGS = {
     "no_tool_call": "two replies in a row called no tool",
     "context_full": "the conversation outgrew the model's context window",
     "model_error": "the model failed",
-    "no_answer": "the reply names no commit that was shown",
     "abandoned": "the case was given up",
 }
 
@@ -69,10 +58,10 @@ def _step_html(step: Mapping[str, Any]) -> str:
     said = str(step.get("text") or "")
     said = "" if tool and said.startswith("{") and said.endswith("}") else said  # only the call, as JSON
     html = section("The model says", said and plain(said))
-    html += card(code(call), _TOOL_TONES.get(str(tool), "orange")) if tool else dim("No tool was called.")
+    html += card(code(call), _TOOLS.get(str(tool), "grey")) if tool else dim("No tool was called.")
     html += card(escape(step["error"]), "red") if step.get("error") else ""
     heading = " · ".join([f"Reply: {len(reply):,} characters", *sizes]).replace("_", " ")
-    return html + section(heading, reply and patch_html(reply))
+    return html + section(heading, reply and _markup.patch_html(reply))
 
 
 def _timeline(trace: Sequence[Mapping[str, Any]], current: int) -> str:
@@ -81,35 +70,23 @@ def _timeline(trace: Sequence[Mapping[str, Any]], current: int) -> str:
         tool = str(step.get("tool") or "no call")
         look = "opacity:.45" * (number > current)
         look += "font-weight:700;border-radius:1em;outline:2px solid" * (number == current)
-        tag = chip(f"{number} {tool[:30]}", _TOOL_TONES.get(tool, "orange"))
+        tag = chip(f"{number} {tool[:30]}", _TOOLS.get(tool, "grey"))
         chips.append(f'<span style="{look}">{tag}</span>')
     return f'<div style="display:flex;flex-wrap:wrap;gap:6px;margin:4px 2px">{"".join(chips)}</div>'
 
 # %% ../../nbs/internals/display/agent.ipynb #371f2069
-def _practice_run(settings: Settings | None) -> tuple[Selection | None, str]:
-    examples = Examples(None, 1, settings)
-    if settings is None:
-        player = chip("recorded: a frontier model, blind, over MCP")
-        return practice_run(examples.case.id), f"{examples.heading()}<p>{player}</p>"
-    from patchholmes.select.rule_model import RuleModel
-
-    asked = (examples.case.advisory, examples.repository, examples.settings)
-    result = find(*asked, retriever="bm25-time", selector="agent", model=RuleModel())
-    return result.selection, examples.heading() + f"<p>{chip('played by fixed rules, not an LLM')}</p>"
-
-
-def trace_player(
-    run: Selection | Result | Mapping[str, Any] | None = None, *, settings: Settings | None = None
-) -> Any:
+def trace_player(run: Any = None, *, settings: Settings | None = None) -> Any:
     "Step through an agent's run: a selection, a result, or a line of a saved run."
-    found: Any
-    found, heading = _practice_run(settings) if run is None else (run, "")
+    found, heading = run, ""
+    if run is None:
+        examples, player = Examples(None, 1, settings), chip("recorded: a frontier model, blind, over MCP")
+        found, heading = practice_run(examples.case.id), f"{examples.heading()}<p>{player}</p>"
     if isinstance(found, Mapping):
         found = Selection.from_dict({"commit": None, **(found.get("selection") or found)})
     selection = found.selection if isinstance(found, Result) else found
     if not isinstance(selection, Selection) or not selection.trace:
         raise InputError("There is no trace to play. Give a result or selection that an agent made.")
-    trace, step = selection.trace, slider("Step", 1, 1, len(selection.trace), 1)
+    trace, step = selection.trace, _controls.slider("Step", 1, 1, len(selection.trace), 1)
     answer = code(selection.commit[:12]) if selection.commit else "none, so Phase 1's order stands"
     ending = f"<b>Stop:</b> {escape(_ending(selection))}. <b>Answer:</b> {answer} {escape(selection.error)}"
 
@@ -128,9 +105,9 @@ def trace_player(
 # %% ../../nbs/internals/display/agent.ipynb #83d14e06
 def _seen(selection: Selection) -> list[str]:
     "The commits whose text was shown."
-    if not any(step.get("tool") for step in selection.trace):
+    if selection.stop_reason != "max_steps":
         return list(selection.read)
-    shown = selection.trace[:-1] if selection.stop_reason == "max_steps" else selection.trace
+    shown = selection.trace[:-1]
     opened = tuple(step["arguments"]["commit_id"] for step in shown if step["tool"].startswith("read_"))
     return [commit for commit in selection.read if commit.startswith(opened)]
 
@@ -156,11 +133,10 @@ def _verdict(examples: Examples, selection: Selection) -> tuple[str, str, str]:
     return f"The run stopped with no answer: {_ending(selection)}. Phase 1's order stands.", why, "orange"
 
 # %% ../../nbs/internals/display/agent.ipynb #e948959c
-def _score_row(who: str, selection: Selection, fixes: list[str]) -> list[str]:
+def _score_row(who: str, selection: Selection, fixes: list[str]) -> list[Any]:
     scores, ranks = measure(list(selection.ranking), fixes), fix_ranks(list(selection.ranking), fixes)
     numbers = [f"{scores[name]:.2f}" for name in ("recall@1", "recall@10", "mrr", "ndcg@10")]
-    effort = [str(len(selection.trace)), str(len(_seen(selection)))]
-    return [who, str(ranks[0]) if ranks else "none", *numbers, *effort]
+    return [who, ranks[0] if ranks else "none", *numbers, len(selection.trace), len(_seen(selection))]
 
 
 def _reveal(examples: Examples, selection: Selection, phase_one: Sequence[str]) -> str:
@@ -179,14 +155,6 @@ def _reveal(examples: Examples, selection: Selection, phase_one: Sequence[str]) 
     return verdict + section("Your score", scores) + section("The model's reasoning", said)
 
 # %% ../../nbs/internals/display/agent.ipynb #9642670a
-_PARAMETERS = {
-    "list_candidates": (),
-    "read_commit": ("commit_id",),
-    "read_file_diff": ("commit_id", "file_path"),
-    "submit_answer": ("commit_id", "reasoning"),
-}
-
-
 def _asked(examples: Examples) -> tuple[Any, ...]:
     "What a selector is given: the advisory, Phase 1's candidates, the repository and the settings."
     settings = examples.settings
@@ -211,8 +179,8 @@ class _Game:
     def __init__(self, examples: Examples) -> None:
         self.examples, self.heading, self.status, self.screen = examples, w.HTML(), w.HTML(), w.HTML()
         self.commit, self.file = dropdown("Commit"), dropdown("File")
-        self.reasoning = textbox("Reasoning", "why this commit is the fix")
-        self.buttons = {name: button(name, partial(self.use, name)) for name in _PARAMETERS}
+        self.reasoning = _controls.textbox("Reasoning", "why this commit is the fix")
+        self.buttons = {name: button(name, partial(self.use, name)) for name in _TOOLS}
         self.buttons["submit_answer"].button_style = "primary"
         self.commit.observe(lambda _: self.offer_files(), "value")
         self.file.observe(lambda _: self.enable(), "value")
@@ -251,7 +219,7 @@ class _Game:
             return  # a second click that was already on its way
         commit = (self.commit.value or "")[:12]
         values = {"commit_id": commit, "file_path": self.file.value, "reasoning": self.reasoning.value}
-        arguments = {name: values[name] for name in _PARAMETERS[tool]}
+        arguments = {name: values[name] for name in signature(getattr(self.toolbox, tool)).parameters}
         with reporting(self.status):
             step = {"tool": tool, "arguments": arguments, "reply": self.toolbox.call(tool, arguments)}
             if tool == "list_candidates" and not self.commit.options:
@@ -268,12 +236,10 @@ def be_the_agent(case: Case | None = None, *, settings: Settings | None = None) 
     game = _Game(examples)
     game.start()
     examples.menu.observe(lambda _: game.start(), "value")
-    listing, read, read_file, submit = game.buttons.values()
-    for control in game.buttons.values():
-        control.layout.width = "10em"
-    for control in (game.commit, game.file, game.reasoning):
-        control.style.description_width = "6em"
-    tools = [row(listing), row(read, game.commit), row(read_file, game.file), row(submit, game.reasoning)]
+    tools, arguments = [], (w.HTML(), game.commit, game.file, game.reasoning)
+    for tool, argument in zip(game.buttons.values(), arguments, strict=True):
+        tool.layout.width, argument.style.description_width = "10em", "6em"
+        tools.append(row(tool, argument))
     top = row(examples.menu, button("Start again", game.start))
     return frame(top, game.heading, *tools, game.status, game.screen)
 
@@ -288,9 +254,7 @@ def ask_an_assistant(case: Case | None = None, *, settings: Settings | None = No
     def prompt() -> str:
         reply.value = screen.value = ""
         text = question(*asked(examples.menu.index)).text
-        steps = (
-            "<b>Click the prompt and copy it</b> into a new chat with any assistant. Paste the reply below."
-        )
+        steps = "<b>Click the prompt and copy it</b> into a new chat. Then paste the assistant's reply below."
         whole = f'<div style="user-select:all;-webkit-user-select:all">{plain(text)}</div>'
         return card(steps) + section(f"The prompt: {len(text):,} characters", whole)
 

@@ -18,7 +18,7 @@ from ..corpus.case import Case
 from ..corpus.diff import Commit
 from ..corpus.practice import practice
 from ..corpus.repository import Repository
-from ._html import card, dim, escape, view
+from ._markup import card, dim, escape, view
 from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
 from ..settings import Settings
 

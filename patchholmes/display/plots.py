@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import seaborn
+from matplotlib.lines import Line2D
 
 from .._runs.scoring import METRICS, warn
 from .._runs.tables import Experiment, Trial, one_of, trials_of
@@ -23,16 +25,7 @@ def _ran(result: Experiment) -> list[Trial]:
     return [trial for trial in trials_of(result) if trial.rows]
 
 
-def _canvas(ax: Any, height: float = 3.2) -> tuple[Any, Any]:
-    "seaborn, and the axes to draw on."
-    import matplotlib.pyplot as plt
-    import seaborn
-
-    theme.use()
-    return seaborn, ax or plt.subplots(figsize=(7, height))[1]
-
-
-def _legend_outside(seaborn: Any, ax: Any) -> Any:
+def _legend_outside(ax: Any) -> Any:
     if ax.get_legend():
         seaborn.move_legend(ax, "upper left", bbox_to_anchor=(1, 1), title=None, frameon=False)
     return ax
@@ -45,11 +38,11 @@ def recall(result: Experiment, *, ax: Any = None) -> Any:
     for trial in _ran(result):
         ranks = np.array([row["rank"] or np.inf for row in trial.rows])
         curves[plot_label(trial.name)] = (ranks[:, None] <= cuts).mean(axis=0)
-    seaborn, ax = _canvas(ax)
+    ax = theme._canvas(ax)
     seaborn.lineplot(curves, drawstyle="steps-post", ax=ax)
     ax.set(xscale="log", xlabel="K", ylabel="recall@K", ylim=(0, 1.03))
     ax.set_xticks([1, 3, 10, 30, 100], labels=["1", "3", "10", "30", "100"])
-    return _legend_outside(seaborn, ax)
+    return _legend_outside(ax)
 
 # %% ../../nbs/8_display/10_plots.ipynb #09b14eb9
 def ablation(result: Experiment, *, metric: str = "recall@1", ax: Any = None) -> Any:
@@ -57,7 +50,7 @@ def ablation(result: Experiment, *, metric: str = "recall@1", ax: Any = None) ->
     one_of(metric, METRICS, "metric")
     trials = trials_of(result)
     estimates = result.intervals().set_index(["metric", "system"]).loc[metric]
-    _, ax = _canvas(ax, 0.9 + 0.35 * len(trials))
+    ax = theme._canvas(ax, 0.9 + 0.35 * len(trials))
     for place, trial in enumerate(trials):
         if not trial.rows:
             ax.text(0.01, place, trial.status, va="center", color=theme.GREY, style="italic")
@@ -85,10 +78,10 @@ def cost(result: Experiment, *, metric: str = "recall@1", x: str = "requests", a
             mean = sum(filter(None, spent)) / len(trial.rows)
             points.append((plot_label(trial.name), mean, np.nanmean(trial.scores(metric))))
     table = pd.DataFrame(points, columns=["system", x, metric])
-    seaborn, ax = _canvas(ax)
+    ax = theme._canvas(ax)
     seaborn.scatterplot(table, x=x, y=metric, hue="system", style="system", s=90, clip_on=False, ax=ax)
     ax.set(xlabel=f"{x.replace('_', ' ')} for each CVE", ylim=(0, 1))
-    return _legend_outside(seaborn, ax)
+    return _legend_outside(ax)
 
 # %% ../../nbs/8_display/10_plots.ipynb #e03e7903
 def by(result: Experiment, column: str, *, metric: str = "recall@1", ax: Any = None) -> Any:
@@ -96,7 +89,7 @@ def by(result: Experiment, column: str, *, metric: str = "recall@1", ax: Any = N
     trials_of(result)  # refuses a slice
     table = pd.DataFrame(result.by(column, metric=metric))
     groups, systems = table.drop_duplicates(column).nlargest(12, "cases"), table["system"].unique()
-    seaborn, ax = _canvas(ax, 1.2 + len(groups) * (0.2 + 0.1 * len(systems)))
+    ax = theme._canvas(ax, 1.2 + len(groups) * (0.2 + 0.1 * len(systems)))
     for number, system in enumerate(systems):
         own = table[table["system"] == system].set_index(column).reindex(groups[column])
         places = np.arange(len(own)) + 0.7 * ((number + 0.5) / len(systems) - 0.5)
@@ -107,7 +100,7 @@ def by(result: Experiment, column: str, *, metric: str = "recall@1", ax: Any = N
     ax.set(xlim=(0, 1), ylim=(len(labels) - 0.5, -0.5), ylabel=f"{plot_label(column)} (CVEs)")
     ax.set_xlabel(f"{metric}, with its 95% interval")
     ax.legend()
-    return _legend_outside(seaborn, ax)
+    return _legend_outside(ax)
 
 # %% ../../nbs/8_display/10_plots.ipynb #cfd83d0c
 def _tick(value: Any) -> str:
@@ -121,7 +114,7 @@ def _heat_map(trials: list[Trial], names: list[str], metric: str, ax: Any) -> An
         shown = {"system": trial.base, **trial.point}
         *row, across = (_tick(shown.get(name, "as set")) for name in [*down, names[-1]])
         cells.setdefault(", ".join(row), {})[across] = float(np.mean(trial.scores(metric)))
-    seaborn, ax = _canvas(ax, 1.4 + 0.4 * len(cells))
+    ax = theme._canvas(ax, 1.4 + 0.4 * len(cells))
     table = pd.DataFrame.from_dict(cells, orient="index")
     fits = table.shape[1] <= 12
     seaborn.heatmap(table, annot=fits, fmt=".2f", cmap="viridis", cbar_kws={"label": metric}, ax=ax)
@@ -132,7 +125,7 @@ def _heat_map(trials: list[Trial], names: list[str], metric: str, ax: Any) -> An
 
 # %% ../../nbs/8_display/10_plots.ipynb #b770f01d
 def _curves(trials: list[Trial], names: list[str], metric: str, ax: Any) -> Any:
-    seaborn, ax = _canvas(ax, 3.6)
+    ax = theme._canvas(ax, 3.6)
     systems = list(dict.fromkeys(trial.base for trial in trials))
     colours = dict(zip(systems, seaborn.color_palette(n_colors=len(systems)), strict=True))
     ticks: dict[float, str] = {}
@@ -158,10 +151,8 @@ def _curves(trials: list[Trial], names: list[str], metric: str, ax: Any) -> Any:
         label = name.replace("_", "_\n") if len(names) > 4 else name
         ax.text(panel + 0.5, 1.02, label, transform=ax.get_xaxis_transform(), ha="center", va="bottom")
     if len(systems) > 1:
-        from matplotlib.lines import Line2D
-
         ax.legend([Line2D([], [], color=colour) for colour in colours.values()], map(plot_label, systems))
-    return _legend_outside(seaborn, ax)
+    return _legend_outside(ax)
 
 # %% ../../nbs/8_display/10_plots.ipynb #17f2c97f
 def sweep(result: Experiment, *, metric: str = "recall@1", ax: Any = None) -> Any:

@@ -15,16 +15,9 @@ from . import theme
 from ..evaluate import funnel
 
 # %% ../../nbs/8_display/11_trust_plots.ipynb #04ba4241
-def _axes(ax: Any) -> Any:
-    import matplotlib.pyplot as plt
-
-    theme.use()
-    return ax or plt.subplots(figsize=(4, 3.4))[1]
-
-
 def reliability(table: pd.DataFrame, *scores: str, bins: int = 10, ax: Any = None) -> Any:
     "How often each level of a score (by default `confidence`) is right. A larger dot holds more cases."
-    ax = _axes(ax)
+    ax = theme._canvas(ax, 3.4, 4)
     ax.plot([0, 1], [0, 1], color=theme.GREY, linestyle=":", linewidth=1)
     for number, score in enumerate(scores or ["confidence"]):
         rows = funnel.reliability(table, score=score, bins=bins)
@@ -40,7 +33,7 @@ def reliability(table: pd.DataFrame, *scores: str, bins: int = 10, ax: Any = Non
 # %% ../../nbs/8_display/11_trust_plots.ipynb #671fca1f
 def precision_coverage(table: pd.DataFrame, *scores: str, k: int = 1, ax: Any = None) -> Any:
     "Filtered success@k against coverage for each score, with the unfiltered success as a dotted line."
-    ax = _axes(ax)
+    ax = theme._canvas(ax, 3.4, 4)
     for number, score in enumerate(scores or ["confidence"]):
         curve = funnel.precision_coverage(table, score=score, k=k)
         style = ["-", "--", "-."][number % 3] + "o" * (len(curve) < 20)

@@ -22,7 +22,7 @@ from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..corpus.diff import Commit
 from ._controls import Examples, button, frame, live, row, slider
-from ._html import TONES, bar, chip, code, dim, escape, fold, plain, table
+from ._markup import TONES, bar, chip, code, dim, escape, fold, plain, table
 from ..errors import InputError
 from ..retrieve.fusion import rrf
 from ..retrieve.retrievers import bm25_time, dense
@@ -79,9 +79,7 @@ def _strip(hits: pd.DataFrame, advisory: Advisory, fixes: Collection[str]) -> st
             shapes.append(f'<path d="M{at:.1f} 96V8" stroke="{colour}" stroke-dasharray="3 3"/>')
             shapes.append(_text(at + gap, 18, f"{name} date", anchor))
     for time in hits.loc[hits["commit"].isin(fixes), "time"]:
-        shapes.append(
-            _text(x(time), 108, "▲", "middle") + _text(x(time), 124, "the fix", "middle", bold=True)
-        )
+        shapes += [_text(x(time), 108, "▲", "middle"), _text(x(time), 124, "the fix", "middle", bold=True)]
     return _svg(130, shapes, "The time rank of each commit, by date")
 
 # %% ../../nbs/8_display/02_widgets.ipynb #8979849c
@@ -101,9 +99,7 @@ def _weights_html(examples: Examples, weights: dict[str, float], days: int) -> s
         commit = hit["commit"]
         subject = escape(examples.subject(commit)[:70]) + f" {chip('the fix', 'green')}" * (commit in fixes)
         shares = [(weights[name] * hit[f"{name}_score"] / best, tone) for name, tone in _SIGNALS.items()]
-        rows.append(
-            [str(hit["rank"]), code(commit[:7]), subject, bar(shares, width=18), f"{hit['score']:.3f}"]
-        )
+        rows.append([hit["rank"], code(commit[:7]), subject, bar(shares, width=18), f"{hit['score']:.3f}"])
     rank = _rank_of(fixes, hits["commit"])
     was = dim(f"(it was {_place(before)})") if rank != before else ""
     marked = [number for number, hit in enumerate(shown) if hit["commit"] in fixes]
@@ -162,7 +158,7 @@ def _map_html(lines: list[Line]) -> str:
 # %% ../../nbs/8_display/02_widgets.ipynb #4fc6dc53
 def _fix_html(fix: list[Line]) -> str:
     said = f"It keeps {sum(line.kept for line in fix)} of the fix's {len(fix)} lines:"
-    return f"<p><b>{escape(said)}</b></p><pre>{''.join(_line_html(line, True) for line in fix)}</pre>"
+    return f"<p><b>{said}</b></p><pre>{''.join(_line_html(line, True) for line in fix)}</pre>"
 
 
 def _truncation_html(diff: str, budget: int, show_dropped: bool, marks: tuple[str, ...] = ()) -> str:
@@ -230,9 +226,7 @@ def _curve(x: int, start: int, end: int, tone: str, bold: bool) -> str:
     return f'<path d="M{x} {a}C{x + 47} {a} {x + 47} {b} {x + 94} {b}" {look}/>'
 
 # %% ../../nbs/8_display/02_widgets.ipynb #cc22506d
-def _fusion_html(
-    legs: dict[str, list[Any]], k: int, name: Callable[[Any], str], fixes: Collection[Any]
-) -> str:
+def _fusion_html(legs: dict[str, Any], k: int, name: Callable[[Any], str], fixes: Collection[Any]) -> str:
     scores = rrf(legs.values(), k=k)
     rankings = legs | {"": list(scores)}
     ranks = {title: {commit: rank for rank, commit in enumerate(leg, 1)} for title, leg in rankings.items()}
@@ -263,13 +257,8 @@ def _fusion_html(
     return f'<div class="ph-title">{escape(headline)}</div>{said}{picture}'
 
 # %% ../../nbs/8_display/02_widgets.ipynb #c8f581e4
-def fusion(
-    source: Case | Sequence[Sequence[Hashable]] | None = None, *, settings: Settings | None = None
-) -> Any:
-    """Two rankings joined to the fused one, with k on a slider.
-
-    `source` is a pair of lists, or a case. A case, or none, needs the embedder: 90 MB to download at first.
-    """
+def fusion(source: Case | Sequence[Sequence[Any]] | None = None, *, settings: Settings | None = None) -> Any:
+    "Two rankings joined to the fused one, with k on a slider: a pair of lists, or a case's two legs."
     k = slider("k", (settings or Settings.load()).rrf_k, 0, 200, 1)
     if source is not None and not isinstance(source, Case):
         if len(source) != 2 or any(isinstance(leg, str) for leg in source):
