@@ -7,6 +7,7 @@ __all__ = ['Result']
 
 # %% ../nbs/6_pipeline/02_result.ipynb #c0e5ce7c
 import dataclasses
+import json
 import math
 import os
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ._text import printable
+from ._text import printable, result_kind, write_output
 from .corpus.advisory import Advisory
 from .corpus.diff import Commit
 from .corpus.repository import Repository
@@ -88,7 +89,7 @@ class Result:
     @property
     def _in_history(self) -> str | None:
         "The first candidate, unless there is no history around it: a case may bring its commits' text."
-        return self._first if isinstance(self.repository, Repository) else None
+        return self._first if self.repository.has_history else None
 
     @property
     def family(self) -> pd.DataFrame:
@@ -155,14 +156,17 @@ class Result:
         return dict(_plain(data))
 
     def save(self, path: str | os.PathLike[str], *, verdicts: str | os.PathLike[str] | None = None) -> None:
-        """Write a self-contained `.html` report, or the `.json` of `to_dict`.
+        "Write an `.html` report or the `.json` of `to_dict`. It follows `verdicts`, or any that are nearby."
+        from patchholmes._workbench import exports, review
+        from patchholmes.display._markup import report_html
 
-        It follows the workbench's verdicts: those in the file `verdicts`, or else any that are kept in the
-        working folder or beside `path`.
-        """
-        from patchholmes._workbench.exports import save_result
-
-        save_result(self, path, verdicts)
+        item, kind = review.from_result(self), result_kind(path)
+        found = review.nearest_verdicts(item, path, verdicts, self.settings)
+        if kind == "report":
+            write_output(path, kind, report_html(*exports.reviewed(item, found)))
+        else:
+            judged = {"review": {"state": found.state(item.case), "verdicts": found.of(item.case)}}
+            write_output(path, kind, json.dumps(item.data | (judged if found.line(item.case) else {})) + "\n")
 
     def _repr_html_(self) -> str:
         from patchholmes.display._markup import result_html

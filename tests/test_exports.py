@@ -1,7 +1,6 @@
 """What leaves the workbench is what the analyst accepted: the OSV record, the reports, and their names."""
 
 import json
-import os
 import random
 import re
 from pathlib import Path
@@ -118,7 +117,7 @@ def random_history(chance):
     return project, set(parts), chance.sample(accepted, len(accepted))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("OSV_SEEDS", 8))))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_commit_is_unaffected_exactly_when_it_has_the_whole_fix(seed):
     project, parts, accepted = random_history(random.Random(seed))
     lacking = {commit for commit, has in project.has.items() if has != parts}
@@ -248,7 +247,7 @@ def test_one_record_has_one_set_of_verdicts():
     stored = {"repo": URL, "description": WORDS, "reviewed": "2024-03-01T12:00:00Z"}
     lines = [
         stored | {"id": GHSA, "fix_commits": [fix]},
-        stored | {"id": ID, "rejected_commits": [project.start]},
+        stored | {"id": ID, "repo": str(project.path), "rejected_commits": [project.start]},
     ]
     other = stored | {"id": "CVE-2099-0002", "aliases": [ID], "rejected_commits": [fix]}
     Path("verdicts.jsonl").write_text("".join(json.dumps(line) + "\n" for line in [*lines, other]))
@@ -270,7 +269,7 @@ def test_no_report_contradicts_the_verdicts(monkeypatch, tmp_path):
     result = ph.find(ph.Advisory(WORDS, ID), project.path)
     monkeypatch.setenv("HOME", str(tmp_path))
     result.save("run.json")
-    workbench = ph.explore("~/run.json")
+    workbench = ph.explore("~/run.json", project.path)
     for commit, verdict in [(fix, "Accept"), (late, "Accept"), (copy, "Reject")]:
         control(workbench, "Other commit").value = commit
         press(workbench, verdict)
@@ -278,7 +277,8 @@ def test_no_report_contradicts_the_verdicts(monkeypatch, tmp_path):
     result.save("saved.html"), result.save("saved.json")
     write_record("record.json")
     assert main(["find", "record.json", "--repo", str(project.path), "--html", "found.html"]) == 0
-    assert main(["report", "~/run.json", "--out", "report.html"]) == 0
+    Path("acme").symlink_to(tmp_path)
+    assert main(["report", "~/run.json", "--repos", ".", "--out", "report.html"]) == 0
     for name in (ID, "saved", "found", "report"):
         answer, _, rest = Path(f"{name}.html").read_text("utf-8").partition("Rejected in review")
         assert copy[:12] in rest and copy[:12] not in answer and "Possibly also" not in answer

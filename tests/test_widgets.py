@@ -147,7 +147,8 @@ def test_be_the_agent_opens_on_a_fix_that_its_budget_cuts(practice):
 def test_a_pasted_reply_is_read_and_scored(practice):
     case, widget = practice.cases[0], widgets.ask_an_assistant(practice.cases[0])
     assert case.fix_commits[0][:12] in text(widget) and "The fix:" not in text(widget)
-    for reply, said in [("Hard to say.", "names none"), (f"It is `{case.fix_commits[0][:12]}`.", "You found")]:
+    replies = {"Hard to say.": "names none", f"It is `{case.fix_commits[0][:12]}`.": "You found"}
+    for reply, said in replies.items():
         only(widget, w.Textarea).value = reply
         press(widget, "Read the reply")
         assert said in text(widget)

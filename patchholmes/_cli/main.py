@@ -78,7 +78,7 @@ def settings_from(args: argparse.Namespace) -> Settings:
             raise InputError(f"--set takes NAME=VALUE, not {pair!r}.")
         values[name.strip().replace("-", "_")] = value
     if preset := {"paper": Settings.paper, "small": Settings.small}.get(args.settings):
-        return preset().replace(**from_environment(types) | values)
+        return preset().replace(**from_environment() | values)
     return Settings.load(args.settings, **values)
 
 # %% ../../nbs/internals/cli/main.ipynb #2190ebf0

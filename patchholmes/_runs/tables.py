@@ -154,8 +154,7 @@ class Inspection:
         return printable("\n\n".join(filter(None, [*parts, *self.notes])))
 
     def _repr_html_(self) -> str:
-        from patchholmes.display._html import dim, escape, fold, link, section, table, view
-        from patchholmes.display._markup import commit_html
+        from patchholmes.display._markup import commit_html, dim, escape, fold, link, section, table, view
 
         page = f"https://www.cve.org/CVERecord?id={self.id}" if self.id.startswith("CVE-") else None
         parts = [f"<b>{link(page, escape(self.id))}</b><p>{escape(self.description)}</p>"]

@@ -124,11 +124,12 @@ def _public_address(item: QueueItem) -> str | None:
     ask = item.repository.index.source.location.ask if item.repository else lambda *_: ""
     named = [item.case.repo, item.data.get("repo"), ask("config", "--local", "--get", "remote.origin.url")]
     ours = [remote for name in named if (remote := parse_remote(name or "")) and remote.host]
-    guessed = {one.web for one in ours if one.host not in FORGES and not re.match("http|git:", one.public)}
+    guessed = {one.web for one in ours if one.host not in FORGES and not one.public.startswith("http")}
     keys = set(map(repository_key, named))
     stated = [url for url in item.case.advisory.repositories if repository_key(url) in keys]
     for remote in [*ours, *filter(None, map(parse_remote, stated))]:
-        if remote.web not in guessed and re.search(r"\.([a-z]+|\d+)(:\d+)?$", remote.host):
+        is_true = remote.web not in guessed or remote.public.startswith("git:")
+        if is_true and re.search(r"\.([a-z]+|\d+)(:\d+)?$", remote.host):
             return remote.web if remote.host in FORGES else remote.public
     return None
 

@@ -121,8 +121,13 @@ class QueueItem:
     def is_about(self, other: "QueueItem") -> bool:
         "Whether both ask about one advisory in one repository, under whatever names."
         ours, theirs = ([*_names(case), _text_id(case.advisory).upper()] for case in (self.case, other.case))
-        homes = ({repository_key(it.case.repo), getattr(it.repository, "source", "")} for it in (self, other))
-        return _one_flaw(ours, theirs) and any(set.intersection(*homes))
+        return _one_flaw(ours, theirs) and bool(self.homes & other.homes)
+
+    @property
+    def homes(self) -> set[str]:
+        "The keys under which this repository may be filed: by its address, and by its clone's path."
+        names = self.case.repo, self.address, getattr(self.repository, "source", None)
+        return set(map(repository_key, filter(None, names)))
 
     def whole(self, commit_id: str) -> dict[str, Any]:
         "A commit's fix set and family: as saved, if it is the first candidate, or else from the repository."
@@ -289,8 +294,8 @@ def _judged(line: dict[str, Any]) -> dict[str, Verdict]:
 
 def _has_moved(line: dict[str, Any], item: QueueItem) -> bool:
     old, new = line["repo"], item.case.repo
-    if not (_is_lost(old, new) or _is_lost(new, old)):
-        return False
+    if repository_key(old) in item.homes or not (_is_lost(old, new) or _is_lost(new, old)):
+        return repository_key(old) in item.homes
     commits = [*_judged(line), *filter(None, [line.get("first_commit")])]
     held = (item.listed_as(one) in item.ids or item.position(one) is not None for one in commits)
     return not (old and new) or any(held)
@@ -307,7 +312,7 @@ class Verdicts:
         self.path = Path(path).expanduser().resolve()
         self._lock = locks / f"{hashlib.sha256(os.fsencode(self.path)).hexdigest()[:16]}.lock"
         self.lists_cases = False  # then a case stays listed when its last verdict is taken back
-        self._moved: dict[tuple[str, str], str] = {}
+        self._moved: dict[tuple[str, str], set[str]] = defaultdict(set)
         self.refresh()
 
     def refresh(self) -> None:
@@ -324,17 +329,17 @@ class Verdicts:
         return sorted(lines, key=lambda line: str(line.get("reviewed", "")))
 
     def _own(self, case: Case) -> list[dict[str, Any]]:
-        repos = repository_key(case.repo), self._moved.get(case_key(case.id, case.repo))
+        repos = {repository_key(case.repo), *self._moved[case_key(case.id, case.repo)]}
         return [line for line in self._about(case) if repository_key(line["repo"]) in repos]
 
     def follow(self, items: Sequence[QueueItem]) -> None:
-        "Find the verdicts that were given to `items` before their clones moved."
+        "Find the verdicts that were given to `items` under other names of their repositories."
         taken = {id(line) for item in items for line in self._own(item.case)}
-        for item in (item for item in items if not self._own(item.case)):
-            free = (line for line in self._about(item.case) if id(line) not in taken)
-            if found := [line for line in free if _has_moved(line, item)]:
-                self._moved[case_key(item.case.id, item.case.repo)] = repository_key(found[-1]["repo"])
-                taken.add(id(found[-1]))
+        for item in items:
+            for line in self._about(item.case):
+                if id(line) not in taken and _has_moved(line, item):
+                    self._moved[case_key(item.case.id, item.case.repo)].add(repository_key(line["repo"]))
+                    taken.add(id(line))
 
     def line(self, case: Case) -> dict[str, Any]:
         "The latest line of `case`, or an empty one."

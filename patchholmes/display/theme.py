@@ -6,7 +6,9 @@
 __all__ = ['BLUE', 'ORANGE', 'GREEN', 'PINK', 'SKY', 'RED', 'YELLOW', 'GREY', 'use']
 
 # %% ../../nbs/8_display/01_theme.ipynb #ebe533d3
-from . import _html
+from typing import Any
+
+from ._markup import PALETTE
 
 BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW, GREY = PALETTE
 

@@ -115,8 +115,7 @@ class Validation:
         return printable("\n".join([f"{self.verdict}{sure}: {self.explanation}", *rows]))
 
     def _repr_html_(self) -> str:
-        from patchholmes.display._html import view
-        from patchholmes.display._markup import validation_html
+        from patchholmes.display._markup import validation_html, view
 
         return view(validation_html(self.to_dict()))
 
