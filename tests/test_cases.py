@@ -184,7 +184,7 @@ def test_the_papers_cases_by_name(monkeypatch, tmp_path):
         f"CVE-2099-0002,Not sampled.,a,b,damaged\n{CVE},{TEXT},Acme,shelf,4d5e6f7|{FIX}\n"
         f"{CVE},{TEXT},other,suite,5e6f7a8\n",
     }
-    Path("paper-809-cases.csv").write_text(f"id,repo,published,fix_commits\n{CVE},Acme/shelf,2021-03-25,{FIX}")
+    Path("paper-809-cases.csv").write_text(f"id,repo,published,fix\n{CVE},Acme/shelf,2021-03-25,{FIX}")
     for name, value in {"OFFLINE": "false", "CACHE": str(tmp_path / "cache")}.items():
         monkeypatch.setenv(f"PATCHHOLMES_{name}", value)
     monkeypatch.setenv("no_proxy", "127.0.0.1")

@@ -71,7 +71,7 @@ def json_values(text: str) -> Iterator[tuple[int, Any]]:
             raise InputError(f"Not valid JSON at line {getattr(error, 'lineno', line)}: {cause}.") from None
         yield line, value
 
-
+# %% ../../nbs/internals/advisories/documents.ipynb #0d370760
 def yaml_values(text: str) -> list[Any]:
     "The documents of a YAML file."
     import yaml

@@ -238,7 +238,7 @@ def _osv_events(record: Any, text: str) -> list[Any]:
     about = [len(set(products)) == 1 or _names(text, product) for product in products]
     return events or _events(list(compress(unresolved, about)))
 
-
+# %% ../../nbs/internals/advisories/formats.ipynb #f7d21294
 def _read_osv(record: Any) -> Advisory:
     name, text = ids_of(record)[0], first(record, "details") or first(record, "summary")
     if withdrawn := first(record, "withdrawn"):
@@ -351,7 +351,7 @@ _OSV_FIELD = re.compile(
 
 def records_in(document: Any) -> list[Any]:
     "The records of a file or reply, one for each vulnerability."
-    records = []
+    records: list[Any] = []
     for node in walk(document):
         keys = set(node) if isinstance(node, Mapping) else set()
         if {"document", "vulnerabilities"} <= keys:
@@ -374,7 +374,7 @@ def ids_of(record: Any) -> list[str]:
     others = texts(record, "aliases") + texts(record, "cve_id")
     return list(map(any_id, [name, *others, *texts(record, "containers", "cna", "source", "advisory")]))
 
-
+# %% ../../nbs/internals/advisories/formats.ipynb #37fd16c8
 def reader_for(record: Any) -> Callable[[Any], Advisory] | None:
     "The reader of a database's record, or None for anything else."
     keys = set(map(str, record)) if isinstance(record, Mapping) else set()

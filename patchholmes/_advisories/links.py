@@ -59,8 +59,8 @@ def repository_url(link: str) -> str | None:
     else:
         return None
     path = path.strip("/")
-    is_project = path and (host != "gitlab.com" or "/" in path)
-    return f"https://{host}{found[2] or ''}/{path}" if is_project else None
+    is_whole = path and (host != "gitlab.com" or "/" in path)
+    return f"https://{host}{found[2] or ''}/{path}" if is_whole else None
 
 
 def repository_address(repo: str, owner: str = "") -> str:

@@ -240,7 +240,7 @@ def case_of(name: str, records: list[Advisory], repo: str = "") -> Case:
     advisory = merge(records, name)
     with suppress(InputError):
         repo = repo or choose_repository(advisory).url
-    homes = defaultdict(set)
+    homes: dict[str, set[str]] = defaultdict(set)
     for record in records:
         for commit in record.commits:
             homes[commit[:7]] |= {repository_address(url).lower() for url in record.repositories}

@@ -93,7 +93,7 @@ def check_clones(cases: list[Case], repos: str | None, settings: Settings, findi
     by_repo, checked = defaultdict(list), {}
     for case in cases:
         by_repo[case.repo].append(case)
-    for repo, group in tqdm(by_repo.items(), "Checking", unit=" repositories", leave=False, delay=1):
+    for repo, group in tqdm(by_repo.items(), "Checking", unit=" repositories", delay=1, disable=None):
         try:
             repository = Repository(clone_path(group[0], repos), settings)
             reachable = set(read_graph(repository.index.objects, repository.index.refs.values())[0])
@@ -223,7 +223,7 @@ def audit(
     rows = []
     jobs = [(homes, commits, *record) for record in found for homes, commits in _homes(record[1]).items()]
     jobs.sort(key=lambda job: " ".join(job[0]).lower())
-    for homes, commits, path, advisory in tqdm(jobs, "Checking", unit=" records", leave=False, delay=1):
+    for homes, commits, path, advisory in tqdm(jobs, "Checking", unit=" records", delay=1, disable=None):
         file = Path(path).relative_to(source if source.is_dir() else source.parent).as_posix()
         start = dict.fromkeys(_COLUMNS) | {"format": 1, "id": advisory.id, "file": file}
         rows += [start | row for row in _rows(advisory, homes, commits, repos, settings)]

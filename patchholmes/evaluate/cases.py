@@ -254,7 +254,7 @@ def _with_text(case: Case, settings: Settings) -> Case:
     advisory = dataclasses.replace(record, packages=(), repositories=(), **dates)
     return hidden(dataclasses.replace(case, advisory=advisory))
 
-
+# %% ../../nbs/7_evaluate/07_cases.ipynb #e0f8315e
 def _live(listed: list[Case], settings: Settings, clone: bool) -> list[Case]:
     from tqdm.auto import tqdm
 
@@ -266,10 +266,10 @@ def _live(listed: list[Case], settings: Settings, clone: bool) -> list[Case]:
             failed[case.id] = error
         if len(failed) == 3 and not cases and not settings.offline:  # there is no network
             break
-    for error in list(failed.values())[:1]:
+    if cause := next(iter(failed.values()), None):
         if not cases:
-            raise type(error)(f'These cases need a network once; "recorded" needs none. {error}')
-        _warn(f"Leaving out {', '.join(failed)}, so figures are not comparable. {error}")
+            raise type(cause)(f'These cases need a network once; "recorded" needs none. {cause}')
+        _warn(f"Leaving out {', '.join(failed)}, so figures are not comparable. {cause}")
     clone_cases([case for case in cases if clone and not _is_cloned(case, settings)], settings=settings)
     return cases
 
