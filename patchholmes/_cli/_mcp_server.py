@@ -79,13 +79,8 @@ class OpenCases:
         self.left = [dataclasses.replace(case, fix_commits=()) for case in self._checkpoint.left]
 
     def _alias(self, case: Case) -> str:
-        disguise = self._disguise(case, None)
-        return disguise.hide(case.id) if disguise else case.id
-
-    def _disguise(self, case: Case, repository: Any) -> Disguise | None:
-        return (
-            disguise_for(case.advisory, repository, self.settings, case.id) if self.settings.blind else None
-        )
+        disguise = disguise_for(case.advisory, None, self.settings, case.id)
+        return disguise.hide(case.id) if self.settings.blind else case.id
 
     def is_named(self, case: Case, wanted: str) -> bool:
         "Whether `wanted` is the id by which the assistant knows `case`."
@@ -101,7 +96,8 @@ class OpenCases:
         first = self._plan.phase_one(case, source)
         candidates = described(first.candidates, first.repository)
         toolbox = new_toolbox(first.advisory, candidates, first.repository, settings=settings)
-        return _CaseState(case, first, toolbox, self._disguise(case, first.repository))
+        disguise = disguise_for(case.advisory, first.repository, settings, case.id)
+        return _CaseState(case, first, toolbox, disguise if settings.blind else None)
 
     def save(self, state: _CaseState) -> None:
         seconds = time.monotonic() - state.start

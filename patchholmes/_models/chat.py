@@ -15,21 +15,10 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from . import replies
 from .endpoint import ChatEndpoint
 from .hub import downloadable
-from patchholmes._models.replies import (
-    ChatModel,
-    Message,
-    Messages,
-    ModelError,
-    Recorder,
-    Replay,
-    ReplayError,
-    Reply,
-    as_text,
-    failure,
-    without_keys,
-)
+from .replies import ChatModel, Message, Messages, ModelError, Reply, without_keys
 from ..errors import InputError, ModelAccessError
 from ..settings import Settings
 
@@ -121,11 +110,11 @@ class LocalModel(ChatModel):
                 advice = "If an endpoint serves it, give --llm-url too."
                 raise ModelAccessError(f"Cannot load the local model {name!r}: {cause}. {advice}") from None
             try:
-                return _generate(tokenizer, model, as_text(messages, tools), settings)
+                return _generate(tokenizer, model, replies.as_text(messages, tools), settings)
             except ModelError:
                 raise
             except Exception as error:
-                raise failure(None, f"{type(error).__name__}: {error}") from None
+                raise replies.failure(None, f"{type(error).__name__}: {error}") from None
 
 # %% ../../nbs/internals/models/chat.ipynb #a7ad8d36
 def smolagents_tools(schemas: Messages) -> list[Any]:
@@ -157,7 +146,9 @@ class SmolagentsModel(ChatModel):
 
         holders = (self._model, getattr(self._model, "client", None))
         keys = [getattr(holder, name, None) for holder in holders for name in ("api_key", "token")]
-        parts = [(one["role"], [{"type": "text", "text": one["content"]}]) for one in as_text(messages)]
+        parts = [
+            (one["role"], [{"type": "text", "text": one["content"]}]) for one in replies.as_text(messages)
+        ]
         turns = [ChatMessage(MessageRole(role), content) for role, content in parts]
         options = {"tools_to_call_from": smolagents_tools(tools)} if tools else {}
         try:
@@ -166,11 +157,11 @@ class SmolagentsModel(ChatModel):
             text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
             functions = [call.function for call in answer.tool_calls or ()]
             calls = [{"name": str(one.name), "arguments": one.arguments} for one in functions]
-        except (ModelAccessError, ReplayError):
+        except (ModelAccessError, replies.ReplayError):
             raise
         except Exception as error:
             status = getattr(getattr(error, "response", error), "status_code", None)
-            raise failure(status, without_keys(f"{type(error).__name__}: {error}", keys)) from None
+            raise replies.failure(status, without_keys(f"{type(error).__name__}: {error}", keys)) from None
         counts = (usage.input_tokens, usage.output_tokens) if usage else (None, None)
         return Reply(without_keys(text, keys), calls, *counts)
 
@@ -190,16 +181,17 @@ def configured(settings: Settings) -> bool:
 
 def load_model(settings: Settings, model: Any = None, **about: Any) -> ChatModel:
     "`model`, or else the one that `settings` name, replayed or recorded with `about` if they say so."
-    if isinstance(model, Recorder | Replay):
+    if isinstance(model, replies.Recorder | replies.Replay):
         return model
     if model is not None and not isinstance(model, ChatModel):
         model = SmolagentsModel(model)
     if settings.replay:
-        return Replay(settings.replay, model.name if model else settings.llm_model, about.get("scope", ""))
+        name = model.name if model else settings.llm_model
+        return replies.Replay(settings.replay, name, about.get("scope", ""))
     if model is None and not configured(settings):
         raise ModelAccessError("This needs a language model: give --llm-url and --llm-model.")
     chosen: ChatModel = model or (ChatEndpoint(settings) if settings.llm_url else LocalModel(settings))
-    return Recorder(chosen, settings.record, about) if settings.record else chosen
+    return replies.Recorder(chosen, settings.record, about) if settings.record else chosen
 
 # %% ../../nbs/internals/models/chat.ipynb #c514f7e0
 def chat(model: Any, messages: Messages, *, logprobs: bool = False) -> Reply:

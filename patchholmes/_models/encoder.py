@@ -240,20 +240,9 @@ def _filled(path: Path, keys: list[str], compute: _Compute) -> Iterator[tuple[st
 # %% ../../nbs/internals/models/encoder.ipynb #b408fc3e
 def stored(path: Path, keys: Sequence[str], compute: _Compute) -> Vectors:
     "A row for each of `keys`: from the store at `path`, or from `compute`, and then saved there."
-    rows = {key: row for row, key in enumerate(dict.fromkeys(keys))}
-    matrix, missing = np.zeros((0, 0), dtype=np.float32), dict.fromkeys(rows)
-
-    def place(found: Iterator[tuple[str, Vectors]]) -> None:
-        nonlocal matrix
-        for key, vector in found:
-            if not matrix.size:
-                matrix = np.empty((len(rows), len(vector)), dtype=np.float32)
-            if len(vector) != matrix.shape[1]:
-                raise PatchHolmesError(f"The embedder has changed since {path} was made. Delete that file.")
-            matrix[rows[key]] = vector
-            missing.pop(key, None)
-
-    place(_read(path, list(rows)))
-    if missing:
-        place(_filled(path, list(missing), compute))
-    return matrix if len(rows) == len(keys) else matrix[[rows[key] for key in keys]]
+    found = dict(_read(path, keys))
+    if missing := [key for key in dict.fromkeys(keys) if key not in found]:
+        found.update(_filled(path, missing, compute))
+    if len({len(vector) for vector in found.values()}) > 1:
+        raise PatchHolmesError(f"The embedder has changed since {path} was made. Delete that file.")
+    return np.array([found[key] for key in keys] or np.zeros((0, 0)), dtype=np.float32)

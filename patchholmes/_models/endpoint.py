@@ -6,17 +6,17 @@
 __all__ = ['Response', 'Server', 'ChatEndpoint']
 
 # %% ../../nbs/internals/models/endpoint.ipynb #23e1fb66
-import ipaddress
 import json
 import math
 import os
 import re
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from operator import attrgetter
+from functools import reduce
+from operator import attrgetter, getitem
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -38,12 +38,8 @@ from ..settings import Settings
 # %% ../../nbs/internals/models/endpoint.ipynb #197be3d4
 def _at(data: Any, *path: str | int) -> Any:
     "What lies at `path` in nested JSON, or None."
-    for step in path:
-        try:
-            data = data[step]
-        except (LookupError, TypeError):
-            return None
-    return data
+    with suppress(LookupError, TypeError):
+        return reduce(getitem, path, data)
 
 
 def _complaint(data: Any) -> str:
@@ -105,12 +101,6 @@ class Response:
     data: Any = field(repr=False)
     complaint: str  # what is wrong, if anything is
 
-
-def _is_this_machine(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
-
 # %% ../../nbs/internals/models/endpoint.ipynb #7f49e044
 class Server:
     "The `route` of the server in the setting `name`. `key_for` gives the key of a host."
@@ -124,7 +114,7 @@ class Server:
                 raise ValueError
         except ValueError:
             raise InputError(f"The setting {name} is not a valid URL.") from None
-        if settings.offline and not _is_this_machine(url.hostname):
+        if settings.offline and url.hostname not in ("localhost", "127.0.0.1", "::1"):
             raise ModelAccessError(f"The setting offline is on, and {url.hostname} is another machine.")
         key = key_for(url.hostname).strip()
         if not (key.isascii() and key.isprintable()):
@@ -242,13 +232,6 @@ def _advisory_kept(messages: list[Message]) -> list[Message]:
 def _size(messages: Messages) -> int:
     return sum(len(" ".join(message["content"].split())) for message in messages)
 
-
-def _was_cut(size: int, tokens: int | None, before: tuple[int, int]) -> bool:
-    "`before` is the size and the tokens of the conversation's previous prompt, or zeros."
-    if tokens is None or tokens < 200:  # no real count: our instructions alone are longer
-        return False
-    return size - before[0] > 1_000 and tokens - before[1] < (size - before[0]) / 8
-
 # %% ../../nbs/internals/models/endpoint.ipynb #4624f2ef
 _PROVIDER_KEYS = {"api.openai.com": "OPENAI_API_KEY", "openrouter.ai": "OPENROUTER_API_KEY"}
 _REFUSALS = {
@@ -283,7 +266,7 @@ class ChatEndpoint(ChatModel):
                     _check_whole(reply, choice.get("finish_reason"), self._settings)
                     if isinstance(choice.get("message"), dict):
                         self._fields.keep(len(messages), choice["message"])
-                        self._watch_window(request["messages"], reply.input_tokens)
+                        self._watch_window(request["messages"], reply.input_tokens or 0)
                         return reply
                 self._do_without(request, response)
         except ModelError as error:
@@ -306,10 +289,12 @@ class ChatEndpoint(ChatModel):
             request["tools"] = [{"type": "function", "function": tool} for tool in tools]
         return request | ({"extra_body": json.loads(settings.llm_extra)} if settings.llm_extra else {})
 
-    def _watch_window(self, messages: list[Message], tokens: int | None) -> None:
-        size, before = _size(messages), self._previous if len(messages) > 2 else (0, 0)
-        self._previous = size, tokens or 0
-        if _was_cut(size, tokens, before):
+    def _watch_window(self, messages: list[Message], tokens: int) -> None:
+        size_before, tokens_before = self._previous if len(messages) > 2 else (0, 0)
+        self._previous = _size(messages), tokens
+        added = _size(messages) - size_before
+        is_counted = tokens >= 200  # our instructions alone are longer
+        if is_counted and added > 1_000 and tokens - tokens_before < added / 8:
             self._warn("seems to have cut the prompt to fit its context window. Raise it to 32,768 tokens.")
 
     def _do_without(self, request: dict[str, Any], response: Response) -> None:

@@ -30,9 +30,7 @@ def _listed_size(name: str) -> int:
     files = model_info(name, files_metadata=True, timeout=20).siblings or []
     weights = [file for file in files if file.rfilename.endswith(".safetensors")]
     weights = weights or [file for file in files if re.search(r"pytorch_model.*\.bin$", file.rfilename)]
-    return sum(
-        file.size or get_hf_file_metadata(hf_hub_url(name, file.rfilename)).size or 0 for file in weights
-    )
+    return sum(one.size or get_hf_file_metadata(hf_hub_url(name, one.rfilename)).size or 0 for one in weights)
 
 # %% ../../nbs/internals/models/hub.ipynb #129f8353
 def downloadable(names: list[str], settings: Settings, limit: float = 2e9) -> str:

@@ -20,7 +20,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._text import check_output, decode, printable, read_bytes
+from .._text import check_output, decode, printable
 from ..errors import InputError, ModelAccessError, PatchHolmesError, PatchHolmesWarning
 
 # %% ../../nbs/internals/models/replies.ipynb #9813e910
@@ -166,7 +166,7 @@ class Recorder(ChatModel):
 @functools.lru_cache(maxsize=4)
 def _read(path: Path, modified: int, size: int) -> list[Message]:
     lines, damaged = [], 0
-    for text in filter(str.strip, decode(read_bytes(path, 2_000_000_000)).split("\n")):
+    for text in filter(str.strip, decode(path.read_bytes()).split("\n")):
         try:
             line = json.loads(text)
             if line["format"] <= _FORMAT:
@@ -191,8 +191,6 @@ def read_recording(path: str) -> list[Message]:
         return _read(file, file.stat().st_mtime_ns, file.stat().st_size)
     except OSError as error:
         raise ReplayError(f"Cannot read the recording {path}: {error.strerror}.") from None
-    except InputError as error:
-        raise ReplayError(str(error)) from None
 
 # %% ../../nbs/internals/models/replies.ipynb #d64727fd
 _CHANGED = "the system prompt, the advisory, the retriever, a budget or the tools"

@@ -9,18 +9,19 @@ __all__ = ['ircot']
 import re
 import threading
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from .._models.replies import Messages, ModelError
+from .._models.replies import Messages
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ._prompts import DATA_RULE, without_tools
 from .priority import Priority
 from .render import render_commit
-from .selection import Selection, final_ranking
-from .tools import Toolbox, add_step
+from .selection import Selection
+from .tools import Toolbox
 from ..settings import Settings
 
 # %% ../../nbs/4_select/08_ircot.ipynb #75639800
@@ -34,10 +35,9 @@ def _search(query: str, toolbox: Toolbox) -> dict[str, str]:
 
     settings, texts = toolbox.settings, {}
     own = settings.replace(embedder=settings.ircot_embedder, keep=settings.ircot_hits, embed_url=None)
+    own = own.replace(query_prompt=None, document_prompt=None)
     with _EMBEDDING:
-        hits = dense(
-            Advisory(query), toolbox.repository, own.replace(query_prompt=None, document_prompt=None)
-        )
+        hits = dense(Advisory(query), toolbox.repository, own)
     for commit in toolbox.repository.read(list(hits["commit"])):
         text = render_commit(commit, toolbox.advisory, budget=_PASSAGE, priority=toolbox.priority)
         texts[commit.id] = without_tools(text)
@@ -74,25 +74,18 @@ def ircot(
 ) -> Selection:
     "IRCoT: rounds of search and thought, then one pick, which need not be among `candidates`."
     toolbox = Toolbox(advisory, candidates, repository, settings, priority=priority)
-    settings, pick, reasoning, stop_reason, failure = toolbox.settings, None, "", "max_steps", None
-    toolbox.explains &= not settings.ircot_embedder  # its own hits have no reasons
-    meter = toolbox.meter(model)
-    found, thoughts, trace = dict[str, str](), list[str](), list[dict[str, Any]]()
-    while not pick and len(thoughts) < settings.ircot_rounds:
+    settings, meter, found, thoughts = toolbox.settings, toolbox.meter(model), dict[str, str](), list[str]()
+    while not toolbox.submitted and len(thoughts) < settings.ircot_rounds:
         query = (thoughts and thoughts[-1]) or advisory.description
         hits = _search(query, toolbox) if settings.ircot_embedder else {}
         found |= hits
         evidence = "\n".join(found.values()) if settings.ircot_embedder else toolbox.list_candidates()
-        try:
-            thoughts.append(meter.ask(_question(toolbox, evidence, thoughts)).text)
-        except ModelError as error:
-            stop_reason, failure = error.reason, str(error)
-            add_step(trace, error=failure, **meter.take_usage())
+        search = {"arguments": {"query": query}, "reply": "\n".join(hits)} if hits else {}
+        if (thought := toolbox.ask(meter, _question(toolbox, evidence, thoughts), **search)) is None:
             break
-        arguments = {"query": query} if hits else {}
-        add_step(trace, arguments=arguments, reply="\n".join(hits), **meter.take_usage())
-        if pick := _answer(thoughts[-1], found or toolbox.ids):
-            stop_reason, reasoning = "submitted", thoughts[-1]
-    ranking = final_ranking(pick, (), toolbox.ids)
-    ending = (stop_reason, failure, tuple(trace))
-    return Selection(pick, ranking, reasoning, tuple(found), *ending, **meter.totals())
+        thoughts.append(thought)
+        toolbox.submitted = _answer(thought, found or toolbox.ids)
+    if toolbox.submitted:
+        toolbox.stop_reason, toolbox.reasoning = "submitted", thoughts[-1]
+    ending = {"read": tuple(found), "stop_reason": toolbox.stop_reason or "max_steps"}
+    return replace(toolbox.selection(), **ending, **meter.totals())

@@ -13,15 +13,14 @@ from typing import Any
 
 import pandas as pd
 
-from .._models.replies import Message, ModelError
+from .._models.replies import Message
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ._extended import ExtendedToolbox
-from ._prompts import DATA_RULE, introduce, key_facts, without_tools
+from ._prompts import DATA_RULE, without_tools
 from .priority import Priority
 from .render import render_hunks
 from .selection import Selection, final_ranking
-from .tools import add_step
 from ..settings import Settings
 
 # %% ../../nbs/4_select/12_listwise.ipynb #2963aeb7
@@ -88,7 +87,7 @@ def question(
     toolbox = ExtendedToolbox(advisory, candidates, repository, settings, priority=priority)
     settings, history = toolbox.settings, toolbox.history
     commits = list(repository.read(history.changes(toolbox.ids)[: settings.listwise_depth]))
-    parts = [introduce(advisory, settings) + key_facts(advisory, settings), "The commits:"]
+    parts = [toolbox.opening()[1], "The commits:"]
     for commit in commits:
         about = f"first release: {release}\n" if (release := history.release(commit.id)) else ""
         text = render_hunks(commit, advisory, budget=settings.listwise_budget, priority=priority, about=about)
@@ -110,12 +109,7 @@ def listwise(
 ) -> Selection:
     "One request, which shows the best few changes and asks for the fix."
     asked = question(advisory, candidates, repository, settings, priority=priority)
-    meter, trace = asked.toolbox.meter(model), list[dict[str, Any]]()
-    selection = Selection(None, tuple(asked.toolbox.ids))
-    if asked.ids:
-        try:
-            selection = asked._read(meter.ask(asked.messages).text)
-        except ModelError as error:
-            selection = replace(selection, stop_reason=error.reason, error=str(error))
-        add_step(trace, error=selection.error, **meter.take_usage())
-    return replace(selection, trace=tuple(trace), **meter.totals())
+    toolbox, meter = asked.toolbox, asked.toolbox.meter(model)
+    reply = toolbox.ask(meter, asked.messages) if asked.ids else None
+    selection = toolbox.selection() if reply is None else asked._read(reply)
+    return replace(selection, trace=tuple(toolbox.trace), **meter.totals())
