@@ -21,7 +21,7 @@ _HOMES = {
     "register_signal": "evidence.retriever",
     "explore": "_workbench.explore",
     "validate": "trust.validation",
-    "contains": "_contains",
+    "contains": "trust._contains",
     "load_advisory": "_advisories.records",
     "load_cases": "evaluate.cases",
     "practice": "corpus.practice",

@@ -1,12 +1,15 @@
 """Fit the no-LLM abstention policy, and measure it and the checks. The results page has the commands.
 
-OUTCOMES is the file of out-of-fold outcomes that `patchholmes train --outcomes` writes.
+OUTCOMES is the file of out-of-fold outcomes that `patchholmes train --outcomes` writes. For `trial`, which measures
+the judge and the LLM policies with a model, it is a run from `patchholmes batch`.
 """
 
 import argparse
 import json
+import random
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
@@ -18,10 +21,11 @@ import patchholmes as ph
 from patchholmes._cli.validate import save_plots
 from patchholmes._text import data_path
 from patchholmes.evaluate.cases import clone_path
+from patchholmes.evaluate.runs import load_run
 from patchholmes.evaluate.funnel import calibration_error, funnel
 from patchholmes.evidence.families import kin
 from patchholmes.trust._checks import run_checks
-from patchholmes.trust.abstention import by_features, fit
+from patchholmes.trust.abstention import by_features, by_llm, fit
 
 SETTINGS = ph.Settings(selector="none", ignore_links=True, offline=True)
 
@@ -141,14 +145,86 @@ def report_checks(track, table, outcomes, plot):
         save_plots(scores, 1, plot)
 
 
+def right_and_wrong(cases, args):
+    """As many right answers of a run as wrong ones. Another copy of a recorded fix is neither."""
+    known, sides = {case.id: case for case in cases}, {True: [], False: []}
+    for line in sorted({line["id"]: line for line in load_run(args.outcomes)}.values(), key=lambda line: line["id"]):
+        if (case := known.get(line["id"])) and line.get("commit"):
+            kin_of_answer = [*(line.get("same_change") or ()), *(row["commit"] for row in line.get("family") or ())]
+            right = line["commit"].startswith(case.fix_commits)
+            if right or not any(one.startswith(case.fix_commits) for one in kin_of_answer):
+                sides[right].append({"id": case.id, "commit": line["commit"], "right": right})
+    chance = random.Random(0)
+    chosen = [one for side in sides.values() for one in chance.sample(side, min(args.each, len(side)))]
+    return chance.sample(chosen, len(chosen))
+
+
+def ask(question, answer, case, args):
+    """One question about one answer, as a line of the trial. The model is shown no id and no link."""
+    settings = SETTINGS.replace(llm_url=args.llm_url, llm_timeout=3_000, llm_retries=0, blind=True)
+    advisory, line = case.on_track(args.track), {**answer, "question": question}
+    if question != "judge":
+        settings = settings.replace(llm_model=args.policy_model)
+        return line | {"score": by_llm(advisory, settings, guidelines=question == "llm-guidelines")}
+    settings = settings.replace(llm_model=args.judge_model, validation="llm")
+    found = ph.validate(answer["commit"], advisory, clone_path(case, args.repos, SETTINGS), settings)
+    if found.error:
+        raise RuntimeError(found.error)
+    score = {"pass": 1.0, "unknown": 0.5, "fail": 0.0}[found.verdict]
+    return line | {"score": score, "verdict": found.verdict, "by": "judge" if found.specification else "checks", "why": found.explanation}
+
+
+def trial(cases, args):
+    known, answers = {case.id: case for case in cases}, right_and_wrong(cases, args)
+    lines = [json.loads(line) for line in args.out.open()] if args.out.exists() else []
+    done = {(line["id"], line["question"]) for line in lines}
+    todo = [(question, one) for question in args.questions for one in answers if (one["id"], question) not in done]
+    with ThreadPoolExecutor(args.jobs) as pool, args.out.open("a") as out:
+        asked = {pool.submit(ask, *pair, known[pair[1]["id"]], args): pair for pair in todo}
+        for future in as_completed(asked):
+            if error := future.exception():
+                print(f"{asked[future]} failed, and a second run will ask again: {error}", file=sys.stderr)
+                continue
+            lines.append(future.result())
+            print(json.dumps(lines[-1]), file=out, flush=True)
+    features = [one | {"question": "features", "score": by_features(known[one["id"]].on_track(args.track))} for one in answers]
+    report_trial(pd.DataFrame([*lines, *features]))
+
+
+def report_trial(table):
+    """For each gate, how well its score tells right from wrong, and what its default threshold lets through."""
+    rows = {}
+    for question, some in table.groupby("question"):
+        scores = some["score"].astype(float)
+        kept = (~(scores < SETTINGS.abstain_below)).groupby(some["right"]).agg(["sum", "size"])
+        rows[question] = {
+            "AUC": round(roc_auc_score(some["right"], scores.fillna(0.5)), 2),
+            **{f"{'right' if side else 'wrong'} kept": "{} of {}".format(*row) for side, row in kept.iterrows()},
+            "no score": int(scores.isna().sum()),
+        }
+    print(pd.DataFrame(rows).T.to_string())
+    if "verdict" in table:
+        print(pd.crosstab([table["by"], table["verdict"]], table["right"].map({True: "right", False: "wrong"})))
+
+
 if __name__ == "__main__":
-    jobs = {"fit": refit, "abstention": abstention, "checks": checks}
+    jobs = {"fit": refit, "abstention": abstention, "checks": checks, "trial": trial}
+    questions = ["llm", "llm-guidelines", "judge"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("outcomes", type=Path, metavar="OUTCOMES")
     parser.add_argument("cases", type=Path)
     parser.add_argument("--repos", required=True, help="a folder of clones, as OWNER/NAME")
     parser.add_argument("--plot", help="with `checks`: where to save the picture")
+    add = parser.add_argument_group("with `trial`").add_argument
+    add("--llm-url", help="an OpenAI-compatible endpoint on this machine")
+    add("--judge-model", default="judge")
+    add("--policy-model", default="abstain")
+    add("--out", type=Path, default=Path("trial.jsonl"), help="a line for each reply; a second run resumes")
+    add("--each", type=int, default=40, help="how many right answers, and how many wrong ones")
+    add("--jobs", type=int, default=8, help="how many questions are asked at once")
+    add("--track", default="full", choices=["full", "description"])
+    add("--questions", nargs="+", default=questions, choices=questions)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     jobs[arguments.job](ph.load_cases(arguments.cases), arguments)

@@ -223,7 +223,7 @@ Judge = Callable[[int], str]  # whether a change is "present" or "absent" in the
 
 
 def judge_of(repository: Repository, position: int) -> Judge:
-    from patchholmes.evidence._presence import Change
+    from patchholmes.trust._content import Change
 
     kept: LRUCache[int, Change] = graph_of(repository.index).keep("changes", lambda: LRUCache(3))
     if (change := kept.get(position)) is None:

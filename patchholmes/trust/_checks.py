@@ -7,10 +7,11 @@ __all__ = ['Status', 'Finding', 'Check', 'changes_source', 'not_reverted', 'Rele
            'not_in_affected_release', 'run_checks']
 
 # %% ../../nbs/5_trust/03_checks.ipynb #1e299320
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
+
+from ._content import changed_files
 
 from .._history.git import Objects
 from .._history.graph import DAY, Graph, graph_of
@@ -20,7 +21,6 @@ from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
-from ..evidence._edits import changed_files
 from ..evidence._linked import own_ids
 from ..evidence.families import carriers, events_of
 from ..evidence.releases import Tag, earlier_tags, match_releases, package_of, version_tags
@@ -39,37 +39,25 @@ class Check:
     detail: str
 
 # %% ../../nbs/5_trust/03_checks.ipynb #794a551f
-def _only_bumps(file: FileDiff) -> bool:
-    "Whether every changed line sets a version number."
-    lines = [line[:300] for line in file.lines()]
-    old, new = ([re.sub(r"\d[\w.+-]*", "0", line[1:]) for line in lines if line[0] == sign] for sign in "-+")
-    sets = r"#\s*define\s+\w*VERSION\w*\s+\"0|(?i:\b_*version_*)['\" ]*[=:]\s*[\"'(]v?0"
-    return bool(new) and old == new and not file.truncated and all(re.search(sets, line) for line in new)
-
-
 def _role(file: FileDiff) -> Literal["source", "unclear", "inert"]:
     kind = kind_of(file.path)
     if kind == "source":
-        return "inert" if _only_bumps(file) else "source"
+        return "source"
     disputed = kind != "manifest" and tag_of(file.path) == "source"
     return "unclear" if disputed or kind in ("other", "vendored", "build") else "inert"
-
-
-def _only_comments(files: Sequence[FileDiff], objects: Objects | None) -> bool:
-    if len(files) > 12 or any(file.truncated or _role(file) == "unclear" for file in files):
-        return False
-    changed = changed_files([file for file in files if _role(file) == "source"], objects)
-    return bool(changed) and changed[0].reading == "comments"
 
 # %% ../../nbs/5_trust/03_checks.ipynb #bac18458
 def changes_source(files: Sequence[FileDiff], objects: Objects | None = None) -> Finding:
     "Whether the change touches code that ships."
-    if source := [file.path for file in files if _role(file) == "source"]:
-        if _only_comments(files, objects):
-            return "fail", f"it changes only comments, in {first_few(source)}"
-        return "pass", f"it changes {first_few(source)}"
+    source = [file for file in files if _role(file) == "source"]
+    if len(source) <= 12:  # we read a few, to drop those in which only comments or a version number change
+        source = [file.diff for file in changed_files(source, objects)]
+    if source:
+        return "pass", f"it changes {first_few([file.path for file in source])}"
     if unclear := [file.path for file in files if _role(file) == "unclear"]:
         return "unknown", f"it changes {first_few(unclear)}, which may or may not ship"
+    if idle := [file.path for file in files if _role(file) == "source"]:
+        return "fail", f"it changes only comments, spaces or a version number, in {first_few(idle)}"
     if not files:
         return "fail", "it changes no file"
     return "fail", f"it changes no source, only {first_few([file.path for file in files])}"

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
+from ._content import Edit, changed_files, deciding
 
 from .._history.graph import DAY, graph_of
 from .._history.path_kinds import kind_of
@@ -19,8 +20,6 @@ from .._text import git_text, short_line
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository
-from ..evidence._content import Edit
-from ..evidence._edits import changed_files
 from ..evidence._linked import advisory_ids, naming, own_ids
 from ..evidence.families import carriers, events_of, first_releases, touching
 from ..evidence.retriever import evidence
@@ -56,19 +55,15 @@ def _without_prose(lines: str) -> str:
 
 def _rewords(edit: Edit, typo: bool) -> bool:
     old, new = ("\n".join(line[:1_000] for line in lines) for lines in (edit.deleted, edit.added))
-    if typo and re.sub(r"[\w\s]", "", old) == re.sub(r"[\w\s]", "", new):
+    if typo and not edit.exact and re.sub(r"[\w\s]", "", old) == re.sub(r"[\w\s]", "", new):
         return True
-    return _without_prose(old) == _without_prose(new)
+    return not edit.exact and _without_prose(old) == _without_prose(new)
 
 
 def only_words(commit: Commit, repository: Repository) -> Finding | None:
-    files = changed_files(commit.files, repository.index.objects, most=12)
-    typo = bool(_TYPO.search(commit.subject))
-    if (
-        files
-        and files[0].reading != "comments"
-        and all(_rewords(one, typo) for file in files for one in file.edits)
-    ):
+    diffs, typo = deciding(commit.files), bool(_TYPO.search(commit.subject))
+    files = changed_files(diffs, repository.index.objects) if len(diffs) <= 12 else []
+    if files and all(file.edits and all(_rewords(one, typo) for one in file.edits) for file in files):
         return "unknown", "it only corrects a spelling" if typo else "it only rewords the text of a string"
     return None
 
