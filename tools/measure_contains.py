@@ -32,7 +32,10 @@ RELEASES = {"release before": "absent", "first after": "present", "second after"
 def backported(commit, release, objects):
     """Whether a release has every hunk of the fix's source to the letter, though it lacks the commit."""
     files = [file for file in commit.files if kind_of(file.path) == "source"]
-    texts = [git_text(data or b"").replace("\r", "") for data in files_at(objects, release, [one.path for one in files])]
+    texts = [
+        git_text(data or b"").replace("\r", "")
+        for data in files_at(objects, release, [one.path for one in files])
+    ]
 
     def has(text, hunk, other):
         return "\n".join(line[1:] for line in hunk.lines if line[0] != other) in text
@@ -51,7 +54,9 @@ def releases_around(commit, repository):
     earlier = graph.held_by(tag.ref for tag in after[:1])
     before = [ids[tag.position] for tag in reversed(finals) if earlier[tag.position] and not holds[tag.ref]]
     lacking = next((one for one in before if not backported(commit, one, repository.index.objects)), None)
-    return dict(zip(RELEASES, [lacking, *(ids[tag.position] for tag in after)], strict=False)) if lacking else {}
+    return (
+        dict(zip(RELEASES, [lacking, *(ids[tag.position] for tag in after)], strict=False)) if lacking else {}
+    )
 
 
 def without(hunk, content):
@@ -72,7 +77,11 @@ def spoilt(commit, objects):
     hunks = [(file.path, hunk) for file in changed for hunk in file.hunks]
     if len(hunks) > 1:
         path, hunk = chance.choice(hunks)
-        yield "one hunk left out", path, without(hunk, git_text(files_at(objects, commit.id, [path])[0])).encode()
+        yield (
+            "one hunk left out",
+            path,
+            without(hunk, git_text(files_at(objects, commit.id, [path])[0])).encode(),
+        )
 
 
 def meaning(path, content):
@@ -93,7 +102,10 @@ def verdicts(fix, repository):
     def ask(tree):
         answer = summary([commit], judge([commit], repository, tree)).to_dict()
         wrong = [row for row in answer["edits"] if row["state"] != "present"] or answer["edits"]
-        return {"verdict": answer["verdict"], "where": sorted({row["path"] or row["source"] for row in wrong})[:3]}
+        return {
+            "verdict": answer["verdict"],
+            "where": sorted({row["path"] or row["source"] for row in wrong})[:3],
+        }
 
     for kind, release in releases_around(commit, repository).items():
         yield {"tree": kind, "commit": release, **ask(revision(repository, release))}
@@ -101,7 +113,9 @@ def verdicts(fix, repository):
     for kind, path, content in spoilt(commit, objects):
 
         def read(paths, path=path, content=content):
-            return (content if one == path else data for one, data in zip(paths, fixed.read(paths), strict=True))
+            return (
+                content if one == path else data for one, data in zip(paths, fixed.read(paths), strict=True)
+            )
 
         row = {"tree": kind, "spoilt": path, **ask(fixed._replace(read=read))}
         if row["verdict"] != "present" or meaning(path, content) != meaning(path, *fixed.read([path])):
@@ -113,7 +127,11 @@ def run(args):
     cases, taken = [case for file in args.cases for case in ph.load_cases(file)], Counter()
     for case in sorted(cases, key=lambda case: case.repo.lower()):
         name = case.repo.lower()
-        if len(case.fix_commits) != 1 or taken[name] >= args.each or zlib.crc32(name.encode()) % 3 not in args.thirds:
+        if (
+            len(case.fix_commits) != 1
+            or taken[name] >= args.each
+            or zlib.crc32(name.encode()) % 3 not in args.thirds
+        ):
             continue
         try:
             path = Path(clone_path(case, args.repos, SETTINGS))
@@ -122,7 +140,9 @@ def run(args):
             taken[name] += 1
             repository = None if case.id in done else ph.Repository.open(path, SETTINGS)
             if repository and (fix := repository.resolve(case.fix_commits[0])) in repository.index.position:
-                rows = [{"id": case.id, "repo": str(path), "fix": fix, **row} for row in verdicts(fix, repository)]
+                rows = [
+                    {"id": case.id, "repo": str(path), "fix": fix, **row} for row in verdicts(fix, repository)
+                ]
                 with args.out.open("a") as out:
                     out.writelines(json.dumps(row) + "\n" for row in rows)
         except ph.InputError:
@@ -144,7 +164,9 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="+")
     parser.add_argument("--out", type=Path, required=True, help="a line for each tree; a second run resumes")
     parser.add_argument("--repos", required=True, help="a folder of bare clones, as OWNER/NAME")
-    parser.add_argument("--thirds", type=int, nargs="+", default=[1, 2], help="of the repositories; 0 tuned the rules")
+    parser.add_argument(
+        "--thirds", type=int, nargs="+", default=[1, 2], help="of the repositories; 0 tuned the rules"
+    )
     parser.add_argument("--each", type=int, default=2, help="the most CVEs of one repository")
     parser.add_argument("--megabytes", type=float, default=60, help="leave out larger clones")
     arguments = parser.parse_args()

@@ -148,9 +148,14 @@ def report_checks(track, table, outcomes, plot):
 def right_and_wrong(cases, args):
     """As many right answers of a run as wrong ones. Another copy of a recorded fix is neither."""
     known, sides = {case.id: case for case in cases}, {True: [], False: []}
-    for line in sorted({line["id"]: line for line in load_run(args.outcomes)}.values(), key=lambda line: line["id"]):
+    for line in sorted(
+        {line["id"]: line for line in load_run(args.outcomes)}.values(), key=lambda line: line["id"]
+    ):
         if (case := known.get(line["id"])) and line.get("commit"):
-            kin_of_answer = [*(line.get("same_change") or ()), *(row["commit"] for row in line.get("family") or ())]
+            kin_of_answer = [
+                *(line.get("same_change") or ()),
+                *(row["commit"] for row in line.get("family") or ()),
+            ]
             right = line["commit"].startswith(case.fix_commits)
             if right or not any(one.startswith(case.fix_commits) for one in kin_of_answer):
                 sides[right].append({"id": case.id, "commit": line["commit"], "right": right})
@@ -171,14 +176,21 @@ def ask(question, answer, case, args):
     if found.error:
         raise RuntimeError(found.error)
     score = {"pass": 1.0, "unknown": 0.5, "fail": 0.0}[found.verdict]
-    return line | {"score": score, "verdict": found.verdict, "by": "judge" if found.specification else "checks", "why": found.explanation}
+    return line | {
+        "score": score,
+        "verdict": found.verdict,
+        "by": "judge" if found.specification else "checks",
+        "why": found.explanation,
+    }
 
 
 def trial(cases, args):
     known, answers = {case.id: case for case in cases}, right_and_wrong(cases, args)
     lines = [json.loads(line) for line in args.out.open()] if args.out.exists() else []
     done = {(line["id"], line["question"]) for line in lines}
-    todo = [(question, one) for question in args.questions for one in answers if (one["id"], question) not in done]
+    todo = [
+        (question, one) for question in args.questions for one in answers if (one["id"], question) not in done
+    ]
     with ThreadPoolExecutor(args.jobs) as pool, args.out.open("a") as out:
         asked = {pool.submit(ask, *pair, known[pair[1]["id"]], args): pair for pair in todo}
         for future in as_completed(asked):
@@ -187,7 +199,10 @@ def trial(cases, args):
                 continue
             lines.append(future.result())
             print(json.dumps(lines[-1]), file=out, flush=True)
-    features = [one | {"question": "features", "score": by_features(known[one["id"]].on_track(args.track))} for one in answers]
+    features = [
+        one | {"question": "features", "score": by_features(known[one["id"]].on_track(args.track))}
+        for one in answers
+    ]
     report_trial(pd.DataFrame([*lines, *features]))
 
 
@@ -199,12 +214,17 @@ def report_trial(table):
         kept = (~(scores < SETTINGS.abstain_below)).groupby(some["right"]).agg(["sum", "size"])
         rows[question] = {
             "AUC": round(roc_auc_score(some["right"], scores.fillna(0.5)), 2),
-            **{f"{'right' if side else 'wrong'} kept": "{} of {}".format(*row) for side, row in kept.iterrows()},
+            **{
+                f"{'right' if side else 'wrong'} kept": "{} of {}".format(*row)
+                for side, row in kept.iterrows()
+            },
             "no score": int(scores.isna().sum()),
         }
     print(pd.DataFrame(rows).T.to_string())
     if "verdict" in table:
-        print(pd.crosstab([table["by"], table["verdict"]], table["right"].map({True: "right", False: "wrong"})))
+        print(
+            pd.crosstab([table["by"], table["verdict"]], table["right"].map({True: "right", False: "wrong"}))
+        )
 
 
 if __name__ == "__main__":

@@ -146,7 +146,7 @@ def _in_file(
         ):
             yield Sighting(file, None, file.as_a_whole(path, content), path)
         return
-    codes, first = file.read(content), file.edits[0]
+    codes, first = file.read(path, content), file.edits[0]
     size = max(len(first.before.letters), len(first.after.letters))
     alike = max(codes[first.exact].share(ours.letters) for ours in (first.before, first.after))
     copy = path in file.paths or (not sibling and (alike >= 0.4 if named else alike >= 0.8 and size > 100))
@@ -163,13 +163,14 @@ def _in_file(
 
 # %% ../../nbs/internals/trust/contains.ipynb #80edbc43
 def _rewritten(one: Sighting, later: Sequence[Sighting], content: bytes) -> bool:
-    later = [other for other in later if one.file.diff.path in other.file.paths]
+    path = one.file.diff.path
+    later = [other for other in later if path in other.file.paths and other.file is not one.file]
     if not (edit := one.edit) or {other.state for other in later} != {"present"}:
         return False
-    code, lines = one.file.read(content)[edit.exact], set(lines_of(edit.after, edit.new))
+    code, lines = one.file.read(path, content)[edit.exact], set(lines_of(edit.after, edit.new))
     clean, rewritten = one.state != "absent" and not lingers(edit, code, 0), False
     for file in {other.file for other in later}:
-        was, now = (one.file.read(text.encode())[edit.exact] for text in file.texts)
+        was, now = (one.file.read(path, text.encode())[edit.exact] for text in file.texts)
         gone = {line for line in lines if line in was.letters and line not in now.letters}
         found = states(edit, now, set())
         if gone or ("present" in states(edit, was, set()) and "present" not in found):
@@ -210,8 +211,7 @@ def _scan(files: dict[ChangedFile, str], target: Target, upstream: set[str]) -> 
         later, taken = list[Sighting](), defaultdict[str, set[int]](set)
         for file in reversed(_rivals(list(files), path, content)):
             for one in list(_in_file(file, path, content, sibling, taken[files[file]])):
-                others = [other for other in later if other.file is not file]
-                mended = one.state != "present" and _rewritten(one, others, content)
+                mended = one.state != "present" and _rewritten(one, later, content)
                 later.append(one._replace(state="present") if mended else one)
         yield from later
 

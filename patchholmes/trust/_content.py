@@ -68,7 +68,7 @@ def tokens_by_line(text: str, path: str, exact: bool = False) -> Rows:
     "The tokens of each line. Read `exact`, comments and spaces are tokens too."
     if exact:
         return [tuple(re.findall(r"\w+|\s+|\S", line.rstrip())) for line in text.split("\n")]
-    extension, bumps = extension_of(path), kind_of(path) in ("source", "manifest")
+    extension, bumps = extension_of(path), kind_of(path.rpartition("/")[2]) in ("source", "manifest")
     text = _without_comments(text, extension)
     if any_quote := extension in SCRIPTS | _PYTHON:  # their formatters add and drop these
         text = re.sub(r"(?m),(?=\s*[)\]}])|;[ \t]*$", "", text)
@@ -158,12 +158,12 @@ class Edit:
         olds, news = [], []
         shrinks = sum(map(bool, map(str.strip, self.deleted))) > sum(map(bool, map(str.strip, self.added)))
         for left, right in (1, 1), (1, 0), (0, 1):
-            for width in (6, 12, 24, 48, 96, 192, 384, 768)[0 if self.whole else 2 :]:
+            for width in (6, 12, 24, 48, 96, 192, 384, 768)[0 if self.whole else 1 :]:
                 old, new = self._pair(left * width, right * width)
                 anchored = self.whole or len(new.left + new.right) >= 8 or (new.left and new.right)
                 if anchored and len([*old.places(self.before), *new.places(self.after)]) == 2:
                     olds += [] if any(old.places(self.after)) else [old]
-                    if not any(new.places(self.before)):
+                    if (self.whole or width >= 24) and not any(new.places(self.before)):
                         news += [new] if (new.left and new.right) or not shrinks else []
                         break
         bare = Form("", self.after.letters[self.new], "")
@@ -298,10 +298,10 @@ class ChangedFile:
                 if _cosmetic(before[deleted], after[added], self.diff.path, not was.letters[old]):
                     break
 
-    def read(self, content: bytes) -> dict[bool, Code]:
+    def read(self, path: str, content: bytes) -> dict[bool, Code]:
         "A file of the target, in each of the ways that the edits were read."
         text, ways = decode(content), {edit.exact for edit in self.edits}
-        return {exact: Code(tokens_by_line(text, self.diff.path, exact), self.alphabet) for exact in ways}
+        return {exact: Code(tokens_by_line(text, path, exact), self.alphabet) for exact in ways}
 
     @cached_property
     def words(self) -> list[set[bytes]]:
@@ -357,7 +357,7 @@ def in_place(file: ChangedFile, content: bytes | None) -> list[State]:
         return ["absent" if file.diff.status == "A" else "unknown"]
     if file.opaque:
         return [file.as_a_whole(file.diff.path, content)]
-    codes, taken = file.read(content), set[int]()
+    codes, taken = file.read(file.diff.path, content), set[int]()
     found = [state for edit in file.edits for state in states(edit, codes[edit.exact], taken)]
     return ["unknown" if state == "no trace" else state for state in found]  # it may have been reworked
 
