@@ -79,17 +79,17 @@ def git_text(data: bytes) -> str:
 
 def decode(data: bytes, name: str | None = None) -> str:
     "The text of a saved file, with `\\n` line ends. Given its `name`, a guess comes with a warning."
-    text = data.decode("utf-8-sig", "surrogateescape")
-    if re.search("[\0\udc80-\udcff]", text):
+    text = data.decode("utf-8", "ignore")
+    if b"\0" in data or text.encode() != data:
         from charset_normalizer import from_bytes
 
         fitting = from_bytes(data, cp_isolation=_WIDE if b"\0" in data else _LEGACY)
         guess = None if any("cp1252" in one.could_be_from_charset for one in fitting) else fitting.best()
-        text = str(guess) if guess else git_text(data).removeprefix("\ufeff")
+        text = str(guess) if guess else git_text(data)
         if name and b"\0" not in data:
             message = f"{name} is not valid UTF-8, and is read as {guess.encoding if guess else 'cp1252'}."
             warnings.warn(f"{message} If that is wrong, save it as UTF-8.", PatchHolmesWarning, stacklevel=2)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 # %% ../nbs/internals/base/text.ipynb #d82a6081
 CASE_FORMAT = 1  # of each line in a file of cases

@@ -200,7 +200,7 @@ def _checked(name: str, value: Any) -> Any:
     if name == "llm_extra":
         return _request_fields(value)
     if kind is not str:
-        return _parsed(name, kind, value)
+        return value if type(value) is kind is bool else _parsed(name, kind, value)
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"The setting {name} must be text, not {value!r}.")
     if (choices := CHOICES.get(name)) and word not in choices:
@@ -265,7 +265,7 @@ def _from_file(path: str | os.PathLike[str] | None = None) -> dict[str, Any]:
         raise InputError(f"{file}: {error}") from None
 
 
-def from_environment(types: Any = None) -> dict[str, Any]:
+def from_environment() -> dict[str, Any]:
     "The settings that `PATCHHOLMES_*` variables give. A near miss of a name is an error."
     found = {key: value for key, value in os.environ.items() if key.startswith("PATCHHOLMES_") and value}
     values = {key.removeprefix("PATCHHOLMES_").lower(): value for key, value in found.items()}
