@@ -1,7 +1,7 @@
 """Fit the no-LLM abstention policy, and measure it and the checks. The results page has the commands.
 
-OUTCOMES is the file of out-of-fold outcomes that `patchholmes train --outcomes` writes. For `trial`, which measures
-the judge and the LLM policies with a model, it is a run from `patchholmes batch`.
+OUTCOMES is the file of out-of-fold outcomes that `patchholmes train --outcomes` writes.
+For `trial`, which measures the judge and the LLM policies with a model, it is a run from `patchholmes batch`.
 """
 
 import argparse
@@ -21,8 +21,8 @@ import patchholmes as ph
 from patchholmes._cli.validate import save_plots
 from patchholmes._text import data_path
 from patchholmes.evaluate.cases import clone_path
-from patchholmes.evaluate.runs import load_run
 from patchholmes.evaluate.funnel import calibration_error, funnel
+from patchholmes.evaluate.runs import load_run
 from patchholmes.evidence.families import kin
 from patchholmes.trust._checks import run_checks
 from patchholmes.trust.abstention import by_features, by_llm, fit
@@ -207,18 +207,16 @@ def trial(cases, args):
 
 
 def report_trial(table):
-    """For each gate, how well its score tells right from wrong, and what its default threshold lets through."""
+    """For each gate, how well its score tells right from wrong, and what its threshold lets through."""
     rows = {}
     for question, some in table.groupby("question"):
-        scores = some["score"].astype(float)
-        kept = (~(scores < SETTINGS.abstain_below)).groupby(some["right"]).agg(["sum", "size"])
+        scores, right = some["score"].astype(float), some["right"]
+        kept = ~(scores < SETTINGS.abstain_below)
         rows[question] = {
-            "AUC": round(roc_auc_score(some["right"], scores.fillna(0.5)), 2),
-            **{
-                f"{'right' if side else 'wrong'} kept": "{} of {}".format(*row)
-                for side, row in kept.iterrows()
-            },
-            "no score": int(scores.isna().sum()),
+            "AUC": f"{roc_auc_score(right, scores.fillna(0.5)):.2f}",
+            "right kept": f"{kept[right].sum()} of {right.sum()}",
+            "wrong kept": f"{kept[~right].sum()} of {(~right).sum()}",
+            "no score": scores.isna().sum(),
         }
     print(pd.DataFrame(rows).T.to_string())
     if "verdict" in table:

@@ -136,20 +136,19 @@ def _language(path: str) -> str:
 
 
 def _in_file(
-    file: ChangedFile, path: str, content: bytes, sibling: bool, taken: set[int]
+    file: ChangedFile, path: str, content: bytes, sibling: bool, taken: set[Any]
 ) -> Iterator[Sighting]:
     named = any(_ends(own)[-1] == _ends(path)[-1] for own in file.paths)
+    placed = any(own.lower() in _ends(path) or path.lower() in _ends(own) for own in file.paths)
     if file.opaque:
-        if (
-            any(own.lower() in _ends(path) or path.lower() in _ends(own) for own in file.paths)
-            and not sibling
-        ):
+        if placed and not sibling:
             yield Sighting(file, None, file.as_a_whole(path, content), path)
         return
     codes, first = file.read(path, content), file.edits[0]
     size = max(len(first.before.letters), len(first.after.letters))
     alike = max(codes[first.exact].share(ours.letters) for ours in (first.before, first.after))
-    copy = path in file.paths or (not sibling and (alike >= 0.4 if named else alike >= 0.8 and size > 100))
+    enough = alike >= (0.25 if placed else 0.4 if named else 0.8) and (named or size > 100)
+    copy = path in file.paths or (enough and not sibling)
     if file.diff.status == "D":
         yield from [Sighting(file, first, "absent", path, 1)] if copy else []
         return
@@ -208,7 +207,7 @@ def _scan(files: dict[ChangedFile, str], target: Target, upstream: set[str]) -> 
         sibling = (
             known_as is not None and known_as not in own and (known_as == path.lower() or "/" in known_as)
         )
-        later, taken = list[Sighting](), defaultdict[str, set[int]](set)
+        later, taken = list[Sighting](), defaultdict[str, set[Any]](set)
         for file in reversed(_rivals(list(files), path, content)):
             for one in list(_in_file(file, path, content, sibling, taken[files[file]])):
                 mended = one.state != "present" and _rewritten(one, later, content)
@@ -310,7 +309,7 @@ def _series(result: Any, notes: list[str]) -> tuple[list[Commit], float]:
 
 def _withheld(verdict: Verdict, commits: Sequence[Commit], sure: float, unread: list[str]) -> str | None:
     "Why there can be no such verdict, if there cannot."
-    if sure < (0.8 if verdict == "present" else 0.5):
+    if sure < 0.5:
         return "the commit that was looked for is only a guess, and may not be the fix"
     if cut := [one.id for one in commits if not one.parents or not one.files]:
         return f"this clone does not show what {cut[0][:12]} changed: it may be shallow or partial"

@@ -34,8 +34,8 @@ _SLASHES = r"/(?<![^\s;{}(),]/)(?:/(?!go:).*|\*[^*]*(?:\*(?!/)[^*]*)*(?:\*/)?)"
 _TOKEN = re.compile(rf"\w+|{_STRING}|\S")
 _BUMP = re.compile(
     r"""\s*(?:(?:#\s*define\s+(?!\w*(?:MIN_|MAX_|TLS|SSL|PROTO))\w*VERSION\w*|__version__\s*=)[\s"'(]*v?\d"""
-    r"""|(?:[\w$]+[ .]){0,4}["']?(?i:version)["']?\s*[=:]\s*["']v?\d+\.\d+\.\d|<version>.*SNAPSHOT"""
-    r"""|v?\d+(?:\.\d+){2}$)[^\s;]*(?:[ ,]+\d+\)?)*\W*$"""
+    r"""|(?:\w+ ){0,4}(?:(?:s|spec|self|exports)\.)?["']?(?i:version)["']?\s*[=:]\s*["']v?\d+\.\d+\.\d"""
+    r"""|<version>.*SNAPSHOT|v?\d+(?:\.\d+){2}$)[^\s;]*(?:[ ,]+\d+\)?)*\W*$"""
 )
 
 
@@ -191,13 +191,15 @@ def lingers(edit: Edit, code: Code, at: int) -> bool:
     return any(len(line) >= 6 and line in there and line not in edit.after.letters for line in deleted)
 
 
-def states(edit: Edit, code: Code, taken: set[int]) -> dict[State, int | None]:
+def states(edit: Edit, code: Code, taken: set[tuple[int, str]]) -> dict[State, int | None]:
     "What a file has of one edit, and at which letter. The place of a `present` is added to `taken`."
     old, new = ({at for form in forms for at in form.places(code)} for forms in edit.witnesses)
     found: dict[State, int | None] = {"absent": min(old)} if old else {}
-    if (free := new - taken) and (old or not lingers(edit, code, min(free))):
-        found["present"] = min(free)
-        taken.add(min(free))
+    lines = "".join("".join(edit.added).split()) or "".join("".join(edit.deleted).split())
+    free = [at for at in sorted(new) if (at, lines) not in taken]
+    if free and (old or not lingers(edit, code, free[0])):
+        found["present"] = free[0]
+        taken.add((free[0], lines))
     if found:
         return found
     added = edit.after.letters[edit.new]
@@ -307,10 +309,8 @@ class ChangedFile:
     def words(self) -> list[set[bytes]]:
         "The words around each edit, by which most files can be ruled out at a glance."
         names = {letter: token.encode() for token, letter in self.alphabet.items() if token.isidentifier()}
-        return [
-            {names[letter] for letter in edit.around[0] or edit.around[1] if letter in names}
-            for edit in self.edits
-        ]
+        edits = [edit for edit in self.edits if not edit.imports] or self.edits
+        return [{names[one] for one in edit.around[0] or edit.around[1] if one in names} for edit in edits]
 
     def as_a_whole(self, path: str, content: bytes) -> State:
         "Which version of an opaque file this is. A diff's `index` line names both, as git hashes them."
@@ -357,7 +357,7 @@ def in_place(file: ChangedFile, content: bytes | None) -> list[State]:
         return ["absent" if file.diff.status == "A" else "unknown"]
     if file.opaque:
         return [file.as_a_whole(file.diff.path, content)]
-    codes, taken = file.read(file.diff.path, content), set[int]()
+    codes, taken = file.read(file.diff.path, content), set[tuple[int, str]]()
     found = [state for edit in file.edits for state in states(edit, codes[edit.exact], taken)]
     return ["unknown" if state == "no trace" else state for state in found]  # it may have been reworked
 
@@ -371,15 +371,12 @@ class Change:
         diffs.sort(key=lambda file: kind_of(file.path) != "source")
         self.files = changed_files(diffs[:12], self.objects)
         self._unread: list[State] = ["unknown"] if diffs[12:] else []
-        self._verdicts: dict[str, Verdict] = {}
+        self.verdict, self._in_place = cache(self._verdict), lru_cache(64)(in_place)  # trees share files
 
-    def verdict(self, revision: str) -> Verdict:
+    def _verdict(self, revision: str) -> Verdict:
         "Whether the commit with this full id has the change."
-        if revision not in self._verdicts:
-            contents = files_at(self.objects, revision, [file.diff.path for file in self.files])
-            found = chain.from_iterable(map(in_place, self.files, contents))
-            self._verdicts[revision] = verdict_of([*found, *self._unread])
-        return self._verdicts[revision]
+        contents = files_at(self.objects, revision, [file.diff.path for file in self.files])
+        return verdict_of([*chain.from_iterable(map(self._in_place, self.files, contents)), *self._unread])
 
 
 def files_at(objects: Objects, revision: str, paths: Sequence[str]) -> list[bytes | None]:

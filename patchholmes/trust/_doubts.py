@@ -12,7 +12,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
-from ._content import Edit, changed_files, deciding
 
 from .._history.graph import DAY, graph_of
 from .._history.path_kinds import kind_of
@@ -25,6 +24,7 @@ from ..evidence.families import carriers, events_of, first_releases, touching
 from ..evidence.retriever import evidence
 from ..settings import Settings
 from ._checks import Check, Finding, Releases, Status, releases_of, run_checks
+from ._content import Edit, changed_files, deciding
 
 # %% ../../nbs/internals/trust/doubts.ipynb #1232bdea
 def names_another(commit: Commit, advisory: Advisory, repository: Repository) -> Finding | None:
@@ -55,9 +55,8 @@ def _without_prose(lines: str) -> str:
 
 def _rewords(edit: Edit, typo: bool) -> bool:
     old, new = ("\n".join(line[:1_000] for line in lines) for lines in (edit.deleted, edit.added))
-    if typo and not edit.exact and re.sub(r"[\w\s]", "", old) == re.sub(r"[\w\s]", "", new):
-        return True
-    return not edit.exact and _without_prose(old) == _without_prose(new)
+    respelt = typo and re.sub(r"[\w\s]", "", old) == re.sub(r"[\w\s]", "", new)
+    return not edit.exact and (respelt or _without_prose(old) == _without_prose(new))
 
 
 def only_words(commit: Commit, repository: Repository) -> Finding | None:
@@ -71,26 +70,17 @@ def only_words(commit: Commit, repository: Repository) -> Finding | None:
 _BLAME = r"""(?i)\b(?:introduc\w+|caused by|regress\w+|broken (?:in|by|since)|fixes:)[^.\n,]{0,60}?\b"""
 
 
-def _repairs(later: Commit, commit: Commit) -> bool:
-    "Whether most of the lines that `later` changes, or else stands between, are lines that `commit` added."
-
-    def lines(change: Commit, sign: str) -> set[tuple[str, str]]:
-        source = [file for file in change.files if kind_of(file.path) == "source"]
-        return {
-            (file.path, line[1:]) for file in source for line in file.lines(sign) if len(line.strip()) > 9
-        }
-
-    touched = lines(later, "-") or lines(later, " ")
-    return len(touched & lines(commit, "+")) >= len(touched) / 2 > 0
+def _lines(commit: Commit, sign: str) -> set[tuple[str, str]]:
+    source = [file for file in commit.files if kind_of(file.path) == "source"]
+    return {(file.path, line[1:]) for file in source for line in file.lines(sign) if len(line.strip()) > 9}
 
 
 def brought_the_flaw(
     commit: Commit, best: str | None, advisory: Advisory, repository: Repository
 ) -> Finding | None:
     "`best` is the ranker's choice, where that is another change."
-    introduced = rf"""introduced["']?: *["']?{commit.id[:7]}"""
-    if re.search(introduced, advisory.report) and not re.search(
-        rf"""fixed["']?: *["']?{commit.id[:7]}""", advisory.report
+    if any(
+        len(one) >= 7 and commit.id.startswith(one) for one in {*advisory.introduced} - {*advisory.commits}
     ):
         return "fail", "the record gives it as the commit that introduced the flaw"
     at = repository.index.position
@@ -100,7 +90,9 @@ def brought_the_flaw(
     said = f"it may have introduced the flaw, or fixed only a part: {best[:12]}"
     if re.search(_BLAME + commit.id[:7], later.message):
         return "unknown", f"{said} says that it repairs it"
-    return ("unknown", f"{said} repairs the lines that it added") if _repairs(later, commit) else None
+    touched = _lines(later, "-") or _lines(later, " ")  # what it changes, or else stands between
+    repairs = len(touched & _lines(commit, "+")) >= len(touched) / 2 > 0
+    return ("unknown", f"{said} repairs the lines that it added") if repairs else None
 
 # %% ../../nbs/internals/trust/doubts.ipynb #1422fb19
 OBJECTION = "looks like the fix"
@@ -201,42 +193,33 @@ def unlinked_ranking(
     advisory: Advisory, repository: Repository, settings: Settings | None = None
 ) -> list[str]:
     "The default retriever's candidates when it takes no link on trust."
-    return list(
-        evidence(advisory, repository, (settings or Settings.load()).replace(ignore_links=True))["commit"]
-    )
+    blind = (settings or Settings.load()).replace(ignore_links=True)
+    return list(evidence(advisory, repository, blind)["commit"])
 
 # %% ../../nbs/internals/trust/doubts.ipynb #a404cdce
-def _submodules(repository: Repository, commit: str) -> set[str]:
-    if ".gitmodules" not in repository.index.touched_paths:
-        return set()
-    names = [f"{one}:.gitmodules" for one in (commit, repository.index.head)]
-    text = "\n".join(git_text(data or b"") for data in repository.index.objects.contents(names))
-    return set(re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", text))
-
-
 def _in_a_submodule(
     commit: str, weak: bool, releases: Releases, advisory: Advisory, repository: Repository
 ) -> Iterator[str]:
-    graph, position = graph_of(repository.index), repository.index.position[commit]
+    index, graph = repository.index, graph_of(repository.index)
+    if ".gitmodules" not in index.touched_paths:
+        return
+    listed = index.objects.contents([f"{one}:.gitmodules" for one in (commit, index.head)])
+    paths = re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", git_text(b"\n".join(filter(None, listed))))
     if releases.fixed and releases.affected:
-        fixed, affected = (
-            graph.held_by(tag.ref for tag in tags) for tags in (releases.fixed, releases.affected)
-        )
-        timely = (fixed > 0) & (affected == 0)
+        timely = graph.held_by(tag.ref for tag in releases.fixed) > 0
+        timely &= graph.held_by(tag.ref for tag in releases.affected) == 0
     else:
         date = advisory.published.timestamp() if advisory.published else graph.time.max()
         timely = abs(date - 42 * DAY - graph.time) < 49 * DAY
     files = set(re.findall(r"[\w-]+\.(?:c|h|cc|cpp|py|go|rs|java|php|rb)\b", advisory.description))
-    for path in sorted(_submodules(repository, commit)):
-        foreign = files and files.isdisjoint(one.rpartition("/")[2] for one in repository.index.touched_paths)
+    foreign = files and files.isdisjoint(one.rpartition("/")[2] for one in index.touched_paths)
+    for path in sorted(set(paths)):
         moves = touching(repository, {path})
         named = re.search(rf"(?i)\b{re.escape(path.rpartition('/')[2])}\b", advisory.description)
-        hinted = named or weak or foreign
-        if suspects := [position] if position in moves else moves[timely[moves]].tolist() if hinted else []:
-            yield (
-                f"The fix may be in the submodule {path}, whose pointer "
-                f"{repository.index.ids[suspects[-1]][:12]} moves. Search that repository too."
-            )
+        suspects = moves[timely[moves]].tolist() if named or weak or foreign else []
+        for one in [index.position[commit]] if index.position[commit] in moves else suspects[-1:]:
+            where = f"the submodule {path}, whose pointer {index.ids[one][:12]} moves"
+            yield f"The fix may be in {where}. Search that repository too."
 
 # %% ../../nbs/internals/trust/doubts.ipynb #2478e83f
 def doubt(

@@ -185,7 +185,7 @@ def validate(
     if judge is None or verdict == "fail":
         return result
     files = [file for file, _ in by_priority(proposal.change.files, advisory)]
-    before = dict(sources(proposal, repository, files[:5]))
+    before = sources(proposal.change, repository, files[:5])
     return _by_model(result, proposal.change, before, advisory, settings.replace(ignore_links=True), judge)
 
 # %% ../../nbs/5_trust/04_validation.ipynb #17e6bb7b
