@@ -11,8 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ._content import changed_files
-
 from .._history.git import Objects
 from .._history.graph import DAY, Graph, graph_of
 from .._history.path_kinds import kind_of, tag_of
@@ -24,6 +22,7 @@ from ..corpus.tokens import code_words
 from ..evidence._linked import own_ids
 from ..evidence.families import carriers, events_of
 from ..evidence.releases import Tag, earlier_tags, match_releases, package_of, version_tags
+from ._content import changed_files
 
 # %% ../../nbs/5_trust/03_checks.ipynb #88363142
 Status = Literal["pass", "fail", "unknown"]
