@@ -27,7 +27,7 @@ POINTS = {
     "repairs": 7,  # it says that it repairs the fix, as a `Fixes:` trailer does
     "relands": 7,  # the fix was reverted, and this is much the same change
     "first half": 6,  # the fix rewrites lines that it added, and one merge brought both
-    "ticket": 3,
+    "ticket": 4,
     "port": 3,  # much the same change, on another branch
     "small request": 3,  # the same pull request, of up to three commits
     "cites": 3,  # one of the two names the other

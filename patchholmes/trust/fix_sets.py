@@ -138,7 +138,7 @@ def _needed(repository: Repository, landings: list[int], given: int) -> Iterator
             len(set(parents)) == 2 and len(set(graph.time[pair])) == len(set(graph.time[parents])) == 1
         )
         holders = set(np.flatnonzero(graph.holders(one := given if rewritten else one)))
-        if not at or holders & lacking:
+        if not at or one == given or holders & lacking:
             yield one
         lacking -= holders
 
@@ -153,13 +153,13 @@ class _Change:
         landings = [one for one, applies in events.items() if applies and not graph.is_merge[one]]
         lasting = [one for one in landings or [position] if _lasted(graph, one, reverts)]
         lasting.sort(key=lambda one: (table["role"][ids[one]] != "fix", not graph.on_trunk[one]))
-        self.original, *self.copies = _needed(repository, lasting or [position], position)
+        self.original, *self.copies = dict.fromkeys(_needed(repository, lasting or [position], position))
         self.clues, self.releases = clues, table["release"].to_dict()
         caveats = ["it changes no code"] * is_paperwork(repository, position)
         caveats += [f"it was reverted by {ids[one][:12]}" for one in reverts[-1:] if not lasting]
         self.sound, names = not caveats, sorted(clues, key=lambda name: -POINTS[name])
         caveats = caveats or [clues[name] for name in names if POINTS[name] < 0]
-        words = [clues[name] for name in names[:3] if POINTS[name] > 0] or ["the change that was given"]
+        words = [clues[name] for name in names[:3] if POINTS[name] > 0] or ["the starting point"]
         self.reason = "; ".join(words + [f"but {caveat}" for caveat in caveats[-1:]])
 
 
