@@ -1,17 +1,15 @@
-"""What the evidence reads into a path, a tag, a date and a link."""
+"""What the evidence reads into a path, a tag and a date."""
 
 from datetime import UTC, datetime
 
 import pytest
 from histories import History
-from patchholmes.evidence._search import Search
-from patchholmes.evidence._tags import linked_positions
 
 import patchholmes as ph
 from patchholmes._history.path_kinds import kind_of
 from patchholmes.corpus.tokens import code_words
 from patchholmes.evidence.families import family, first_releases
-from patchholmes.evidence.releases import new_in
+from patchholmes.evidence.releases import match_releases, new_in
 
 KINDS = {
     "source": """src/com/example/A.java app/src/main/java/org/example/A.java src/main/java/a/lang/A.java
@@ -74,48 +72,18 @@ def weekly(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("text", "new"), [("before 2020-01-20", [2]), ("through 20200125", [3, 4]), ("在1.0.3之前的版本", [3])]
+    ("text", "role", "day"), [("before 2020-01-20", "fixed", 20), ("through 20200125", "last", 25)]
 )
-def test_a_date_is_a_window(weekly, text, new):
-    search = Search(ph.Advisory(f"A flaw {text}."), weekly)
-    assert search["release.new"].nonzero()[0].tolist() == new and not search.notes
+def test_a_date_stands_in_for_a_version(weekly, text, role, day):
+    matches = match_releases(ph.Advisory(f"A flaw {text}."), weekly)
+    assert [found[:2] for found in matches.days] == [(role, datetime(2020, 1, day, tzinfo=UTC).timestamp())]
+    assert not matches.fixed and not matches.notes
 
 
-def test_the_fix_may_come_long_after_the_last_affected_release(weekly):
-    search = Search(ph.Advisory("A flaw through 1.0.1."), weekly)
-    assert search["release.ruled_out"].tolist() == [1, 1, 0, 0, 0]
-    after = search["release.after_affected"]
-    assert after[1] == 0 < after[4] < after[2] and "may be later" in search.notes[0]
-
-
-def test_a_fixed_pseudo_version_links_its_commit(weekly):
-    pseudo = f"v1.0.2-0.20200120120000-{weekly.index.ids[2][:12]}"
-    for advisory, linked in [
-        (ph.Advisory("A flaw.", fixed_versions=(pseudo,)), [2]),
-        (ph.Advisory(f"A flaw before {pseudo} in it."), [2]),
-        (ph.Advisory(f"A flaw through {pseudo} in it."), []),
-    ]:
-        assert linked_positions(Search(advisory, weekly)) == (linked, [])
-
-
-@pytest.mark.parametrize(
-    ("subject", "files", "is_release"),
-    [
-        ("Release 1.1", {"version.py": "V = '1.1'\n", "CHANGES.md": "Names\n", "dist/a.js": "x\n"}, True),
-        ("Notes", {"CHANGES.md": "Names\n"}, True),
-        ("Bump crate to 1.1", {"package.json": '"version": "1.1"\n'}, True),
-        ("Bump zlib to 2.4", {"package.json": '"zlib": "2.4"\n'}, False),
-        ("Run as a user", {"Dockerfile": "USER app\n"}, False),
-        ("Escape the title", {"lang/en.php": "escape(title)\n"}, False),
-        ("Bound the loop", {"version.py": "for part in parts[:9]:\n"}, False),
-    ],
-)
-def test_only_a_release_is_called_one(tmp_path, subject, files, is_release):
-    history = History(tmp_path / "crate")
-    history.commit("Start", {"a.c": "one\n"})
-    history.git("tag", "v1.1", commit := history.commit(subject, files))
-    search = Search(ph.Advisory("A flaw.", commits=(commit,)), ph.Repository(history.path))
-    assert linked_positions(search)[0] == ([] if is_release else [1])
+def test_the_release_after_the_last_affected_one_is_only_a_guess(weekly):
+    matches = match_releases(ph.Advisory("A flaw through 1.0.1."), weekly)
+    assert [(match.tag.name, match.trust) for match in matches.fixed] == [("v1.0.2", 3)]
+    assert [tag.name for tag in matches.affected] == ["v1.0.1"] and "may be later" in matches.notes[0]
 
 
 def test_a_candidate_that_the_advisory_names_is_the_first_release(tmp_path):

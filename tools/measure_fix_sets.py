@@ -38,7 +38,7 @@ def release_before(repository: ph.Repository, commit: str) -> str | None:
     graph, position = graph_of(repository.index), repository.index.position[commit]
     for tag in sorted(version_tags(graph), key=lambda tag: -tag.position):
         if tag.version.stage >= 0 and tag.position < position:
-            base = repository.index.ids[tag.position]
+            base: str = repository.index.ids[tag.position]
             if not repository.index.objects.run(["rev-list", "--max-count=1", base, f"^{commit}"]):
                 return base
     return None

@@ -8,7 +8,6 @@ __all__ = ['is_paperwork', 'Links', 'read_links', 'advisory_ids', 'own_ids', 'na
 # %% ../../nbs/3_evidence/11_links.ipynb #d0db85b6
 import re
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from .._advisories.links import linked_commits, mentioned_commits
@@ -94,10 +93,7 @@ def own_ids(advisory: Advisory | None) -> set[str]:
 
 def naming(graph: Graph, ids: Iterable[str]) -> list[int]:
     "The commits whose message has any of these ids, oldest first."
-
-    def holding(name: str) -> list[int]:
-        tail = name.partition("-")[2]  # a plain text is found much faster than `_ID`
-        near = {position for text in {tail, tail.lower()} for position in graph.saying(text)}
-        return [position for position in near if name in advisory_ids(graph.commits["message"][position])]
-
-    return sorted({position for one in ids for position in graph.keep(f"named {one}", partial(holding, one))})
+    wanted, messages = set(ids), graph.commits["message"]
+    tails = {name.partition("-")[2] for name in wanted}  # a plain text is found much faster than `_ID`
+    near = {position for tail in tails for position in graph.saying(tail) + graph.saying(tail.lower())}
+    return sorted(position for position in near if wanted & advisory_ids(messages[position]))

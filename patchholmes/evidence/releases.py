@@ -123,34 +123,30 @@ def paths_of(repository: Repository, position: int) -> list[str]:
     return [repository.index.touched_paths[number] for number in numbers]
 
 # %% ../../nbs/internals/evidence/releases.ipynb #2c63069d
-def package_of(
-    repository: Repository, position: int, packages: Collection[str], advisory: Advisory | None
-) -> str:
-    "The one of `packages` that ships the change of the commit at `position`."
-    tags, paths = version_tags(graph_of(repository.index)), paths_of(repository, position)
+def package_of(repository: Repository, at: int, packages: Collection[str], advisory: Advisory | None) -> str:
+    "The one of `packages` that ships the change of the commit `at` a position."
+    tags, paths = version_tags(graph_of(repository.index)), paths_of(repository, at)
     paths = [path for path in paths if kind_of(path) == "source"] or paths
     listed = [_dashed(name) for name in advisory.packages] if advisory else []
 
     def claim(package: str) -> tuple[int, int, bool, int]:
         own = [tag.position for tag in tags if tag.package == package]
         named = any(name.endswith(f"-{package}-") for name in listed)
-        existed = bool(package) and min(own) < position
+        existed = bool(package) and min(own) < at
         fit = sum(_fit(package, path) for path in paths[:200]) * existed
-        return len(package) * named, fit, not package and min(own) < position < max(own), len(own)
+        return len(package) * named, fit, not package and min(own) < at < max(own), len(own)
 
     return max(sorted(packages), key=claim)
 
 # %% ../../nbs/internals/evidence/releases.ipynb #5447fe7e
-def package_tags(
-    repository: Repository, position: int, carries: Array, advisory: Advisory | None = None
-) -> list[Tag]:
-    "The tags of the package that ships a change, under any name. `carries` says which refs have the change."
+def package_tags(repository: Repository, at: int, carries: Array, advisory: Advisory | None) -> list[Tag]:
+    "The tags of the package that ships the change `at` a position, which the refs in `carries` have."
     tags, places = version_tags(graph_of(repository.index)), defaultdict(list)
     for tag in tags:
         places[tag.package].append(tag.position)
     names = {tag.package for tag in tags if carries[tag.ref]}
     if len(names) > 1:
-        main = package_of(repository, position, names, advisory)
+        main = package_of(repository, at, names, advisory)
         before = {name for name in names if np.median(places[name]) < min(places[main])}
         after = {name for name in names if not name and min(places[name]) > max(places[main])}
         names = {main, *before, *after}
@@ -250,12 +246,9 @@ def _match_affected(matches: Matches, tags: list[Tag], preference: Preference) -
             matches.fixed.append(FixedRelease(tag, trust if exact else 1, words))
 
 # %% ../../nbs/internals/evidence/releases.ipynb #b802a19a
-def match_releases(
-    advisory: Advisory, repository: Repository, visible: Array | None = None, prose: bool = True
-) -> Matches:
-    "The tags that an advisory means, on `visible` commits. Without `prose`, only the record's fields count."
+def match_releases(advisory: Advisory, repository: Repository, prose: bool = True) -> Matches:
+    "The tags that an advisory means. Without `prose`, only the record's fields count."
     tags = version_tags(graph_of(repository.index))
-    tags = tags if visible is None else [tag for tag in tags if visible[tag.position]]
     matches = Matches([], [], _claims(advisory, prose), [], [])
     preference, notes = package_preference(tags, advisory), matches.notes
     _match_fixed(matches, tags, preference)

@@ -18,7 +18,8 @@ from .._history.path_kinds import kind_of
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..evidence._linked import advisory_ids, is_paperwork, naming, own_ids, read_links
-from ..evidence.families import cited, events_of, kin, parts_of, touching
+from ..evidence.families import cited, events_of, kin, touching
+from ..evidence.releases import parts_of
 
 # %% ../../nbs/5_trust/07_fix_sets.ipynb #9630eed1
 POINTS = {
@@ -175,11 +176,6 @@ def _circumstances(advisory: Advisory, graph: Graph, one: int, known: list[int],
         yield one, "another ticket", "it names another ticket"
 
 # %% ../../nbs/5_trust/07_fix_sets.ipynb #a8ada565
-def _days_from(graph: Graph, known: list[int]) -> Array:
-    gaps = [abs(times - times[one]) for times in (graph.time, graph.author_time) for one in known[:40]]
-    return np.asarray(np.min(gaps, axis=0) / DAY)
-
-
 def _neighbours(repository: Repository, known: list[int], days: Array) -> list[int]:
     graph, reverted = graph_of(repository.index), not all(events_of(repository, known[0]).values())
     paths = {path for content in _contents(repository, known).values() for path in content.paths}
@@ -191,7 +187,9 @@ def _neighbours(repository: Repository, known: list[int], days: Array) -> list[i
 def clues_for(advisory: Advisory, repository: Repository, known: list[int]) -> Changes:
     "The changes that may belong with the commits `known`, each with its clues."
     graph, copy, undoes = graph_of(repository.index), kin(repository)["copy"], kin(repository)["undoes"]
-    days, said = _days_from(graph, known), list(_said(advisory, repository, known))
+    said, parent = list(_said(advisory, repository, known)), graph.first_parent
+    gaps = [abs(times - times[one]) for times in (graph.time, graph.author_time) for one in known[:40]]
+    days = np.min(gaps, axis=0) / DAY
     suspects = dict.fromkeys([*(one for one, _, _ in said), *_neighbours(repository, known, days)])
     events = {event for member in known for event in events_of(repository, member)}
     ours = set(copy[[*known, *suspects]])
@@ -207,8 +205,7 @@ def clues_for(advisory: Advisory, repository: Repository, known: list[int]) -> C
     for one, name, words in said:
         if one in pool:
             found[oldest[copy[one]]].setdefault(name, words)
-    parents = graph.first_parent
-    beside = [copy[one] for one in pool if one in parents[known] or parents[one] in known]
+    beside = [copy[one] for one in pool if one in parent[known] or parent[one] in known]
     for one, clues in found.items():
         if beside.count(copy[one]) > 1 and "files" in clues:
             clues["together"] = "was backported together with the fix"

@@ -188,11 +188,11 @@ def _role(repository: Repository, change: _Change, changes: list[_Change]) -> st
 
 
 def _rows(repository: Repository, changes: list[_Change]) -> Iterator[tuple[int, Row]]:
-    ids = repository.index.ids
     for change in reversed(changes):  # of two rows for one commit, the last counts
         first, role = change.original, _role(repository, change, changes)
+        reason = f"a copy of {repository.index.ids[first][:12]}"
         for one in change.copies:
-            yield one, _row(repository, one, "backport", f"a copy of {ids[first][:12]}", change.releases)
+            yield one, _row(repository, one, "backport", reason, change.releases)
         yield first, _row(repository, first, role, change.reason, change.releases)
 
 # %% ../../nbs/internals/trust/fix_sets.ipynb #61cca2d4
