@@ -40,9 +40,7 @@ _SUFFIX = re.compile(r"[-._+~ ]?([a-z]*)[-._ ]?(\d{0,12})")
 
 # %% ../../nbs/3_evidence/01_versions.ipynb #49276ee5
 def _version(numbers: str, suffix: str) -> Version:
-    numbers = re.sub(
-        r"^((?:19|20)\d\d)([01]\d)([0-3]\d)$", r"\1-\2-\3", numbers
-    )  # a date, without its dashes
+    numbers = re.sub(r"^((?:19|20)\d\d)([01]\d)([0-3]\d)$", r"\1-\2-\3", numbers)  # a date
     parts = [int(part) for part in re.split(r"[-._]", numbers)]
     while len(parts) > 1 and parts[-1] == 0:
         parts.pop()

@@ -21,7 +21,7 @@ from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError
 from ..evidence._linked import advisory_ids, is_paperwork, own_ids
-from ..evidence.families import carriers, changes_code, events_of, family, judge_of, position_of
+from ..evidence.families import carriers, changes_code, events_of, family, judge_of, kin
 from ..evidence.releases import parts_of, version_tags
 from ._joining import POINTS, Clues, grow, on_other_lines
 
@@ -105,8 +105,7 @@ class FixSet:
 
     def to_dict(self) -> dict[str, Any]:
         "Plain values, as a result has them."
-        found = {"fix_set": self._rows, "possibly_also": self._doubtful}
-        return found | {"lacking_branches": self.lacking_branches}
+        return dict(fix_set=self._rows, possibly_also=self._doubtful, lacking_branches=self.lacking_branches)
 
     def __repr__(self) -> str:
         return f"<FixSet: {len(self.series)} to apply, {len(self._rows)} in all>"
@@ -121,10 +120,8 @@ def _start(advisory: Advisory, repository: Repository, given: int) -> list[int]:
 # %% ../../nbs/internals/trust/fix_sets.ipynb #f0f22a8e
 def _lasted(graph: Graph, landing: int, reverts: list[int]) -> bool:
     "Whether no later revert follows this landing, at least on one branch."
-    holds, undone = (
-        graph.holders(landing),
-        np.any([graph.holders(one) for one in reverts if one > landing], 0),
-    )
+    holds = graph.holders(landing)
+    undone = np.any([graph.holders(one) for one in reverts if one > landing], axis=0)
     return bool(not (holds & undone).any() or (holds & ~undone)[len(graph.tags) :].any())
 
 
@@ -133,10 +130,9 @@ def _needed(repository: Repository, landings: list[int], given: int) -> Iterator
     graph = graph_of(repository.index)
     lacking = {*_maintained(repository, graph.time[given]), *(tag.ref for tag in version_tags(graph))}
     for at, one in enumerate(landings):
-        pair, parents = [one, given], graph.first_parent[[one, given]]
-        rewritten = (
-            len(set(parents)) == 2 and len(set(graph.time[pair])) == len(set(graph.time[parents])) == 1
-        )
+        pair = np.array([one, given])
+        parents = graph.first_parent[pair]
+        rewritten = parents[0] != parents[1] and not np.ptp(graph.time[[pair, parents]], axis=1).any()
         holders = set(np.flatnonzero(graph.holders(one := given if rewritten else one)))
         if not at or one == given or holders & lacking:
             yield one
@@ -148,16 +144,16 @@ class _Change:
 
     def __init__(self, repository: Repository, position: int, clues: Clues) -> None:
         graph, ids = graph_of(repository.index), repository.index.ids
-        events, table = events_of(repository, position), family(repository, ids[position]).set_index("commit")
+        events, picked = events_of(repository, position), kin(repository)["picked"]
         reverts = [one for one, applies in events.items() if not applies]
         landings = [one for one, applies in events.items() if applies and not graph.is_merge[one]]
         lasting = [one for one in landings or [position] if _lasted(graph, one, reverts)]
-        lasting.sort(key=lambda one: (table["role"][ids[one]] != "fix", not graph.on_trunk[one]))
+        lasting.sort(key=lambda one: (picked[one], not graph.on_trunk[one]))
         self.original, *self.copies = dict.fromkeys(_needed(repository, lasting or [position], position))
-        self.clues, self.releases = clues, table["release"].to_dict()
         caveats = ["it changes no code"] * is_paperwork(repository, position)
         caveats += [f"it was reverted by {ids[one][:12]}" for one in reverts[-1:] if not lasting]
-        self.sound, names = not caveats, sorted(clues, key=lambda name: -POINTS[name])
+        self.clues, self.sound = clues, not caveats
+        names = sorted(clues, key=lambda name: -POINTS[name])
         caveats = caveats or [clues[name] for name in names if POINTS[name] < 0]
         words = [clues[name] for name in names[:3] if POINTS[name] > 0] or ["the starting point"]
         self.reason = "; ".join(words + [f"but {caveat}" for caveat in caveats[-1:]])
@@ -165,15 +161,8 @@ class _Change:
 
 def _row(repository: Repository, position: int, role: str, reason: str, releases: Row) -> Row:
     commit, subject = repository.commits.loc[position, ["commit", "subject"]]
-    values = (
-        commit,
-        role,
-        reason,
-        subject,
-        graph_of(repository.index).branches_of(position),
-        releases.get(commit),
-    )
-    return dict(zip(COLUMNS, values, strict=True))
+    branches = graph_of(repository.index).branches_of(position)
+    return dict(zip(COLUMNS, (commit, role, reason, subject, branches, releases.get(commit)), strict=True))
 
 # %% ../../nbs/internals/trust/fix_sets.ipynb #13fa7b99
 def _role(repository: Repository, change: _Change, changes: list[_Change]) -> str:
@@ -190,10 +179,11 @@ def _role(repository: Repository, change: _Change, changes: list[_Change]) -> st
 def _rows(repository: Repository, changes: list[_Change]) -> Iterator[tuple[int, Row]]:
     for change in reversed(changes):  # of two rows for one commit, the last counts
         first, role = change.original, _role(repository, change, changes)
-        reason = f"a copy of {repository.index.ids[first][:12]}"
+        commit = repository.index.ids[first]
+        releases = family(repository, commit).set_index("commit")["release"].to_dict()
         for one in change.copies:
-            yield one, _row(repository, one, "backport", reason, change.releases)
-        yield first, _row(repository, first, role, change.reason, change.releases)
+            yield one, _row(repository, one, "backport", f"a copy of {commit[:12]}", releases)
+        yield first, _row(repository, first, role, change.reason, releases)
 
 # %% ../../nbs/internals/trust/fix_sets.ipynb #61cca2d4
 def _merge_rows(repository: Repository, rows: dict[int, Row], given: int) -> Iterator[tuple[int, Row]]:
@@ -234,7 +224,7 @@ def fix_set(advisory: Advisory | str, repo: Repository | str | os.PathLike[str],
     if not isinstance(advisory, Advisory):
         raise InputError("fix_set takes an id or an Advisory. `load_advisory` reads a file or text.")
     repository = Repository.open(repo)
-    if (position := position_of(repository, commit)) is None:
+    if (position := repository.index.position.get(repository.resolve(commit))) is None:
         read = repository.commit(commit)
         values: Any = read.id, "fix", "on no branch or tag", read.subject, [], None
         return FixSet(repository, [dict(zip(COLUMNS, values, strict=True))], [])
