@@ -126,9 +126,10 @@ def introduce(advisory: Advisory, settings: Settings) -> str:
 
 # %% ../../nbs/internals/select/prompts.ipynb #98ce401e
 def key_facts(advisory: Advisory, settings: Settings) -> str:
-    "The record's title, date, versions and weaknesses, to follow `introduce`. Nothing if it has none."
+    "The record's title, ids, date, versions and weaknesses, to follow `introduce`. Nothing if it has none."
     facts = {
         "Title": re.findall(r"^Title: (.{1,300})", advisory.report, re.MULTILINE)[:1],
+        "Also known as": advisory.aliases[:5],
         "Published": [str(advisory.published.date())] if advisory.published else [],
         "Fixed in": advisory.fixed_versions[:12],
         "Last affected": advisory.last_affected[:12],
