@@ -194,7 +194,7 @@ def test_two_unguarded_scripts_share_a_cache(long_history, tmp_path):
 
 def test_threads_share_a_repository(history, reads):
     repository = Repository(history.path)
-    uses = [attrgetter(f"index.{name}") for name in ("changes", "ids", "patch_ids", "parents", "commits")] * 3
+    uses = [attrgetter(f"index.{name}") for name in ("changes", "ids", "paths", "parents", "commits")] * 3
     with ThreadPoolExecutor(len(uses)) as pool:
         assert all(pool.map(lambda use: len(use(repository)), uses, timeout=60))
     assert reads == {"commits": 5, "code": 5}

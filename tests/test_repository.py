@@ -50,7 +50,7 @@ def test_the_tables(history):
         ("src/parse.c", 4, "A"),
         ("src/parse.c", 1, "M"),
     ]
-    start, fix, docs, merge, backport = repository.index.patch_ids
+    start, fix, docs, merge, backport = repository.index.change_ids(range(5))
     assert fix == backport and merge == 0 and len({start, fix, docs, merge}) == 4
     assert list(repository.index.having("code_diff", "bound")) == [1, 4]
     assert len(repository.index.having("code_diff", "absent")) == 0

@@ -221,11 +221,6 @@ class Index:
         "As `touches`, with renames followed and with the lines `added` and `deleted`."
         return self._code[1]
 
-    @property
-    def patch_ids(self) -> Array:
-        "The `change_ids` of every commit."
-        return self.arrays("code")["patch_ids.data"].view("<u8")
-
     def _field(self, name: str) -> Arrays:
         if name not in FIELDS:
             raise InputError(f"There is no field {name!r}. The fields are {', '.join(FIELDS)}.")

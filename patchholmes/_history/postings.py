@@ -142,7 +142,6 @@ class DiffSearch:
     "BM25 over the changed lines of some diffs, in `code_words`."
 
     def __init__(self, diffs: Sequence[str]) -> None:
-        diffs = [getattr(diff, "text", diff) for diff in diffs]
         self._field = count_terms(map(_changed_text, diffs), code_words)
         self._field["weights"] = weights(self._field, okapi=False)
 
