@@ -90,7 +90,7 @@ class Code:
     def __init__(self, rows: Rows, alphabet: dict[str, str], learn: bool = False, ends: str = "^$") -> None:
         tokens = list(chain.from_iterable(rows))
         for token in dict.fromkeys(tokens) if learn else ():
-            alphabet.setdefault(token, chr(0x100 + len(alphabet)))
+            alphabet.setdefault(token, chr(ord("a") + len(alphabet)))
         self.letters = ends[0] + "".join(map(alphabet.get, tokens, repeat("?"))) + ends[1]
         self.starts = list(accumulate(map(len, rows), initial=1))  # where each line starts
 
