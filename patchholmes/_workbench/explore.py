@@ -243,7 +243,8 @@ frame.addEventListener('click', event => {
 new MutationObserver(() => {
   if (!last.text || document.activeElement !== document.body) return;
   const heir = [...frame.querySelectorAll('.ph-verdicts button')].find(one => one.textContent === last.text);
-  (heir || frame.querySelector('select[size]')).focus({preventScroll: true});
+  const next = /^(Accept|Reject|Clear)$/.test(last.text) ? heir : frame.querySelector('select[size]');
+  next?.focus({preventScroll: true});
 }).observe(frame, {childList: true, subtree: true});
 """
 # A `<script>` in a widget never runs, but a style's `onload` does.

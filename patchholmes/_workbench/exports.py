@@ -30,8 +30,9 @@ from .review import QueueItem, Verdicts, same_commit
 from ..corpus.repository import Repository
 from ..display._markup import members_of
 from ..errors import InputError
-from ..evidence.families import events_of, first_releases, judge_of
-from ..evidence.releases import paths_of
+from ..evidence._linked import is_paperwork
+from ..evidence.families import changes_code, events_of, first_releases, judge_of
+from ..evidence.releases import parts_of, paths_of
 
 Data = dict[str, Any]
 
@@ -45,23 +46,16 @@ def _descendants(repository: Repository, *starts: int) -> set[int]:
     return found
 
 
-def _kinds(repository: Repository, commit: int) -> set[str]:
-    "The kinds of file that a commit changes, of those that can repair a flaw."
-    kinds = set(map(kind_of, paths_of(repository, commit))) - {"changelog", "doc", "test"}
-    return {"source"} if graph_of(repository.index).is_merge[commit] else kinds
-
-
-def _parts(repository: Repository, commit: int) -> list[int]:
-    graph = graph_of(repository.index)
-    if not 0 < graph.brought[commit] <= 12:
-        return [commit] if _kinds(repository, commit) else []
-    inside = np.flatnonzero(graph.brought_by == commit).tolist()
-    return [part for one in inside for part in _parts(repository, one)]
+def _parts(repository: Repository, commit: int) -> Iterator[int]:
+    for part in parts_of(repository, commit) or [commit]:
+        kinds = set(map(kind_of, paths_of(repository, part)))
+        if kinds - {"changelog", "doc", "test"} and not is_paperwork(repository, part):
+            yield part
 
 
 def _givers(repository: Repository, accepted: Collection[int]) -> dict[int, frozenset[int]]:
     "For each part of the fix, the accepted commits that give it."
-    own = {one: parts for one in accepted if (parts := _parts(repository, one))}
+    own = {one: parts for one in accepted if (parts := list(_parts(repository, one)))}
     own, givers = own or {one: [one] for one in accepted}, {}
     parts = {part for some in own.values() for part in some}
     for part in parts:
@@ -81,7 +75,7 @@ def _is_whole(repository: Repository, givers: dict[int, frozenset[int]], held: C
     def is_port(part: int, lack: int) -> bool:
         ours, theirs = refs[part][: len(graph.tags)], refs[lack][: len(graph.tags)]
         released_apart = len(givers[part] | givers[lack]) == 2 and any(ours > theirs) and any(theirs > ours)
-        alike = ("source" in _kinds(repository, part)) == ("source" in _kinds(repository, lack))
+        alike = changes_code(repository, part) == changes_code(repository, lack)
         return alike and (released_apart or not any(refs[part] & refs[lack]))
 
     ports = {lack: [part for part in held if is_port(part, lack)] for lack in givers if lack not in held}

@@ -125,7 +125,7 @@ def _verdict(examples: Examples, selection: Selection) -> tuple[str, str, str]:
     if not fixes & set(selection.ranking):
         why = "The fix was not retrieved, so it could not be chosen."
     elif fixes & set(_seen(selection)):
-        why = "You read the fix and did not choose it."
+        why = "The fix was read, and not chosen."
     else:
         why = "The fix was on the list, but you did not read it."
     if commit:

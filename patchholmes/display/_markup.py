@@ -333,7 +333,7 @@ def _selection_html(selection: Data | None) -> str:
         tokens and f"tokens: {tokens:,}",
         selection.get("cost") and f"cost: {selection['cost']:.4f}",
     ]
-    return f"<p>{escape(selection.get('reasoning'))}</p>" + small(" · ".join(filter(None, facts)))
+    return f"<p>{escape(selection.get('reasoning'))}</p>" + small(" · ".join(f for f in facts if f))
 
 
 def validation_html(validation: Data | None) -> str:
@@ -344,10 +344,11 @@ def validation_html(validation: Data | None) -> str:
         [chip(one["status"], tones.get(one["status"], "grey")), escape(one["name"]), dim(one.get("detail"))]
         for one in validation.get("checks") or ()
     ]
+    notes = _bullets(validation.get("notes"))
     verdict, sure = validation.get("verdict"), validation.get("confidence")
     said = f"{chip(verdict, tones.get(str(verdict), 'grey'))} {escape(validation.get('explanation'))}"
     said += "" if sure is None else " " + dim(f"(the judge's confidence: {sure:.0%})")
-    return f"<p>{said}</p>" + table(["Status", "Check", "Detail"], checks, wide=2)
+    return f"<p>{said}</p>" + table(["Status", "Check", "Detail"], checks, wide=2) + notes
 
 # %% ../../nbs/internals/display/markup.ipynb #66694058
 def _advisory_html(data: Data) -> str:
@@ -378,8 +379,8 @@ def _notes(data: Data) -> list[str]:
 
 
 def _process_html(data: Data) -> str:
-    selector = section("Selector", _selection_html(data.get("selection")))
-    return selector + section("Validation", validation_html(data.get("validation")))
+    selector, checks = section("Selector", _selection_html(data.get("selection"))), data.get("validation")
+    return selector + section("Validation", validation_html(checks and checks | {"notes": ()}))
 
 
 def remarks_html(data: Data) -> str:
