@@ -33,8 +33,8 @@ from tqdm.auto import tqdm
 
 import patchholmes
 from .. import _seams, pipeline
+from .._history.git import entries
 from .._history.store import fingerprint
-from .._history.trees import entries
 from .._models.replies import ReplayError, without_keys
 from .scoring import RUN_FORMAT, Line, project_of, same_change
 from .._seams import System

@@ -27,8 +27,8 @@ from ..corpus.repository import Repository
 from ..corpus.tokens import code_words, words
 from ..errors import InputError
 from .cases import clone_path, load_cases
-from ..retrieve._legs import Ranking, best, embed_once, signals, table
-from ..retrieve.dense import commit_text, commit_vectors
+from ..retrieve._legs import Ranking, best, signals, table
+from ..retrieve.dense import commit_text, commit_vectors, embed_once
 from ..retrieve.retrievers import hybrid
 from ..settings import Settings
 

@@ -25,7 +25,7 @@ from ..corpus.case import Case
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
 from ..errors import InputError, PatchHolmesWarning
-from ._legs import embed_once
+from .dense import embed_once
 from .time_rank import min_max
 from ..settings import Settings
 
