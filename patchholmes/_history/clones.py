@@ -278,8 +278,8 @@ class Source:
         origin = remote or parse_remote(self.location.ask("config", "--local", "--get", "remote.origin.url"))
         self.address = remote.public if remote else str(path)
         self.url = origin.web if origin else None
-        self.name = origin.name if origin and self.url else _folder_name(path, self.location.subfolder)
-        self.name = remote.name if remote else self.name
+        folder_name = _folder_name(path, self.location.subfolder)
+        self.name = origin.name if origin and (remote or self.url) else folder_name
         if not self.refs:
             raise InputError(f"The repository {self.address} is empty: it has no commits.")
         self.notes: list[str] = []

@@ -8,7 +8,6 @@ __all__ = ['Signals', 'DAY', 'Graph', 'graph_of']
 # %% ../../nbs/internals/history/graph.ipynb #867ce571
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -153,16 +152,8 @@ class Graph:
 
     def saying(self, text: str) -> list[int]:
         "The commits whose message holds this text."
-        return self.keep(f"saying {text}", lambda: self._saying(text))
-
-    def _saying(self, text: str) -> list[int]:
-        data, ends = self._stored["messages.data"], self._stored["messages.ends"]
-        found, wanted = set(), text.encode()
-        for start, end in pairwise([*ends[::4096].tolist(), len(data)]):
-            block, at = data[start:end].tobytes(), -1
-            while (at := block.find(wanted, at + 1)) >= 0:
-                found.add(start + at)
-        return sorted(set((np.searchsorted(ends, list(found), side="right") - 1).tolist()))
+        messages = self.keep("messages", self.commits["message"].tolist)
+        return self.keep(f"saying {text}", lambda: [at for at, own in enumerate(messages) if text in own])
 
 # %% ../../nbs/internals/history/graph.ipynb #2b98eacb
 _GRAPHS: WeakKeyDictionary[Index, Graph] = WeakKeyDictionary()

@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._history.practice_history import build
+from .._history.git import environment, run, stream
 from .._text import data_path
 from .advisory import Advisory
 from .case import Case
@@ -61,11 +61,13 @@ def _case(line: str, path: Path) -> Case:
     return Case(row["id"], str(path), advisory, tuple(row["fix_commits"]), extra=extra)
 
 # %% ../../nbs/1_corpus/04_practice.ipynb #23e58876
-def _build_once(sources: Path, path: Path) -> None:
+def _build_once(script: str, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-", ignore_cleanup_errors=True) as folder:
         draft = Path(folder, path.name)
-        build(sources, draft)
+        run("init", "--bare", "--template=", "--initial-branch=main", str(draft))
+        with stream([f"--git-dir={draft}", "fast-import"], environment(), script.split("\n")) as output:
+            output.read()
         if path.exists() and not _is_complete(path):
             path.rename(Path(folder, "damaged"))
         try:
@@ -84,11 +86,11 @@ def _is_complete(path: Path) -> bool:
 def practice(settings: Settings | None = None) -> Practice:
     "The invented practice project. The first call builds its repository in the cache."
     settings, sources = settings or Settings.load(), data_path("practice")
-    script = "".join((sources / name).read_text("utf-8") for name in ("history.txt", "routine.toml"))
+    script = (sources / "history.fast-import").read_text("utf-8").removesuffix("\n")
     path = settings.cache_dir / "practice" / hashlib.sha256(script.encode()).hexdigest()[:12] / "quillbin"
     if not _is_complete(path):
         try:
-            _build_once(sources, path)
+            _build_once(script, path)
         except OSError as error:
             raise InputError(f"Cannot write to the cache {settings.cache_dir}: {error.strerror}.") from None
     lines = (sources / "advisories.jsonl").read_text("utf-8").splitlines()
