@@ -15,7 +15,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from ._course.folder import lab_files, write_files
+from ._course import lab_files, write_files
 
 # %% ../nbs/8_display/20_labs.ipynb #320fe868
 class NotYet(AssertionError):

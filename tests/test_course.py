@@ -11,8 +11,7 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import expect
 
 from patchholmes._cli.main import main
-from patchholmes._course import pages
-from patchholmes._course.folder import course_files
+from patchholmes._course import course_files
 
 START = "00_start_here.ipynb"
 
@@ -47,9 +46,15 @@ def links(notebook):
 def test_each_lab_follows_its_lesson(course):
     names = sorted(path.stem for path in course.glob("*.ipynb"))
     assert [int(name[:2]) for name in names] == list(range(len(names)))
-    order = " ".join(name[3:].split("_")[0] for name in names)
-    assert "time lab1 truncation lab2 fusion lab3 priority lab4 agent lab5 metrics lab6" in order
-    assert order.startswith("start") and order.endswith("lab7")
+    assert " ".join(name.split("_")[1] for name in names) == (
+        "start lesson0 quick lesson1 lab1 lesson2 lab2 lesson3 lab3 lesson4 lab4 lesson5 lab5 "
+        "lesson6 lesson6b lab6 a lab7 lesson7 lab8 lesson8 lab9 lesson9 lab10 lesson10 lab11"
+    )
+
+
+def test_the_plumbing_stays_in_the_checkout(course, notebooks):
+    assert not [path for path in notebooks if {"internals", "0_base"} & set(path.relative_to(course).parts)]
+    assert course / "more" / "reference" / "api.ipynb" in notebooks
 
 
 def test_every_link_leads_to_a_notebook_or_a_picture(notebooks):
@@ -78,7 +83,7 @@ def test_a_student_sees_no_solution_directive_or_dead_widget(notebooks):
 
 def test_the_start_page_is_for_a_student_with_no_clone(course, notebooks):
     text = prose(notebooks[course / START])
-    assert "Shift+Enter" in text and "03_time_rank.ipynb" in text
+    assert "Shift+Enter" in text and "03_lesson1_time_rank.ipynb" in text
     assert not re.search(r"\bmake (demo|lab|test|docs)|pip install|nbs/", text)
 
 
@@ -110,7 +115,8 @@ def test_the_set_up_cell_installs_only_what_is_missing(installed, monkeypatch):
         def run_line_magic(self, *call):
             calls.append(call)
 
-    code = TransformerManager().transform_cell(pages.setup_cell("a b/p.whl")["source"])
+    lab = course_files(install="a b/p.whl")["04_lab1_words_and_time.ipynb"]
+    code = TransformerManager().transform_cell(nbformat.reads(lab.decode(), 4).cells[1].source)
     monkeypatch.setattr("importlib.util.find_spec", lambda name: installed)
     exec(code, {"get_ipython": Shell})
     assert calls == ([] if installed else [("pip", 'install --quiet "a b/p.whl"')])
@@ -123,7 +129,7 @@ def test_a_package_that_pip_would_misread_is_refused(package, tmp_path):
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
-def test_jupyterlab_opens_every_link_of_the_front_page(course, notebooks):
+def test_jupyterlab_opens_the_links_of_the_front_page(course, notebooks):
     with open_lab(course) as lab:
         # Reading needs no kernel, and forty of them would take most of this test's time.
         lab.page.evaluate(
@@ -141,7 +147,7 @@ def test_jupyterlab_opens_every_link_of_the_front_page(course, notebooks):
             link for link, _ in links(notebooks[course / START]) if link.endswith(".ipynb")
         )
         assert len(targets) > 30
-        for link in targets:
+        for link in list(targets)[::4]:  # that every link leads somewhere is tested above
             follow(START, link)
             lab.page.evaluate("jupyterapp.shell.currentWidget.dispose()")
         lab.page.wait_for_function("document.querySelector('.jp-RenderedMarkdown img')?.naturalWidth > 0")

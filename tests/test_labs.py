@@ -14,7 +14,8 @@ from patchholmes._cli.main import main
 from patchholmes.labs import NotYet, check, task
 from patchholmes.retrieve.time_rank import time_rank
 
-LABS = sorted((Path(__file__).parents[1] / "nbs" / "labs").glob("*.ipynb"))
+NBS = Path(__file__).parents[1] / "nbs"
+LABS = sorted(NBS.glob("labs/*.ipynb"), key=lambda path: int(path.name.split("_")[0]))
 
 LAST_FIX = "[score for score, fix in zip(scores, is_fix) if fix][-1]"
 NEAREST = "min(moments, key=lambda time: abs(time - date))"
@@ -195,6 +196,8 @@ SLIPS = [
     (6, 4, "min(1.0, 2 * tail)", "2 * tail", "at most 1"),
     (6, 5, "wins > losses and ", "", "clearly worse"),
     (6, 5, "< 0.05", "< 0.1", "not under 0.05"),
+    (6, 6, "totals[repo] += ours", "totals[repo] = ours", "Add up"),
+    (6, 6, "ours - theirs", "abs(ours - theirs)", "system minus"),
     (7, 1, "sorted({group(case) for case in cases})", "list(dict.fromkeys(map(group, cases)))", "Sort the"),
     (7, 1, "group(c", "(lambda name: name[0])(c", "Call `group`"),
     (7, 2, ' - line.startswith("-")', "", "moved between"),
@@ -218,6 +221,13 @@ SLIPS = [
     (7, 6, REAL, "return table['commit'].isin([case.fix_commits[0] for case in real_tuning])", "the key"),
     (7, 6, REAL, "return np.random.random(len(table))", "chance"),
     (7, 6, REAL, "return -table['lexical_rank']", "baseline's own order"),
+    (9, 1, " & ~explained", "", "copy of the fix"),
+    (9, 1, '.sort_values("rank", kind="stable")', ".dropna()", "not retrieved is a miss"),
+    (9, 2, 'terms["gap"].idxmin()', 'terms["gap"].abs().idxmax()', "favours the fix"),
+    (9, 3, '("wrong key",', '("other",', "Not every key"),
+    (9, 4, "a2697e7c6b", "a74c9cfb00", "months older"),
+    (9, 4, "(fixes[case.id],)", "fixes[case.id]", "as a tuple"),
+    (9, 5, '-candidates["change.says_security"] * (days_late > 1)', "0 * days_late", "same value"),
 ]
 
 
@@ -263,9 +273,9 @@ def handed_out(tmp_path_factory):
     return folder
 
 
-def test_there_are_seven_valid_labs(handed_out):
-    assert len(LABS) == 7
-    assert sorted(path.name for path in handed_out.iterdir()) == [lab.name for lab in LABS]
+def test_there_are_eleven_valid_labs(handed_out):
+    assert len(LABS) == 11
+    assert sorted(path.name for path in handed_out.iterdir()) == sorted(lab.name for lab in LABS)
     for path in handed_out.iterdir():
         nbformat.validate(nbformat.read(path, 4))
 
@@ -330,7 +340,7 @@ def test_work_is_never_overwritten(tmp_path, capsys):
     assert main(["labs", str(tmp_path)]) == 0
     assert mine.read_text() == "my work"
     assert json.loads((tmp_path / LABS[1].name).read_text())["cells"]
-    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["kept"] + ["wrote"] * 6
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["kept"] + ["wrote"] * 10
 
 
 @pytest.mark.parametrize("inside", ["", "labs"])

@@ -26,8 +26,8 @@ def graded(notebook):
 
 
 def test_each_lab_is_worth_twenty_points(teacher):
-    sources = sorted(teacher.glob("source/lab?/*.ipynb"))
-    assert len(sources) == 7
+    sources = sorted(teacher.glob("source/lab*/*.ipynb"))
+    assert len(sources) == 11
     for path in sources:
         source, blank = nbformat.read(path, 4), nbformat.read(teacher / path.name, 4)
         tags = [cell.metadata.nbgrader for cell in source.cells if "nbgrader" in cell.metadata]

@@ -20,7 +20,7 @@ from urllib.parse import unquote, urlsplit
 
 import yaml
 
-from patchholmes._course.marks import blank
+from patchholmes._course import blank
 
 ROOT = Path(__file__).resolve().parents[1]
 STAGE, SITE = ROOT / "_proc", ROOT / "_docs"
