@@ -222,7 +222,7 @@ _Judge = Callable[[int], str]  # whether a change is "present" or "absent" in th
 
 
 def judge_of(repository: Repository, position: int) -> _Judge:
-    from patchholmes.evidence.candidates import Change
+    from patchholmes.trust._content import Change
 
     kept: LRUCache[int, Change] = graph_of(repository.index).keep("changes", lambda: LRUCache(3))
     if (change := kept.get(position)) is None:
