@@ -31,26 +31,16 @@ website:
     left:
       - {text: Quick start, href: tutorials/01_quick_start.ipynb}
       - {text: Labs, href: labs/index.qmd}
-      - {text: API, href: reference/api.qmd}
-  # A page is listed once, under the first pattern that matches it.
+      - {text: API, href: reference/api.ipynb}
+  # A page is listed once, under the first pattern that matches it. The arrows follow this order.
   sidebar:
     style: docked
     collapse-level: 1
     contents:
       - {text: Start here, href: index.ipynb}
-      - section: Tutorials
-        contents: ["tutorials/*"]
-      - section: Core course
-        contents:
-          - "2_retrieve/*_time_rank.ipynb"
-          - "2_retrieve/*_truncation.ipynb"
-          - "2_retrieve/*_fusion.ipynb"
-          - "4_select/*_priority.ipynb"
-          - "4_select/0*_agent.ipynb"
-          - "7_evaluate/*_metrics.ipynb"
-      - section: Labs
-        contents: ["labs/index.qmd", "labs/*"]
-      - section: Advanced lessons
+      - section: The course
+        contents: [MAIN_PATH]  # the tables of the front page, in their order
+      - section: Further lessons
         contents:
           - {section: Advisories and commits, contents: ["1_corpus/*"]}
           - {section: Retrieval, contents: ["2_retrieve/*"]}
@@ -59,21 +49,10 @@ website:
           - {section: Trust, contents: ["5_trust/*"]}
           - {section: The pipeline, contents: ["6_pipeline/*"]}
           - {section: Experiments, contents: ["7_evaluate/*"]}
+          - {section: Widgets and plots, contents: ["8_display/*"]}
       - section: How to
-        contents: ["howto/*"]
+        contents: ["howto/install.qmd", "howto/find.qmd", "howto/*", "labs/index.qmd"]
       - section: Reference
-        contents: ["reference/*"]
+        contents: ["reference/*", "tutorials/*_glossary.ipynb"]
       - section: Measured results
         contents: ["results/*"]
-      - section: Internals
-        contents:
-          - {section: Base, contents: ["0_base/*", "internals/base/*"]}
-          - {section: Histories, contents: ["internals/history/*"]}
-          - {section: Advisories, contents: ["internals/advisories/*"]}
-          - {section: Models, contents: ["internals/models/*"]}
-          - {section: Retrieval, contents: ["internals/retrieve/*", "internals/evidence/*"]}
-          - {section: Selection and trust, contents: ["internals/select/*", "internals/trust/*", "internals/pipeline/*"]}
-          - {section: Runs, contents: ["internals/runs/*", "internals/evaluate/*"]}
-          - {section: Display, contents: ["8_display/*", "internals/display/*", "internals/workbench/*"]}
-          - {section: Command line, contents: ["internals/cli/*"]}
-      - "**/*"

@@ -35,7 +35,7 @@ def directive(source, name):
 
 
 def run(path, folder):
-    "Run a notebook in `folder`, and give what it printed. As in the hand-out, only hidden cells see each other."
+    "What a notebook prints. The hand-out drops hidden cells, so no shown cell may use their names."
     printed, hidden, module = [], {}, None
     with chdir(folder):
         main, shell = sys.modules["__main__"], CaptureShell()

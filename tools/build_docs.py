@@ -5,6 +5,8 @@ Nothing is executed. Quarto is found on the PATH, or the variable QUARTO holds t
 
 import argparse
 import ast
+import fnmatch
+import inspect
 import json
 import os
 import re
@@ -20,7 +22,9 @@ from urllib.parse import unquote, urlsplit
 
 import yaml
 
-from patchholmes._course import blank
+import patchholmes as ph
+from patchholmes._course import Cell, blank, main_path, pages
+from patchholmes.display import widgets
 
 ROOT = Path(__file__).resolve().parents[1]
 STAGE, SITE = ROOT / "_proc", ROOT / "_docs"
@@ -35,8 +39,14 @@ def with_pictures(cells: list[dict[str, Any]], up: str) -> Iterator[dict[str, An
         if cell["cell_type"] == "code" and shown and not cell["outputs"]:
             name = "workbench" if shown[1] == "workbench" else f"widget-{shown[1]}"
             if (ROOT / "nbs" / "images" / f"{name}.png").exists():
-                picture = f"![A picture of the widget. Run the notebook to use it.]({up}images/{name}.png)"
-                yield {"cell_type": "markdown", "metadata": {}, "source": picture}
+                picture = f"![A picture of {shown[1]}]({up}images/{name}.png)"
+                note = "*This is a picture. Run the notebook to use the widget.*"
+                yield {"cell_type": "markdown", "metadata": {}, "source": f"{picture}\n\n{note}"}
+
+
+def with_alt_text(markdown: str) -> str:
+    "Quarto makes a picture's text its caption, and leaves the alt text empty. We want the reverse."
+    return re.sub(r"^!\[([^]]+)\](\([^)]+\))$", r'![]\2{fig-alt="\1"}', markdown, flags=re.M)
 
 
 def without_scripts(output: dict[str, Any]) -> dict[str, Any]:
@@ -59,7 +69,7 @@ def for_site(notebook: dict[str, Any]) -> dict[str, Any]:
         source = "".join(cell["source"])
         if cell["cell_type"] == "code":
             directives = re.findall(r"^#\| *(\w+)", source, re.M)
-            source = re.sub(r"^#\|.*\n?", "", source, flags=re.M)
+            source = re.sub(r"^#\|(?! *fig-alt:).*\n?", "", source, flags=re.M)
             if "hide" in directives or not source.strip():
                 continue
             cell = cell | {"outputs": [without_scripts(output) for output in cell["outputs"]]}
@@ -73,7 +83,8 @@ def for_site(notebook: dict[str, Any]) -> dict[str, Any]:
                 source = f"#| code-fold: true\n#| code-summary: The check\n{source}"
         cells.append(cell | {"source": source})
     for cell in cells:
-        cell["source"] = "".join(cell["source"]).splitlines(keepends=True)
+        source = with_alt_text(cell["source"]) if cell["cell_type"] == "markdown" else cell["source"]
+        cell["source"] = source.splitlines(keepends=True)
     return notebook | {"cells": cells}
 
 
@@ -101,14 +112,14 @@ def described(node: ast.stmt, known: dict[str, ast.ClassDef], owner: str = "") -
             if isinstance(argument, ast.arg):
                 argument.annotation = None
         name += "(" + re.sub(r"^(self|cls)\b(, )?", "", ast.unparse(node.args)) + ")"
-    yield f"`{name}`\n:   {' '.join((ast.get_docstring(node) or 'See its notebook.').split())}\n"
+    yield f"`{name}`\n:   {' '.join((ast.get_docstring(node) or 'See its source.').split())}\n"
     if isinstance(node, ast.ClassDef):
         for member in members(node, known):
             yield from described(member, known, f"{node.name}.")
 
 
-def api_page() -> str:
-    "Every public module, in reading order, from the source."
+def every_module() -> str:
+    "The public functions and classes of each public module, in reading order, from the source."
     sections = {}
     texts = {path: path.read_text("utf-8") for path in sorted((ROOT / "patchholmes").rglob("*.py"))}
     known = {name: node for text in texts.values() for name, node in classes(ast.parse(text)).items()}
@@ -117,54 +128,79 @@ def api_page() -> str:
         notebook = re.search(r"File to edit: .*?nbs/(\S+\.ipynb)", text)
         if notebook and not any(part.startswith("_") for part in parts):
             tree = ast.parse(text)
-            entries = "\n".join(
-                entry for node in tree.body for entry in described(node, known | classes(tree))
-            )
-            summary = f"{ast.get_docstring(tree) or ''} [Notebook](../{notebook[1]})"
-            sections[notebook[1]] = f"## {'.'.join(parts[1:])}\n\n{summary}\n\n{entries}"
-    front = "---\ntitle: Python API\ndescription: The public functions and classes of each module.\n---\n\n"
-    return front + "\n".join(sections[name] for name in sorted(sections))
+            entries = [entry for node in tree.body for entry in described(node, known | classes(tree))]
+            link = f"[Its lesson](../{notebook[1]})." if notebook[1] in pages() else ""
+            summary = f"{ast.get_docstring(tree) or ''} {link}"
+            sections[notebook[1]] = "\n".join([f"### {'.'.join(parts)}\n\n{summary}\n", *entries])
+    return "## Every module\n\n" + "\n".join(sections[name] for name in sorted(sections))
 
 
-def expand(entries: list[Any], folder: Path, unlisted: list[Path]) -> list[Any]:
+def signature(heading: re.Match[str]) -> str:
+    "A heading of the API page, and under it the call with every parameter."
+    thing = getattr({"ph": ph, "widgets": widgets}[heading[1]], heading[2])
+    if heading[2] in ("InputError", "Result", "Settings"):  # not called, or too long to be of use
+        return heading[0]
+    call = inspect.signature(thing)
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in call.parameters.values()]
+    call = call.replace(parameters=bare, return_annotation=call.empty)
+    return f"{heading[0]}\n\n```python\n{heading[1]}.{heading[2]}{call}\n```"
+
+
+def api_page(cells: list[Cell]) -> list[Cell]:
+    heading = re.compile(r"^#+ (ph|widgets)\.(\w+)$", re.M)
+    cells = [cell | {"source": heading.sub(signature, cell["source"])} for cell in cells]
+    return [*cells, {"cell_type": "markdown", "metadata": {}, "source": every_module()}]
+
+
+def expand(entries: list[Any], unlisted: list[str]) -> list[Any]:
     "The sidebar with each pattern replaced by the pages that it matches, which leave `unlisted`."
     listed: list[Any] = []
     for entry in entries:
-        if isinstance(entry, dict) and "contents" in entry:
-            if contents := expand(entry["contents"], folder, unlisted):
-                listed.append(entry | {"contents": contents})
-            continue
-        pattern = entry if isinstance(entry, str) else entry["href"]
-        for page in sorted(set(folder.glob(pattern)) & set(unlisted)):
-            unlisted.remove(page)
-            listed.append(page.relative_to(folder).as_posix() if isinstance(entry, str) else entry)
+        if entry == "MAIN_PATH":
+            listed += expand(main_path(), unlisted)
+        elif isinstance(entry, dict) and "contents" in entry:
+            listed.append(entry | {"contents": expand(entry["contents"], unlisted)})
+        else:
+            for page in fnmatch.filter(unlisted, entry if isinstance(entry, str) else entry["href"]):
+                unlisted.remove(page)
+                listed.append(page if isinstance(entry, str) else entry)
     return listed
 
 
+def staged(page: str) -> str:
+    "The text of a page as Quarto gets it."
+    text = (ROOT / "nbs" / page).read_text("utf-8")
+    if page.endswith(".qmd"):
+        return with_alt_text(text)
+    notebook = json.loads(text)
+    cells = [cell | {"source": "".join(cell["source"])} for cell in notebook["cells"]]
+    cells = list(map(blank, cells)) if page.startswith("labs/") else cells
+    cells = api_page(cells) if page == "reference/api.ipynb" else cells
+    cells = list(with_pictures(cells, "../" * page.count("/")))
+    return json.dumps(for_site(notebook | {"cells": cells}))
+
+
 def stage(folder: Path) -> None:
-    "Copy nbs/ to `folder` as the site shows it."
+    "Write the site's source into `folder`."
     shutil.rmtree(folder, ignore_errors=True)
-    shutil.copytree(ROOT / "nbs", folder, ignore=shutil.ignore_patterns(".*", "__pycache__"))
-    for path in folder.rglob("*.ipynb"):
-        notebook = json.loads(path.read_text("utf-8"))
-        cells = [cell | {"source": "".join(cell["source"])} for cell in notebook["cells"]]
-        cells = list(map(blank, cells)) if path.parent.name == "labs" else cells
-        cells = list(with_pictures(cells, "../" * (len(path.relative_to(folder).parts) - 1)))
-        path.write_text(json.dumps(for_site(notebook | {"cells": cells})), "utf-8")
-    (folder / "reference").mkdir(exist_ok=True)
-    (folder / "reference" / "api.qmd").write_text(api_page(), "utf-8")
+    shutil.copytree(ROOT / "nbs" / "images", folder / "images")
+    for theme in (ROOT / "nbs").glob("*.scss"):
+        shutil.copy(theme, folder)
+    for page in pages():
+        (folder / page).parent.mkdir(exist_ok=True)
+        (folder / page).write_text(staged(page), "utf-8")
     config = yaml.safe_load((ROOT / "_quarto.yml").read_text("utf-8"))
     sidebar = config["website"]["sidebar"]
-    sidebar["contents"] = expand(
-        sidebar["contents"], folder, [p for p in folder.rglob("*") if p.suffix in PAGES]
-    )
+    sidebar["contents"] = expand(sidebar["contents"], pages())
     (folder / "_quarto.yml").write_text(yaml.safe_dump(config, sort_keys=False), "utf-8")
 
 
-def lessons_first(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    "The search favours a section whose name is the whole query, so a lesson's opening gets its file's name."
+def by_short_names(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    "The search favours a section named as the query is, so functions and lessons get their short names."
     for entry in entries:
-        if lesson := re.fullmatch(r"(?:[1-7]_\w+|tutorials)/\d+_(\w+)\.html", entry["href"]):
+        if name := re.fullmatch(r"(?:ph|widgets)\.(\w+)", entry["section"]):
+            entry["section"] = name[1]
+        elif lesson := re.fullmatch(r"(?:[1-7]_\w+|tutorials)/\d+_(\w+)\.html", entry["href"]):
             entry["section"] = lesson[1].replace("_", " ").capitalize()
     return entries
 
@@ -183,20 +219,24 @@ class Page(HTMLParser):
         self.links: set[str] = set()
         self.anchors = {""}
         self.loads: set[str] = set()
+        self.bare_pictures: list[str] = []
         self.feed(path.read_text("utf-8"))
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         self.links |= {value for name, value in attrs if value and name in ("href", "src")}
         self.anchors |= {value for name, value in attrs if value and name in ("id", "name")}
+        if tag == "img" and not dict(attrs).get("alt"):
+            self.bare_pictures.append(str(dict(attrs).get("src"))[:80])
         loading = "href" if tag == "link" else "src"
         self.loads |= {value for name, value in attrs if value and name == loading}
 
 
 def broken_links(site: Path) -> Iterator[str]:
-    "Each link within the site that leads nowhere, and each file that a page loads from another site."
+    "Each link within the site that leads nowhere, each file from another site, and each missing alt text."
     site = site.resolve()
-    pages = {path: Page(path) for path in sorted(site.rglob("*.html"))}
-    for path, page in pages.items():
+    parsed = {path: Page(path) for path in sorted(site.rglob("*.html"))}
+    for path, page in parsed.items():
+        yield from (f"{path.relative_to(site).as_posix()}: no alt text {src}" for src in page.bare_pictures)
         for link in sorted(page.links):
             url = urlsplit(link)
             if url.netloc and link in page.loads:
@@ -208,30 +248,30 @@ def broken_links(site: Path) -> Iterator[str]:
             target = target / "index.html" if target.is_dir() else target
             if not (target.is_relative_to(site) and target.is_file()) or target.suffix in PAGES:
                 yield f"{path.relative_to(site).as_posix()}: no page or file {link}"
-            elif target in pages and unquote(url.fragment) not in pages[target].anchors:
+            elif target in parsed and unquote(url.fragment) not in parsed[target].anchors:
                 yield f"{path.relative_to(site).as_posix()}: no anchor {link}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pages", nargs="*", help="render only these files of nbs/, and check no links")
-    pages = [Path(page).resolve().relative_to(ROOT / "nbs") for page in parser.parse_args().pages]
+    chosen = [Path(page).resolve().relative_to(ROOT / "nbs") for page in parser.parse_args().pages]
     quarto = shlex.split(os.environ.get("QUARTO") or "quarto")
     if not shutil.which(quarto[0]):
         sys.exit("Quarto is not installed. Get it from https://quarto.org, or set QUARTO to its command.")
     stage(STAGE)
-    for page in pages or [Path()]:
+    for page in chosen or [Path()]:
         if subprocess.run([*quarto, "render", str(page)], cwd=STAGE).returncode:
             sys.exit("Quarto failed.")
-    if not pages:
+    if not chosen:
         shutil.rmtree(SITE, ignore_errors=True)
     index = SITE / "search.json"
     before = json.loads(index.read_text("utf-8")) if index.exists() else []
     shutil.copytree(STAGE / "_site", SITE, dirs_exist_ok=True)
-    entries = lessons_first(json.loads(index.read_text("utf-8")))
+    entries = by_short_names(json.loads(index.read_text("utf-8")))
     index.write_text(json.dumps(with_other_pages(entries, before)), "utf-8")
-    if not pages and (broken := list(broken_links(SITE))):
-        sys.exit("\n".join([*broken, f"{len(broken)} broken links."]))
+    if not chosen and (broken := list(broken_links(SITE))):
+        sys.exit("\n".join([*broken, f"{len(broken)} faults."]))
     print(f"The site is in {SITE}.")
 
 
