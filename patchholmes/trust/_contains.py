@@ -46,7 +46,6 @@ from patchholmes.trust._content import (
     states,
     verdict_of,
 )
-from ._doubts import disputed
 from ._patches import LARGEST, builds_on, needs_note, read_patch
 from .fix_sets import fix_set
 
@@ -303,7 +302,8 @@ def _series(result: Any, notes: list[str]) -> tuple[list[Commit], float]:
     how = "which the advisory links" if linked else f"a guess of confidence {result.confidence or 0:.2f}"
     notes += [f"The fix is taken to be {result.commit[:12]}, {how}: {result.candidates['subject'].iloc[0]}"]
     notes += result.doubts
-    sure = 0.0 if disputed(result.doubts) else 1.0 if linked else result.confidence or 0.0
+    disputed = any(" is doubtful: " in one or "does not seem to be here" in one for one in result.doubts)
+    sure = 0.0 if disputed else 1.0 if linked else result.confidence or 0.0
     return [repository.commit(one) for one in series], sure
 
 

@@ -4,11 +4,11 @@
 
 # %% auto #0
 __all__ = ['OBJECTION', 'names_another', 'only_words', 'brought_the_flaw', 'LinkReport', 'check_link', 'unlinked_ranking',
-           'doubt', 'disputed']
+           'doubt']
 
 # %% ../../nbs/internals/trust/doubts.ipynb #a3642fa9
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -135,17 +135,13 @@ def _rivals(commit: str, ranking: Sequence[str], repository: Repository) -> Iter
 
 def _checks(commit: Commit, best: str | None, advisory: Advisory, repository: Repository) -> list[Check]:
     checks = run_checks(commit.files, commit.id, advisory, repository)
-    if _names_it(commit, advisory):
+    if own_ids(advisory) & advisory_ids(commit.message):
         return checks
     objection = names_another(commit, advisory, repository)
     objection = objection or brought_the_flaw(commit, best, advisory, repository)
     if not objection and checks[0].status == "pass":
         objection = only_words(commit, repository)
     return [*checks, Check(OBJECTION, *objection)] if objection else checks
-
-
-def _names_it(commit: Commit, advisory: Advisory) -> bool:
-    return bool(own_ids(advisory) & advisory_ids(commit.message))
 
 # %% ../../nbs/internals/trust/doubts.ipynb #c73d32f3
 def _contradiction(commit: str, advisory: Advisory, repository: Repository) -> str | None:
@@ -175,8 +171,7 @@ def check_link(
     with repository.index.objects.kept_open():
         change = repository.commit(commit)
         if ranking is None:
-            plain = _names_it(change, advisory) and not _doubts(_checks(change, None, advisory, repository))
-            ranking = [] if plain else unlinked_ranking(advisory, repository, settings)
+            ranking = unlinked_ranking(advisory, repository, settings)
         rivals = list(_rivals(change.id, ranking[:10], repository))
         best = rivals[0] if rivals and rivals[0] == ranking[0] else None
         checks, better, remarks = _checks(change, best, advisory, repository), None, []
@@ -223,20 +218,16 @@ def _in_a_submodule(
 
 # %% ../../nbs/internals/trust/doubts.ipynb #2478e83f
 def doubt(
-    advisory: Advisory,
-    candidates: pd.DataFrame,
-    confidence: float | None,
-    repository: Repository,
-    settings: Settings,
+    advisory: Advisory, table: pd.DataFrame, confidence: float | None, repo: Repository, settings: Settings
 ) -> tuple[tuple[str, ...], float | None]:
     "What speaks against the first candidate, and the confidence that is left."
-    commit, linked = str(candidates["commit"].iloc[0]), bool(candidates.iloc[0].get("linked") == 1)
-    if commit not in repository.index.position:
+    commit, linked = str(table["commit"].iloc[0]), bool(table.iloc[0].get("linked") == 1)
+    if commit not in repo.index.position:
         return (), confidence
     overruled = linked and confidence is None
-    ranking = unlinked_ranking(advisory, repository, settings) if overruled else list(candidates["commit"])
-    report = check_link(advisory, repository, commit, ranking)
-    releases = releases_of(advisory, repository, repository.index.position[commit])
+    ranking = unlinked_ranking(advisory, repo, settings) if overruled else list(table["commit"])
+    report = check_link(advisory, repo, commit, ranking)
+    releases = releases_of(advisory, repo, repo.index.position[commit])
     subject = f"The advisory's link to {commit[:12]}" if linked else f"The answer, {commit[:12]},"
     said = [f"{subject} is doubtful: {'; '.join(report.doubts)}."] * bool(report.doubts) + report.remarks
     if report.checks[3].status == "fail" and not releases.fixed and not linked:
@@ -247,10 +238,5 @@ def doubt(
         ]
         confidence = None if confidence is None else min(confidence, 0.1)
     weak = bool(report.doubts) or (not linked and confidence is not None and confidence < 0.3)
-    said += list(_in_a_submodule(commit, weak, releases, advisory, repository))[:2]
+    said += list(_in_a_submodule(commit, weak, releases, advisory, repo))[:2]
     return tuple(said), confidence
-
-
-def disputed(doubts: Iterable[str]) -> bool:
-    "Whether any of these says that the answer may not be the fix, and not merely that the releases differ."
-    return any(" is doubtful: " in one or one.startswith("The fix does not seem") for one in doubts)

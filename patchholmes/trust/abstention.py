@@ -49,9 +49,8 @@ def fit(advisories: Sequence[Advisory], hits: Sequence[bool]) -> dict[str, float
     if len(advisories) != len(hits) or len(set(map(bool, hits))) < 2:
         raise InputError("Fitting needs one outcome for each report, with successes and failures among them.")
     rows = [report_features(advisory) for advisory in advisories]
-    fitted = LogisticRegression(max_iter=1_000).fit(
-        [list(row.values()) for row in rows], list(map(bool, hits))
-    )
+    table = [list(row.values()) for row in rows]
+    fitted = LogisticRegression(max_iter=1_000).fit(table, list(map(bool, hits)))
     weights = zip(["base", *rows[0]], [*fitted.intercept_, *fitted.coef_[0]], strict=True)
     return {name: round(float(weight), 3) for name, weight in weights}
 
@@ -64,10 +63,8 @@ def _shipped_weights() -> dict[str, float]:
 # %% ../../nbs/5_trust/02_abstention.ipynb #8aac8bbd
 def by_features(advisory: Advisory, *, weights: Mapping[str, float] | None = None) -> float:
     "The chance that the first commit will be a fix, by `weights` from `fit` or else the shipped ones."
-    weights = weights or _shipped_weights()
-    log_odds = weights["base"] + sum(
-        weights[name] * value for name, value in report_features(advisory).items()
-    )
+    weights, features = weights or _shipped_weights(), report_features(advisory)
+    log_odds = weights["base"] + sum(weights[name] * value for name, value in features.items())
     return 1 / (1 + math.exp(-log_odds))
 
 # %% ../../nbs/5_trust/02_abstention.ipynb #4b75525b
@@ -98,36 +95,26 @@ def without_thoughts(text: str) -> str:
     return text.rpartition("</think>")[2].partition("<think>")[0].strip()
 
 # %% ../../nbs/5_trust/02_abstention.ipynb #a238ac70
-def _token_text(token: str) -> str:
-    return token.replace("Ġ", " ").replace("▁", " ").replace("Ċ", "\n")
+_SPACING = str.maketrans("Ġ▁Ċ", "  \n")  # how tokenizers write a space and a new line
 
 
-def _deciding_token(tokens: list[dict[str, Any]], said: re.Match[str]) -> dict[str, Any] | None:
-    "The entry of the token that begins the answer."
-    pieces = [_token_text(entry["token"]) for entry in tokens]
-    whole = "".join(pieces)
-    if (start := whole.rfind(said.string)) >= 0:
-        start += said.start("word")
-    else:
-        spoken = whole.rpartition("</think>")[2]
-        again = _find_answer(spoken)
-        if not again or again["word"].lower() != said["word"].lower():
-            return None
-        start = len(whole) - len(spoken) + again.start("word")
-    return tokens[bisect_right(list(accumulate(map(len, pieces))), start)]
+def _deciding_token(tokens: list[dict[str, Any]], word: str) -> dict[str, Any] | None:
+    "The entry of the token that begins the answer. The tokens may include thinking that the text leaves out."
+    pieces = [entry["token"].translate(_SPACING) for entry in tokens]
+    thoughts, end, spoken = "".join(pieces).rpartition("</think>")
+    if not (said := _find_answer(spoken)) or said["word"].lower() != word.lower():
+        return None
+    return tokens[bisect_right(list(accumulate(map(len, pieces))), len(thoughts + end) + said.start("word"))]
 
 # %% ../../nbs/5_trust/02_abstention.ipynb #7faf86b5
 def _chance_of_yes(entry: dict[str, Any], yes: bool) -> float | None:
-    options = {
-        option["token"]: math.exp(min(option["logprob"], 0))
-        for option in [*entry.get("top_logprobs", ()), entry]
-    }
-    words = {token: re.sub(r"\W", "", _token_text(token)).lower() for token in options}
+    listed = [*entry.get("top_logprobs", ()), entry]
+    options = {option["token"]: math.exp(min(option["logprob"], 0)) for option in listed}
+    words = {token: re.sub(r"\W", "", token.translate(_SPACING)).lower() for token in options}
     means = {token: False if word == "not" else _MEANINGS.get(word) for token, word in words.items()}
     means[entry["token"]] = yes
-    same, opposite = (
-        sum(p for token, p in options.items() if means[token] is side) for side in (yes, not yes)
-    )
+    same = sum(chance for token, chance in options.items() if means[token] is yes)
+    opposite = sum(chance for token, chance in options.items() if means[token] is (not yes))
     if not same:  # some servers write -9999 for "not computed"
         return None
     sure = same / (same + (opposite or max(0.0, 1 - sum(options.values()))))
@@ -156,7 +143,7 @@ def read_answer(reply: Reply) -> Answer:
     text = without_thoughts(reply.text)
     said = _find_answer(text)
     yes = _MEANINGS.get(said["word"].lower()) if said else None
-    entry = _deciding_token(reply.logprobs, said) if said and reply.logprobs else None
+    entry = _deciding_token(reply.logprobs, said["word"]) if said and reply.logprobs else None
     chance = _chance_of_yes(entry, yes) if entry and yes is not None else None
     why = " ".join(printable(_explanation(text, said)).split())
     if len(why) > 2_000:  # cut at the end of a sentence, if there is one
