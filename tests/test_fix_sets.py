@@ -10,7 +10,6 @@ from histories import History, git
 
 import patchholmes as ph
 from patchholmes._cli.main import main
-from patchholmes._runs.engine import Runner, system_of
 from patchholmes.corpus.case import Case
 from patchholmes.evaluate.audit import audit
 from patchholmes.evidence.families import family
@@ -186,9 +185,9 @@ def test_every_view_shows_the_set(crate, tmp_path, capsys):
 def test_an_experiment_looks_for_no_set(crate, monkeypatch):
     monkeypatch.setattr("patchholmes.trust.fix_sets.fix_set", None)
     case = Case(ID, str(crate.path), ph.Advisory(TEXT, ID), (crate.second,))
-    lines, system = [], system_of(retriever="bm25", selector=lambda advisory, candidates: crate.second)
-    Runner({"picks": system}, lambda name, case, line: lines.append(line), brief=True).run([case])
-    assert lines[0]["commit"] == crate.second and "fix_set" not in lines[0]
+    system = {"retriever": "bm25", "selector": lambda advisory, candidates: crate.second}
+    [line] = ph.experiment({"picks": system}, [case]).runs["picks"]
+    assert line["commit"] == crate.second and "fix_set" not in line
 
 
 def test_audit(crate, tmp_path):
