@@ -201,8 +201,8 @@ def test_a_large_model_with_a_modest_name_needs_permission(monkeypatch):
     files = [SimpleNamespace(rfilename=f"model-{i}.safetensors", size=2 * 10**9) for i in range(3)]
     monkeypatch.setattr("huggingface_hub.model_info", lambda *_, **__: SimpleNamespace(siblings=files))
     with pytest.raises(ModelAccessError, match="about 6 GB"):
-        hub.downloadable(["some/model"], Settings())
-    assert hub.downloadable(["some/model"], Settings(allow_large_download=True)) == "some/model"
+        hub.downloadable("some/model", Settings())
+    assert hub.downloadable("some/model", Settings(allow_large_download=True)) == "some/model"
 
 
 @pytest.mark.parametrize(("name", "message"), [("./absent", "no model folder"), ("some/model", "offline")])

@@ -337,20 +337,6 @@ def test_a_tiny_local_model_ends_cleanly(job):
     )
 
 
-def test_a_local_model_computes_only_the_new_tokens():
-    from patchholmes._models import chat as local
-
-    settings = Settings(llm_model="HuggingFaceTB/SmolLM2-135M-Instruct", llm_max_tokens=4)
-    model, (_, network) = local.LocalModel(settings), local._load(settings.llm_model, Settings())
-    later = [*HELLO, {"role": "assistant", "content": "Hi."}, {"role": "user", "content": "Name a colour."}]
-    first, fed = model.ask(HELLO), []
-    with network.get_input_embeddings().register_forward_pre_hook(lambda _, ids: fed.append(ids[0].numel())):
-        second = model.ask(later)
-    assert fed[0] <= second.input_tokens - first.input_tokens
-    local._KEPT.clear()
-    assert model.ask(later) == second
-
-
 def test_choosing_a_model_imports_no_model_library():
     code = "import sys, patchholmes._models.chat, patchholmes.select.tools; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout

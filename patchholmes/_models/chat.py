@@ -8,12 +8,10 @@ __all__ = ['LocalModel', 'smolagents_tools', 'SmolagentsModel', 'configured', 'l
 # %% ../../nbs/internals/models/chat.ipynb #93ca9f90
 import dataclasses
 import functools
+import os
 import threading
 import time
-from itertools import takewhile
-from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from . import replies
 from .endpoint import ChatEndpoint
@@ -37,30 +35,13 @@ def _load(name: str, settings: Settings) -> tuple[Any, Any]:
     try:
         tokenizer, model = read(local=True)
     except OSError:
-        if Path(name).exists():
+        if os.path.exists(name):
             raise
-        downloadable([name], settings, limit=4e9)
+        downloadable(name, settings, limit=4e9)
         tokenizer, model = read(local=False)
     if not tokenizer.chat_template:
         raise ValueError("it has no chat template")
     return tokenizer, model.to("cuda") if torch.cuda.is_available() else model
-
-# %% ../../nbs/internals/models/chat.ipynb #ef200178
-_KEPT: WeakKeyDictionary[Any, tuple[list[int], Any]] = WeakKeyDictionary()
-
-
-def _reusable(model: Any, prompt: list[int]) -> Any:
-    "The kept cache, cut to the tokens that `prompt` begins with. The last token is always computed."
-    tokens, cache = _KEPT.pop(model, ([], None))
-    pairs = zip(tokens, prompt[:-1], strict=False)
-    if cache is None or not (shared := sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))):
-        return None
-    try:
-        if surplus := cache.get_seq_length() - shared:
-            cache.crop(-surplus)
-    except (AttributeError, ValueError, RuntimeError):
-        return None
-    return cache if cache.get_seq_length() == shared else None
 
 # %% ../../nbs/internals/models/chat.ipynb #b707f96b
 _ONE_AT_A_TIME = threading.Lock()
@@ -68,7 +49,6 @@ _ONE_AT_A_TIME = threading.Lock()
 
 def _generate(tokenizer: Any, model: Any, messages: list[Message], settings: Settings) -> Reply:
     import torch
-    from transformers.generation import GenerateDecoderOnlyOutput
 
     form = {"add_generation_prompt": True, "return_dict": True, "return_tensors": "pt"}
     prompt = tokenizer.apply_chat_template(messages, **form)
@@ -81,12 +61,7 @@ def _generate(tokenizer: Any, model: Any, messages: list[Message], settings: Set
         torch.manual_seed(settings.seed)
         options |= {"do_sample": True, "temperature": settings.temperature}
     start, room = time.monotonic(), min(settings.llm_max_tokens, window - length)
-    cache = "cache" if "cache" in GenerateDecoderOnlyOutput.__annotations__ else "past_key_values"  # renamed
-    options |= {cache: _reusable(model, prompt["input_ids"][0].tolist()), "use_cache": True}
-    options |= {"max_new_tokens": room, "return_dict_in_generate": True}
-    output = model.generate(**prompt.to(model.device), **options)
-    _KEPT[model] = output.sequences[0, :-1].tolist(), getattr(output, cache, None)
-    new = output.sequences[0, length:]
+    new = model.generate(**prompt.to(model.device), max_new_tokens=room, **options)[0, length:]
     if time.monotonic() - start > settings.llm_timeout:
         raise ModelError(f"The model timed out after {settings.llm_timeout:g} seconds; see llm_timeout")
     return Reply(tokenizer.decode(new, skip_special_tokens=True), [], length, len(new))
@@ -103,8 +78,7 @@ class LocalModel(ChatModel):
         leave = Settings(offline=settings.offline, allow_large_download=settings.allow_large_download)
         with _ONE_AT_A_TIME:
             try:
-                folder = str(Path(name).expanduser()) if name.startswith("~") else name
-                tokenizer, model = _load(folder, leave)
+                tokenizer, model = _load(os.path.expanduser(name), leave)
             except Exception as error:
                 cause = without_keys(str(error)).strip().partition("\n")[0].rstrip(".")
                 advice = "If an endpoint serves it, give --llm-url too."
@@ -166,16 +140,13 @@ class SmolagentsModel(ChatModel):
         return Reply(without_keys(text, keys), calls, *counts)
 
 # %% ../../nbs/internals/models/chat.ipynb #2f33c75b
-_BACKBONES = {
-    *("Qwen/Qwen3-235B-A22B-Instruct-2507", "Qwen/Qwen3-Coder-30B-A3B-Instruct"),
-    *("openai/gpt-oss-120b", "openai/gpt-oss-20b"),
-}
+_BACKBONES = ("Qwen/Qwen3-235B-A22B", "Qwen/Qwen3-Coder-30B-A3B", "openai/gpt-oss-")
 
 
 def configured(settings: Settings) -> bool:
     "Whether `settings` say where a model's replies come from."
     name = settings.llm_model
-    is_local = name and (name not in _BACKBONES or Path(name).is_dir())
+    is_local = name and (not name.startswith(_BACKBONES) or os.path.isdir(name))
     return bool(settings.replay or settings.llm_url or is_local)
 
 

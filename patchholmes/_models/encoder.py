@@ -177,10 +177,9 @@ def _failure(response: Response, host: str, model: str) -> PatchHolmesError:
     if response.status == 200:
         return PatchHolmesError(f"{where} did not reply with one vector for each text.")
     message = f"{where} answered {response.status} for the model {model}: {said}"
-    if response.status in (401, 403):
-        return ModelAccessError(f"{message} Check PATCHHOLMES_EMBED_API_KEY.")
-    if response.status == 404 or (response.status == 400 and "model" in said.lower()):
-        return ModelAccessError(f"{message} Check the embedder, and that embed_url ends in /v1.")
+    if response.status in (401, 403, 404) or (response.status == 400 and "model" in said.lower()):
+        advice = "Check PATCHHOLMES_EMBED_API_KEY, the embedder, and that embed_url ends in /v1."
+        return ModelAccessError(f"{message} {advice}")
     return PatchHolmesError(message)
 
 # %% ../../nbs/internals/models/encoder.ipynb #62d71122

@@ -14,10 +14,9 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import reduce
 from operator import attrgetter, getitem
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from .._advisories.lookup import connection
@@ -52,16 +51,12 @@ def _complaint(data: Any) -> str:
 
 def _real_status(data: Any) -> int:
     "A gateway that has already sent 200 puts its provider's failure in the body."
-    choice = _at(data, "choices", 0)
-    if _at(choice, "finish_reason") == "error":
-        code = _at(choice, "error", "code")
-        return code if isinstance(code, int) and code >= 400 else 502
-    code = _at(data, "error", "code")
-    return code if isinstance(code, int) and not _at(choice, "message") else 200
+    code = _at(data, "error", "code") or _at(data, "choices", 0, "error", "code")
+    has_failed = _at(data, "choices", 0, "finish_reason") == "error"
+    return code if isinstance(code, int) else 502 if has_failed else 200
 
 # %% ../../nbs/internals/models/endpoint.ipynb #8a851a03
 _LARGEST_REPLY = 20_000_000
-_SURROGATES = re.compile(r"\\u[dD][89a-fA-F]\w\w(\\u[dD][c-fC-F]\w\w)?")
 
 
 def _send(resource: Any, request: dict[str, Any], timeout: float) -> tuple[int | None, str]:
@@ -86,19 +81,12 @@ def _send(resource: Any, request: dict[str, Any], timeout: float) -> tuple[int |
             return None, f"it timed out after {timeout:g} seconds; see the setting llm_timeout"
         return None, f"the connection failed: {error.__cause__ or error}"
 
-
-def _parsed(body: str) -> Any:
-    "`body` as JSON, with any half of a surrogate pair replaced. None if it is no JSON."
-    with suppress(ValueError, RecursionError):
-        return json.loads(_SURROGATES.sub(lambda pair: pair[0] if pair[1] else r"\ufffd", body))
-
 # %% ../../nbs/internals/models/endpoint.ipynb #384132ce
-@dataclass(frozen=True)
-class Response:
+class Response(NamedTuple):
     "The last answer to a request, free of keys. `status` is None if there was none."
 
     status: int | None
-    data: Any = field(repr=False)
+    data: Any
     complaint: str  # what is wrong, if anything is
 
 # %% ../../nbs/internals/models/endpoint.ipynb #7f49e044
@@ -138,7 +126,9 @@ class Server:
     def post(self, request: dict[str, Any]) -> Response:
         "Send `request`."
         status, body = _send(self._resource, request | self._extras, self._settings.llm_timeout)
-        data = _parsed(without_keys(body, self._keys))
+        data = None
+        with suppress(ValueError, RecursionError):
+            data = json.loads(without_keys(body, self._keys))
         complaint = without_keys(_complaint(data) or body, self._keys)
         return Response(_real_status(data) if status == 200 else status, data, complaint)
 
@@ -186,10 +176,9 @@ def _items(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def _token(entry: Any) -> dict[str, Any] | None:
-    token, logprob = _at(entry, "token"), _at(entry, "logprob")
-    sound = isinstance(token, str) and isinstance(logprob, int | float) and math.isfinite(logprob)
-    return {"token": token, "logprob": logprob} if sound else None
+def _sound(entries: list[Any]) -> list[Any]:
+    numbers = [one for one in entries if isinstance(_at(one, "logprob"), int | float)]
+    return [one for one in numbers if isinstance(one.get("token"), str) and math.isfinite(one["logprob"])]
 
 
 def _reply(data: Any, requests: int) -> Reply:
@@ -200,12 +189,9 @@ def _reply(data: Any, requests: int) -> Reply:
     calls = [{"name": str(_at(f, "name") or ""), "arguments": _at(f, "arguments")} for f in functions]
     counts = [_at(data, "usage", name) for name in ("prompt_tokens", "completion_tokens")]
     read, written = (count if isinstance(count, int) and count >= 0 else None for count in counts)
-    logprobs = [
-        token | {"top_logprobs": list(filter(None, map(_token, _items(_at(entry, "top_logprobs")))))}
-        for entry in _items(_at(data, "choices", 0, "logprobs", "content"))
-        if (token := _token(entry))
-    ]
-    text = "".join(part for part in parts if isinstance(part, str))
+    entries = _items(_at(data, "choices", 0, "logprobs", "content"))
+    logprobs = [one | {"top_logprobs": _sound(_items(one.get("top_logprobs")))} for one in _sound(entries)]
+    text = printable("".join(part for part in parts if isinstance(part, str)))
     return Reply(text, calls, read, written, logprobs or None, requests)
 
 # %% ../../nbs/internals/models/endpoint.ipynb #e05c8496

@@ -33,9 +33,8 @@ def _listed_size(name: str) -> int:
     return sum(one.size or get_hf_file_metadata(hf_hub_url(name, one.rfilename)).size or 0 for one in weights)
 
 # %% ../../nbs/internals/models/hub.ipynb #129f8353
-def downloadable(names: list[str], settings: Settings, limit: float = 2e9) -> str:
-    "The first of `names` that the hub has, if it may be downloaded."
-    name, *others = names
+def downloadable(name: str, settings: Settings, limit: float = 2e9) -> str:
+    "`name`, if the hub has that model and it may be downloaded."
     size, absent = _stated_size(name), f"The model {name} is not on this machine"
     if size <= limit or settings.allow_large_download:
         if settings.offline:
@@ -47,8 +46,6 @@ def downloadable(names: list[str], settings: Settings, limit: float = 2e9) -> st
             if status not in (401, 403, 404) and not isinstance(error, ValueError):
                 cause = f"Hugging Face cannot be reached ({type(error).__name__})"
                 raise PatchHolmesError(f"{absent}, and {cause}. Connect once, or name its folder.") from None
-            if others:
-                return downloadable(others, settings, limit)
             unknown = f"{name!r} is neither a folder nor a Hugging Face model that you may read."
             raise ModelAccessError(unknown) from None
     if size > limit and not settings.allow_large_download:
@@ -57,14 +54,6 @@ def downloadable(names: list[str], settings: Settings, limit: float = 2e9) -> st
     return name
 
 # %% ../../nbs/internals/models/hub.ipynb #c101af3c
-def _is_cached(name: str) -> bool:
-    from huggingface_hub import try_to_load_from_cache
-
-    with suppress(ValueError):  # not the form of a hub name
-        return any(try_to_load_from_cache(name, file) for file in ("modules.json", "config.json"))
-    return False
-
-
 def _opened(kind: str, name: str, *, local: bool) -> Any:
     try:
         import sentence_transformers
@@ -87,19 +76,18 @@ def _opened(kind: str, name: str, *, local: bool) -> Any:
 # %% ../../nbs/internals/models/hub.ipynb #1d29f197
 def load(kind: str, name: str, settings: Settings) -> Any:
     "The sentence-transformers class `kind` on the model `name`, on a GPU where there is one."
-    if not name.strip():
-        raise ModelAccessError("The embedder's name is empty.")
-    if (folder := Path(name).expanduser()).is_dir():
+    from huggingface_hub import try_to_load_from_cache
+
+    if (folder := Path(name).expanduser()).is_dir() and name:
         return _opened(kind, str(folder), local=True)
     if name.startswith((".", "~")) or folder.is_absolute():
         raise ModelAccessError(f"There is no model folder {name}.")
-    names = [name] if "/" in name else [f"sentence-transformers/{name}", name]
-    for cached in filter(_is_cached, names):
-        with suppress(ModelAccessError):  # its download was cut short
-            return _opened(kind, cached, local=True)
-    found = downloadable(names, settings)
-    print(f"Downloading the model {found} into the Hugging Face cache ...", file=sys.stderr)
-    return _opened(kind, found, local=False)
+    name = name if "/" in name else f"sentence-transformers/{name}"
+    with suppress(ModelAccessError, ValueError):  # its download was cut short, or this is no hub name
+        if any(try_to_load_from_cache(name, file) for file in ("modules.json", "config.json")):
+            return _opened(kind, name, local=True)
+    print(f"Downloading {downloadable(name, settings)} into the Hugging Face cache ...", file=sys.stderr)
+    return _opened(kind, name, local=False)
 
 # %% ../../nbs/internals/models/hub.ipynb #d0155801
 @functools.lru_cache(maxsize=8)

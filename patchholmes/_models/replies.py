@@ -14,7 +14,6 @@ import os
 import re
 import threading
 import warnings
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -40,13 +39,13 @@ class Reply:
     requests: int = 1
 
 
-class ChatModel(ABC):
+class ChatModel:
     "Something that replies."
 
     name: str | None
 
-    @abstractmethod
-    def ask(self, messages: Messages, tools: Messages = (), *, logprobs: bool = False) -> Reply: ...
+    def ask(self, messages: Messages, tools: Messages = (), *, logprobs: bool = False) -> Reply:
+        raise NotImplementedError
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -193,7 +192,6 @@ def read_recording(path: str) -> list[Message]:
         raise ReplayError(f"Cannot read the recording {path}: {error.strerror}.") from None
 
 # %% ../../nbs/internals/models/replies.ipynb #d64727fd
-_CHANGED = "the system prompt, the advisory, the retriever, a budget or the tools"
 _OLD = (
     " It has lines of format 1, which do not hold their candidates, so a new ranker changes the prompt too."
     " Replay it with the release that made it, or record it again. One from version 0.1 needs toolset=paper."
@@ -215,11 +213,10 @@ class Replay(ChatModel):
         key = (self.name, digest(messages, tools, logprobs))
         if not (found := [line for line in self._lines if line["key"] == key]):
             turn = 1 + sum(message["role"] == "assistant" for message in messages)
+            cause = "the prompt has changed (the instructions, the advisory, the candidates or a budget)."
             is_old = any(line["format"] == 1 for line in self._lines)
-            raise ReplayError(
-                f"{self._path} has no reply to the prompt of step {turn}: the prompt has changed since it "
-                f"was recorded ({_CHANGED}).{_OLD if is_old else ' Use the same settings, or record again.'}"
-            )
+            advice = _OLD if is_old else " Use the same settings, or record it again."
+            raise ReplayError(f"{self._path} has no reply to step {turn}: {cause}{advice}")
         in_scope = [line for line in found if line.get("scope") == self._scope]
         outcome: Reply | ModelError = (in_scope or found)[-1]["outcome"]
         if isinstance(outcome, ModelError):

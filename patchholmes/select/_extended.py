@@ -22,7 +22,7 @@ from ..corpus.tokens import code_words
 from ..errors import PatchHolmesError
 from ..evidence.families import kin
 from ..evidence.releases import Tag, package_preference, version_tags
-from ._prompts import DATA_RULE, as_data, introduce, key_facts, one_line, reasons_text
+from ._prompts import DATA_RULE, as_data, introduce, key_facts, one_line
 from .priority import Priority, by_priority
 from .render import render_hunks
 from .tools import Reasoning, Tool, Toolbox, with_tools
@@ -119,12 +119,8 @@ class History:
         return [int(one) for one in np.flatnonzero(family == family[at])]
 
     def _best(self, members: list[int]) -> str:
-        graph, ids = self._graph, self._index.ids
-
-        def order(at: int) -> tuple[float, bool, bool, int]:
-            return self.rank(ids[at]), graph.is_merge[at], not graph.on_trunk[at], at
-
-        return ids[min(members, key=order)]
+        ids, merges, on_trunk = self._index.ids, self._graph.is_merge, self._graph.on_trunk
+        return ids[min(members, key=lambda at: (self.rank(ids[at]), merges[at], not on_trunk[at], at))]
 
 # %% ../../nbs/4_select/10_extended_tools.ipynb #78928dd9
 _LONGEST_ROW = 280
@@ -164,19 +160,17 @@ def _row(commit: Commit, history: History, advisory: Advisory, priority: Priorit
 _RELATIVES = 6
 
 
-def _relative(commit: str, role: str, history: History) -> str:
-    rank = f", rank {history.ranks[commit]}" if commit in history.ranks else ""
-    subject = f": {one_line(history.subject(commit), 50)}" * (role != "copy")
-    return f"\n  {role} {commit[:12]}{_released(history, commit)}{rank}{subject}"
-
-
 def _standing(commit: str, history: History) -> str:
     "The lines of `read_commit` that say where a commit is."
     roles = history.relatives(commit)
     ranked, is_wide = sorted(roles, key=history.rank), history.is_wide(commit)
     best = history.to_submit(commit) if roles and not is_wide else ""
     outranked = any(role == "merges" and history.rank(id) < history.rank(best) for id, role in roles.items())
-    lines = [_relative(id, roles[id], history) for id in ranked[:_RELATIVES]]
+    lines = []
+    for id in ranked[:_RELATIVES]:
+        rank = f", rank {history.ranks[id]}" if id in history.ranks else ""
+        subject = "" if roles[id] == "copy" else f": {one_line(history.subject(id), 50)}"
+        lines.append(f"\n  {roles[id]} {id[:12]}{_released(history, id)}{rank}{subject}")
     more = f"\n  and {len(roles) - _RELATIVES} more" * (len(roles) > _RELATIVES)
     facts = {
         "first release": one_line(history.release(commit), 60),
@@ -236,11 +230,9 @@ class ExtendedToolbox(Toolbox):
         rows = self._rows(shown)
         more = f" For more, call list_candidates with page={int(number) + 1}." * (int(number) < pages)
         footer = f"\nPage {number} of {pages}.{more}"
-        if number == "1" and self.explains:
-            room = (_PAGE_SIZE - len(as_data("\n".join(rows)) + footer)) // _EXPLAINED_ROWS - 4
-            for place, id in enumerate(shown[:_EXPLAINED_ROWS]):
-                if why := reasons_text(self.candidates["reasons"].iloc[self.ids.index(id)], min(240, room)):
-                    rows[place] += f" -- {why}"
+        room = (_PAGE_SIZE - len(as_data("\n".join(rows)) + footer)) // _EXPLAINED_ROWS - 4
+        for place, id in enumerate(shown[:_EXPLAINED_ROWS] if number == "1" else ()):
+            rows[place] += self._why(id, min(240, room))
         return as_data("\n".join(rows) or "There are no candidates.") + footer
 
     def read_commit(self, commit_id: _CommitId) -> str:
@@ -249,7 +241,9 @@ class ExtendedToolbox(Toolbox):
             commit = self._opened(commit_id)
         except PatchHolmesError as error:
             return f"Error: {error}"
-        self._named |= dict.fromkeys([*self.history.relatives(commit.id), *self._cited(commit.message)])
+        starts = tuple(re.findall(r"\b[0-9a-f]{7,64}\b", commit.message)[:50])
+        cited = [id for id in self.repository.index.position if id.startswith(starts)] if starts else []
+        self._named |= dict.fromkeys([*self.history.relatives(commit.id), *cited])
         left, budget = self._steps_left(), self.settings.commit_budget
         options: dict[str, Any] = {"priority": self.priority, "about": _standing(commit.id, self.history)}
         return (render_hunks(commit, self.advisory, budget=budget - len(left), **options) + left)[:budget]
@@ -288,10 +282,6 @@ class ExtendedToolbox(Toolbox):
         commits = self.repository.read(ids)
         rows = {commit.id: _row(commit, self.history, self.advisory, self.priority) for commit in commits}
         return [rows.get(id, f"{self.history.ranks.get(id, '?')}. {id[:12]} [unreadable]") for id in ids]
-
-    def _cited(self, message: str) -> list[str]:
-        starts = tuple(re.findall(r"\b[0-9a-f]{7,64}\b", message)[:50])
-        return [id for id in self.repository.index.position if id.startswith(starts)] if starts else []
 
     def _steps_left(self) -> str:
         left = max(0, self.max_steps - self.steps - 1)

@@ -73,14 +73,10 @@ def fit(text: str, room: int) -> str:
     return (kept[:end] if end > len(kept) // 2 else kept) + _CUT
 
 
-def as_data(text: str, budget: int | None = None) -> str:
+def as_data(text: str, budget: int = 10**9) -> str:
     "`text` between the tags, in at most `budget` characters with them. Nothing, if even they do not fit."
     inside = clean(text).rstrip("\n")
-    if budget is not None:
-        if budget <= FRAME:
-            return ""
-        inside = fit(inside, budget - FRAME - 1)
-    return f"{_OPEN}{inside}\n{_CLOSE}"
+    return f"{_OPEN}{fit(inside, budget - FRAME - 1)}\n{_CLOSE}" if budget > FRAME else ""
 
 # %% ../../nbs/internals/select/prompts.ipynb #7101b456
 _LONGEST = 40_000
@@ -185,6 +181,14 @@ class Disguise:
         "`text` as the model may see it."
         return self._patterns[True].sub(lambda match: self._swap(match, True), text)
 
+    def hide_values(self, value: Any) -> Any:
+        "A message, a field or a cell, with aliases in all its text."
+        if isinstance(value, dict):
+            return {key: self.hide_values(item) for key, item in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(map(self.hide_values, value))
+        return self.hide(value) if isinstance(value, str) else value
+
     def reveal(self, text: str) -> str:
         "The model's `text`, with real ids."
         return self._patterns[False].sub(lambda match: self._swap(match, False), text)
@@ -253,39 +257,24 @@ class _BlindModel(ChatModel):
     def __init__(self, model: ChatModel, disguise: Disguise) -> None:
         self.name, self._model, self._disguise = model.name, model, disguise
 
-    def _hidden(self, value: Any, name: str = "") -> Any:
-        "Only what we wrote is changed: a provider's own fields go back as they came."
-        if isinstance(value, dict):
-            return {key: self._hidden(item, key) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._hidden(item, name) for item in value]
-        ours = isinstance(value, str) and name in ("content", "arguments")
-        return self._disguise.hide(value) if ours else value
-
     def ask(self, messages: Messages, tools: Messages = (), **options: Any) -> Reply:
-        reply, disguise = self._model.ask(self._hidden(list(messages)), tools, **options), self._disguise
+        disguise = self._disguise
+        reply = self._model.ask(disguise.hide_values(list(messages)), tools, **options)
         calls = [call | {"arguments": disguise.reveal_values(call.get("arguments"))} for call in reply.calls]
         return dataclasses.replace(reply, text=disguise.reveal(reply.text), calls=calls)
 
 
 def blindfold(advisory: Advisory, repository: Any, settings: Settings) -> Callable[[ChatModel], ChatModel]:
     "A function that makes a model blind to the ids of this case, if the settings ask for that."
-    if not settings.blind:
-        return lambda model: model
-    return lambda model: _BlindModel(model, disguise_for(advisory, repository, settings))
+    disguise = disguise_for(advisory, repository, settings) if settings.blind else None
+    return lambda model: _BlindModel(model, disguise) if disguise else model
 
 # %% ../../nbs/internals/select/prompts.ipynb #9db88ecc
 def hidden_case(
     advisory: Advisory, candidates: pd.DataFrame, disguise: Disguise
 ) -> tuple[Advisory, pd.DataFrame]:
     "The advisory and the candidates, with an alias for each id in any field or cell."
-
-    def hidden(value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(hidden, value))
-        return disguise.hide(value) if isinstance(value, str) else value
-
-    fields = {name: hidden(value) for name, value in vars(advisory).items()}
+    fields, hidden = disguise.hide_values(vars(advisory)), disguise.hide_values
     columns = {name: cells.map(hidden) for name, cells in candidates.items() if cells.dtype.kind == "O"}
     return dataclasses.replace(advisory, **fields), pd.DataFrame(dict(candidates.items()) | columns)
 

@@ -63,11 +63,9 @@ class Question:
         text = "\n\n".join(message["content"] for message in self.messages)
         return self.toolbox.disguise.hide(text) if self.toolbox.disguise else text
 
-    def selection(self, reply: str) -> Selection:
-        "What a reply to `text` selects."
-        return self._read(self.toolbox.disguise.reveal(reply) if self.toolbox.disguise else reply)
-
-    def _read(self, reply: str) -> Selection:
+    def selection(self, reply: str, aliased: bool = True) -> Selection:
+        "What a reply to `text` selects. In a blind run its ids are aliases, unless `aliased` is false."
+        reply = self.toolbox.disguise.reveal(reply) if self.toolbox.disguise and aliased else reply
         named = named_commit(reply, self.ids)
         commit = None if named == "none" else named
         stop_reason = "submitted" if commit else "none_of_these" if named else "no_answer"
@@ -111,5 +109,5 @@ def listwise(
     asked = question(advisory, candidates, repository, settings, priority=priority)
     toolbox, meter = asked.toolbox, asked.toolbox.meter(model)
     reply = toolbox.ask(meter, asked.messages) if asked.ids else None
-    selection = toolbox.selection() if reply is None else asked._read(reply)
+    selection = toolbox.selection() if reply is None else asked.selection(reply, aliased=False)
     return replace(selection, trace=tuple(toolbox.trace), **meter.totals())

@@ -174,12 +174,6 @@ def _title(file: FileDiff) -> str:
     return one_line(f"diff --git a/{file.old_path or file.path} b/{file.path}") + "\n"
 
 
-def _drop_context(parts: list[_Part], room: int) -> None:
-    if sum(len(part.text) for part in parts if file_tag(part.file.path) == "source") > room:
-        for part in sorted(parts, key=lambda part: -part.score)[3:]:
-            part.text = re.sub(r"^ .*\n", "", part.text, flags=re.MULTILINE)
-
-
 def _choose(parts: list[_Part], room: int, side_room: int) -> set[_Part]:
     "The best parts that fit in `room`. Tests, documents and data share `side_room` of it."
     chosen, opened = set[_Part](), set[str]()
@@ -230,7 +224,9 @@ def render_hunks(
     room = budget - FRAME - len(head + longest) - 1
     parts = _parts(scored[:_MOST_FILES], advisory.description, max(120, min(1_500, room // 2)))
     has_source = priority is None and any(file_tag(part.file.path) == "source" for part in parts)
-    _drop_context(parts, room)
+    if sum(len(part.text) for part in parts if file_tag(part.file.path) == "source") > room:
+        for part in sorted(parts, key=lambda part: -part.score)[3:]:
+            part.text = re.sub(r"^ .*\n", "", part.text, flags=re.MULTILINE)  # its context lines go
     chosen = _choose(parts, room, budget // 4 if has_source else room)
     notes, body = {file.path: NOT_SHOWN for file in files[_MOST_FILES:]}, ""
     for file in files[:_MOST_FILES]:

@@ -70,13 +70,10 @@ def _verdict(commit: str, description: str) -> _Move:
     return "submit_verdict", {"is_fix": score >= 2, "confidence": confidence, "reasoning": reasoning}
 
 
-def _thought(blocks: list[str], description: str, first: bool) -> str:
+def _thought(blocks: list[str], description: str) -> str:
     texts = {block[7:19]: block for block in blocks if block.startswith("commit ")}
     by_score = sorted(texts, key=lambda id: -_score(texts[id], description))
     ids = by_score or _shortlist("\n".join(blocks), description)
-    if first and texts:
-        words = sorted(_shared(texts[ids[0]], description))
-        return f"The fix should add a check that concerns {' '.join(words)}."
     return f"By rule, not by a language model. So the answer is: {''.join(ids[:1])}"
 
 # %% ../../nbs/4_select/06_rule_model.ipynb #9092a6a8
@@ -93,8 +90,7 @@ class RuleModel(Model):  # type: ignore[misc]
         description, *blocks = re.findall(r"<data>\n(.*?)\n</data>", task, re.DOTALL) or [task]
         tools = {tool.name for tool in options.get("tools_to_call_from") or ()}
         if not tools:
-            is_first = task.endswith("next thought.") and "Thought 1" not in task
-            return ChatMessage(MessageRole.ASSISTANT, _thought(blocks, description, is_first))
+            return ChatMessage(MessageRole.ASSISTANT, _thought(blocks, description))
         if "submit_verdict" in tools:
             name, values = _verdict(blocks[-1], description)
         else:

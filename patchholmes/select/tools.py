@@ -36,17 +36,8 @@ def _tally(files: Sequence[FileDiff]) -> str:
     counts = Counter(file_tag(file.path, binary=file.binary) for file in files)
     return "/".join(f"{counts[tag]}{tag.replace('source', 'src')}" for tag in BASE if counts[tag]) or "empty"
 
-# %% ../../nbs/4_select/04_tools.ipynb #4281f917
-def _candidate_list(ids: Sequence[str], reasons: Sequence[object], repository: Repository) -> str:
-    commits, lines = {commit.id: commit for commit in repository.read(ids)}, []
-    for rank, (id, why) in enumerate(zip(ids, reasons, strict=True), 1):
-        commit, words = commits.get(id), reasons_text(why, 200)
-        about = f"{one_line(commit.subject, 120)} [{_tally(commit.files)}]" if commit else " [unreadable]"
-        lines.append(f"{rank}. {id[:12]} {about}" + (f" -- {words}" if words else ""))
-    return as_data("\n".join(lines) or "There are no candidates.")
-
 # %% ../../nbs/4_select/04_tools.ipynb #080efe9c
-def _resolve(prefix: str, ids: Sequence[str]) -> str:
+def _resolve(prefix: str, ids: Iterable[str]) -> str:
     "The one id that begins with `prefix`."
     prefix = str(prefix).strip(" \n`'\"").lower()
     matches = [id for id in ids if id.startswith(prefix)] if len(prefix) >= 4 else []
@@ -88,18 +79,6 @@ def schema(tool: Tool) -> dict[str, Any]:
     return {"name": tool.__name__, "description": inspect.getdoc(tool) or "", "parameters": parameters}
 
 # %% ../../nbs/4_select/04_tools.ipynb #3db9f880
-def _arguments(tool: Tool, given: Any) -> dict[str, Any]:
-    "The arguments to call `tool` with. A `ValueError` says what is wrong with them."
-    expected = schema(tool)["parameters"]
-    if expected["properties"] and not isinstance(given, dict):
-        raise ValueError("its arguments are not a JSON object")
-    values = {name: given[name] for name in expected["properties"] if given.get(name) is not None}
-    if missing := [name for name in expected["required"] if name not in values]:
-        raise ValueError(f"it needs {' and '.join(missing)}")
-    strings = {name for name in values if expected["properties"][name]["type"] == "string"}
-    return {name: str(value) if name in strings else value for name, value in values.items()}
-
-
 def _as_json(value: Any) -> Any:
     "`value` as strict JSON would give it back."
     try:
@@ -117,10 +96,14 @@ def dispatch(tools: dict[str, Tool], name: str | None, arguments: Any) -> str:
         return f"Error: you called no tool. Call one of: {forms}. {fallback}"
     if name not in tools:
         return f"Error: there is no tool {one_line(name, 60)!r}. Call one of: {', '.join(tools)}."
-    try:
-        values = _arguments(tools[name], arguments)
-    except ValueError as error:
-        return f"Error: {name} did not run, because {error}."
+    expected = schema(tools[name])["parameters"]
+    kinds = {key: about["type"] for key, about in expected["properties"].items()}
+    if kinds and not isinstance(arguments, dict):
+        return f"Error: {name} did not run, because its arguments are not a JSON object."
+    given = {key: arguments[key] for key in kinds if arguments.get(key) is not None}
+    if missing := [key for key in expected["required"] if key not in given]:
+        return f"Error: {name} did not run, because it needs {' and '.join(missing)}."
+    values = {key: str(value) if kinds[key] == "string" else value for key, value in given.items()}
     return str(tools[name](**values))
 
 # %% ../../nbs/4_select/04_tools.ipynb #c46533c5
@@ -156,8 +139,8 @@ class ToolRunner:
             reply = dispatch({tool.__name__: tool for tool in self.tools}, name, arguments)
         error = reply.removeprefix("Error: ") if reply.startswith("Error: ") else None
         self._add_step(tool=name, arguments=arguments, reply=reply, error=error, **details)
-        if self.steps >= self.max_steps:
-            self.stop_reason = self.stop_reason or "max_steps"
+        if self.steps >= self.max_steps and not self.stop_reason:
+            self.stop_reason = "max_steps"
         return reply
 
     def fail(self, stop_reason: str, error: str, **details: Any) -> None:
@@ -272,8 +255,12 @@ class Toolbox(ToolRunner):
 
     def list_candidates(self) -> str:
         "List every candidate commit: rank, id, subject and a tally of the files it changes."
-        reasons = list(self.candidates["reasons"]) if self.explains else [None] * len(self.ids)
-        return _candidate_list(self.ids, reasons, self.repository)
+        commits, lines = {commit.id: commit for commit in self.repository.read(self.ids)}, []
+        for rank, id in enumerate(self.ids, 1):
+            one = commits.get(id)
+            about = f"{one_line(one.subject, 120)} [{_tally(one.files)}]" if one else " [unreadable]"
+            lines.append(f"{rank}. {id[:12]} {about}{self._why(id, 200)}")
+        return as_data("\n".join(lines) or "There are no candidates.")
 
     def read_commit(self, commit_id: _CommitId) -> str:
         "Read one candidate: its message and its changed files, the most relevant first."
@@ -287,7 +274,7 @@ class Toolbox(ToolRunner):
     def read_file_diff(self, commit_id: _CommitId, file_path: _FilePath) -> str:
         "Read the diff of one file of a candidate, when read_commit left it out."
         try:
-            file = find_file(self.repository.commit(_resolve(commit_id, list(self._named))), file_path)
+            file = find_file(self.repository.commit(_resolve(commit_id, self._named)), file_path)
         except PatchHolmesError as error:
             return f"Error: {error}"
         self._opened(commit_id)
@@ -298,7 +285,7 @@ class Toolbox(ToolRunner):
         if self.stop_reason:
             return f"Error: this run is over ({self.stop_reason})."
         try:
-            self.submitted = _resolve(commit_id, list(self._named))
+            self.submitted = _resolve(commit_id, self._named)
         except InputError as error:
             return f"Error: {error}"
         self.reasoning, self.stop_reason = reasoning, "submitted"
@@ -310,8 +297,12 @@ class Toolbox(ToolRunner):
         ending = (self.stop_reason, self.error, tuple(self.trace))
         return Selection(self.submitted, ranking, self.reasoning, tuple(self.read), *ending)
 
+    def _why(self, id: str, room: int) -> str:
+        why = self.candidates["reasons"].iloc[self.ids.index(id)] if self.explains else None
+        return f" -- {words}" if (words := reasons_text(why, room)) else ""
+
     def _opened(self, prefix: str) -> Commit:
-        commit = self.repository.commit(_resolve(prefix, list(self._named)))
+        commit = self.repository.commit(_resolve(prefix, self._named))
         if commit.id not in self.read:
             self.read.append(commit.id)
         return commit
