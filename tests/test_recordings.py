@@ -75,8 +75,8 @@ def test_another_retriever_is_not_given_the_recorded_ones_answers(tmp_path):
         find(retriever="bm25", replay=tmp_path / "r.jsonl")
 
 
-@pytest.mark.filterwarnings("ignore:Phase 1 has changed")
-def test_the_sample_of_format_2_replays_with_any_ranker():
+def test_the_sample_of_format_2_replays_though_an_older_ranker_made_it():
     options = {"toolset": "paper", "agent_tools": "list", "top_k": 5}
-    selection = find(replay=SAMPLES / "recording-v2.jsonl", **options).selection
+    with pytest.warns(PatchHolmesWarning, match="Phase 1 has changed"):
+        selection = find(replay=SAMPLES / "recording-v2.jsonl", **options).selection
     assert selection.stop_reason == "submitted" and selection.commit.startswith("967953ef")

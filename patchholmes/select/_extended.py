@@ -295,5 +295,5 @@ def is_extended(settings: Settings) -> bool:
 
 def new_toolbox(*case: Any, settings: Settings, **parts: Any) -> Toolbox:
     "The toolbox that the settings ask for, over an advisory, its candidates and their repository."
-    kind = ExtendedToolbox if is_extended(settings) else Toolbox
+    kind: Any = ExtendedToolbox if is_extended(settings) else Toolbox
     return kind(*case, settings=settings, **parts)

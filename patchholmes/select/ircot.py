@@ -87,5 +87,5 @@ def ircot(
         toolbox.submitted = _answer(thought, found or toolbox.ids)
     if toolbox.submitted:
         toolbox.stop_reason, toolbox.reasoning = "submitted", thoughts[-1]
-    ending = {"read": tuple(found), "stop_reason": toolbox.stop_reason or "max_steps"}
-    return replace(toolbox.selection(), **ending, **meter.totals())
+    toolbox.stop_reason = toolbox.stop_reason or "max_steps"
+    return replace(toolbox.selection(), read=tuple(found), **meter.totals())

@@ -11,6 +11,7 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -76,7 +77,7 @@ def by_priority(
         raise InputError(f"priority must be {form}: {error}.") from None
     scored = []
     for file in files:
-        extras = {name: file.binary if name == "binary" else file.text for name in wanted}
+        extras: dict[str, Any] = {name: file.binary if name == "binary" else file.text for name in wanted}
         score: object = function(file.path, file.added, file.deleted, advisory.description, **extras)
         if not isinstance(score, Real | np.bool_) or math.isnan(score):
             raise InputError(f"The priority of {file.path!r} must be a number, not {score!r}.")
