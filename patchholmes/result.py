@@ -13,16 +13,17 @@ import os
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ._text import printable, result_kind, write_output
+from ._text import _content_of, printable, result_kind, write_output
 from .corpus.advisory import Advisory
 from .corpus.diff import Commit
 from .corpus.repository import Repository
-from .errors import ModelAccessError
+from .errors import InputError, ModelAccessError
 from .select.priority import priority
 from .select.selection import Selection
 from .settings import Settings
@@ -52,6 +53,14 @@ def _readable(commit: Commit, advisory: Advisory) -> dict[str, Any]:
         return -priority(file.path, file.added, file.deleted, advisory.description, binary=file.binary)
 
     return dataclasses.asdict(dataclasses.replace(commit, files=tuple(sorted(commit.files, key=urgency))))
+
+# %% ../nbs/6_pipeline/02_result.ipynb #4b48c990
+def _verdict_files(report: str | os.PathLike[str], named: str | os.PathLike[str] | None) -> list[Any]:
+    if named and not Path(named).expanduser().is_file():
+        raise InputError(f"There is no file {named}.")
+    files = [file for folder in (Path(), Path(report).expanduser().parent) for file in folder.glob("*.jsonl")]
+    nearby = [file for file in files if file.is_file() and _content_of(file) == "file of verdicts"]
+    return [named] if named else nearby or ["verdicts.jsonl"]
 
 # %% ../nbs/6_pipeline/02_result.ipynb #335bc861
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -161,7 +170,11 @@ class Result:
         from patchholmes.display._markup import report_html
 
         item, kind = review.from_result(self), result_kind(path)
-        found = review.nearest_verdicts(item, path, verdicts, self.settings)
+        locks = self.settings.cache_dir / "locks"
+        opened = [review.Verdicts(file, locks) for file in _verdict_files(path, verdicts)]
+        for one in opened:
+            one.follow([item])
+        found = max(opened, key=lambda one: str(one.line(item.case).get("reviewed", "")))  # the latest
         if kind == "report":
             write_output(path, kind, report_html(*exports.reviewed(item, found)))
         else:

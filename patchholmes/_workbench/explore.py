@@ -342,12 +342,7 @@ def _export(queue: _Queue, as_osv: bool) -> None:
             write_output(path := stem.with_suffix(".html"), "report", page)
         else:
             raise InputError("There is no result to save.")
-        queue.status.value = view(card(f"Saved {code(_shown(path))}{preview}", "green"))
-
-
-def _shown(path: Path) -> Path:
-    here = Path.cwd().resolve()
-    return path.relative_to(here) if path.is_relative_to(here) else path
+        queue.status.value = view(card(f"Saved {code(os.path.relpath(path))}{preview}", "green"))
 
 # %% ../../nbs/internals/workbench/explore.ipynb #9c3f6a96
 def _search_row(queue: _Queue, body: Any, find_item: Any, advisory: Any, repo: Any) -> Any:
@@ -389,7 +384,7 @@ def _workbench(queue: _Queue, find_item: Callable[..., QueueItem], advisory: Any
         queue.open(queue.waiting())
     else:
         above.layout.display = "none"
-    footer = html.small(f"Verdicts are saved at once, as cases, in `{_shown(queue.verdicts.path)}`")
+    footer = html.small(f"Verdicts are saved at once, as cases, in `{os.path.relpath(queue.verdicts.path)}`")
     boxes = _search_row(queue, above, find_item, advisory, repo)
     return frame(boxes, above, queue.status, queue.detail, w.HTML(view(footer) + _LOADER))
 

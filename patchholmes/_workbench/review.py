@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Location', 'Verdict', 'Status', 'same_commit', 'QueueItem', 'from_result', 'from_search', 'from_run',
-           'kind_of_source', 'load_results', 'load_items', 'Verdicts', 'nearest_verdicts']
+           'kind_of_source', 'load_results', 'load_items', 'Verdicts']
 
 # %% ../../nbs/internals/workbench/review.ipynb #5e7c8e35
 import dataclasses
@@ -27,7 +27,7 @@ from .._advisories.records import load_advisory
 from .._advisories.repositories import given_or_chosen
 from .._history.clones import commit_page, locked, parse_remote, repository_key
 from .._runs.scoring import case_key, checked
-from .._text import CASE_FORMAT, _content_of, decode, read_text, write_atomically
+from .._text import CASE_FORMAT, decode, read_text, write_atomically
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..corpus.repository import Repository
@@ -401,15 +401,3 @@ class Verdicts:
             write_atomically(self.path, "".join(json.dumps(other) + "\n" for other in kept))
         finally:
             self.refresh()
-
-# %% ../../nbs/internals/workbench/review.ipynb #4c41a5a8
-def nearest_verdicts(item: QueueItem, report: Location, named: Any, settings: Settings) -> Verdicts:
-    if named and not Path(named).expanduser().is_file():
-        raise InputError(f"There is no file {named}.")
-    folders = Path(), Path(report).expanduser().parent
-    nearby = [one for at in folders for one in at.glob("*.jsonl") if _content_of(one) == "file of verdicts"]
-    files = [named] if named else nearby or ["verdicts.jsonl"]
-    opened = [Verdicts(file, settings.cache_dir / "locks") for file in files]
-    for one in opened:
-        one.follow([item])
-    return max(opened, key=lambda one: str(one.line(item.case).get("reviewed", "")))

@@ -45,11 +45,6 @@ _ENDINGS = {
 }
 
 
-def _ending(selection: Selection) -> str:
-    "Why a run ended, in words."
-    return _ENDINGS.get(selection.stop_reason or "", selection.stop_reason or "not recorded")
-
-
 def _step_html(step: Mapping[str, Any]) -> str:
     tool, arguments, reply = step.get("tool"), step.get("arguments") or {}, str(step.get("reply") or "")
     named = arguments.items() if isinstance(arguments, Mapping) else [("arguments", arguments)]
@@ -88,7 +83,8 @@ def trace_player(run: Any = None, *, settings: Settings | None = None) -> Any:
         raise InputError("There is no trace to play. Give a result or selection that an agent made.")
     trace, step = selection.trace, _controls.slider("Step", 1, 1, len(selection.trace), 1)
     answer = code(selection.commit[:12]) if selection.commit else "none, so Phase 1's order stands"
-    ending = f"<b>Stop:</b> {escape(_ending(selection))}. <b>Answer:</b> {answer} {escape(selection.error)}"
+    why = _ENDINGS.get(str(selection.stop_reason), selection.stop_reason or "not recorded")
+    ending = f"<b>Stop:</b> {escape(why)}. <b>Answer:</b> {answer} {escape(selection.error)}"
 
     def draw() -> str:
         page = heading + _timeline(trace, step.value) + _step_html(trace[step.value - 1])
@@ -130,7 +126,7 @@ def _verdict(examples: Examples, selection: Selection) -> tuple[str, str, str]:
         why = "The fix was on the list, but you did not read it."
     if commit:
         return f"{commit[:12]} is not the recorded fix.", why, "orange"
-    return f"The run stopped with no answer: {_ending(selection)}. Phase 1's order stands.", why, "orange"
+    return f"The run stopped with no answer: {_ENDINGS.get(str(selection.stop_reason))}.", why, "orange"
 
 # %% ../../nbs/internals/display/agent.ipynb #e948959c
 def _score_row(who: str, selection: Selection, fixes: list[str]) -> list[Any]:

@@ -17,7 +17,7 @@ from itertools import groupby
 from pathlib import PureWindowsPath
 from typing import Any
 
-from .._text import printable
+from .._text import first_few, printable
 
 Data = Mapping[str, Any]
 
@@ -259,14 +259,6 @@ def candidate_html(candidate: Data, verdict: str = "", *, tone: str = "sky") -> 
     return card(head + (f"<p>{status}</p>" if status else "") + _reasons_html(candidate, _bullets), tone)
 
 # %% ../../nbs/internals/display/markup.ipynb #a484e801
-def _branches_html(branches: Iterable[str] | None) -> str:
-    "A few names, those of topic branches such as `bot/bump-x` last. The pointer shows the rest."
-    names = sorted(branches or (), key=lambda name: "/" in name)
-    shown = [name for name in names[:4] if "/" not in name] or names[:1]
-    more = dim(f" and {len(names) - len(shown)} more") if len(names) > len(shown) else ""
-    return f'<span title="{escape(", ".join(names[:50]))}">{escape(", ".join(shown))}{more}</span>'
-
-
 def _members_html(members: Sequence[Data], candidate: Data) -> str:
     "The row of `candidate` stands out. A copy's subject would only repeat its original's."
     tones = {"fix": "sky", "follow-up": "orange", "backport": "green", "revert": "red"}
@@ -276,8 +268,8 @@ def _members_html(members: Sequence[Data], candidate: Data) -> str:
         url = str(candidate.get("url")).replace(candidate["commit"], commit)
         role = chip(member["role"], tones.get(member["role"], "grey")) + " " + escape(member.get("judged"))
         why = escape(subject) * (subject not in subjects) + small(member.get("reason"))
-        release, branches = escape(member.get("release")) or dim("none"), member.get("branches")
-        rows.append([role, link(url, code(commit[:12])), why, release, _branches_html(branches)])
+        release, branches = member.get("release") or "none", first_few(member.get("branches") or [])
+        rows.append([role, link(url, code(commit[:12])), why, escape(release), escape(branches[:60])])
         subjects.add(subject)
     own = [number for number, member in enumerate(members) if member["commit"] == candidate["commit"]]
     return table(["Role", "Commit", "Why", "First release", "Branches"], rows, wide=2, marked=own)
@@ -323,22 +315,15 @@ def _candidates_html(candidates: Sequence[Data]) -> str:
     return table(heads, rows, wide=2)
 
 # %% ../../nbs/internals/display/markup.ipynb #cf4ce469
-def _selection_html(selection: Data | None) -> str:
-    if not selection:
-        return ""
+def _selection_html(selection: Data) -> str:
     tokens = (selection.get("input_tokens") or 0) + (selection.get("output_tokens") or 0)
-    facts = [
-        selection.get("stop_reason") and f"stop: {selection['stop_reason']}",
-        selection.get("read") and f"commits read: {len(selection['read'])}",
-        tokens and f"tokens: {tokens:,}",
-        selection.get("cost") and f"cost: {selection['cost']:.4f}",
-    ]
-    return f"<p>{escape(selection.get('reasoning'))}</p>" + small(" · ".join(f for f in facts if f))
+    facts = {"stop": selection.get("stop_reason"), "commits read": len(selection.get("read") or ())}
+    facts |= {"tokens": tokens and f"{tokens:,}", "cost": round(selection.get("cost") or 0, 4)}
+    line = " · ".join(f"{name}: {value}" for name, value in facts.items() if value)
+    return f"<p>{escape(selection.get('reasoning'))}</p>{small(line)}"
 
 
-def validation_html(validation: Data | None) -> str:
-    if not validation:
-        return ""
+def validation_html(validation: Data) -> str:
     tones = {"pass": "green", "fail": "red"}
     checks = [
         [chip(one["status"], tones.get(one["status"], "grey")), escape(one["name"]), dim(one.get("detail"))]
@@ -379,8 +364,9 @@ def _notes(data: Data) -> list[str]:
 
 
 def _process_html(data: Data) -> str:
-    selector, checks = section("Selector", _selection_html(data.get("selection"))), data.get("validation")
-    return selector + section("Validation", validation_html(checks and checks | {"notes": ()}))
+    selection, validation = data.get("selection"), data.get("validation")
+    selector = section("Selector", _selection_html(selection) if selection else "")
+    return selector + section("Validation", validation_html(validation | {"notes": ()}) if validation else "")
 
 
 def remarks_html(data: Data) -> str:

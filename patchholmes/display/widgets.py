@@ -10,7 +10,6 @@ import dataclasses
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from datetime import timedelta
 from functools import cache
-from itertools import groupby
 from typing import Any
 
 import ipywidgets as w
@@ -144,23 +143,7 @@ def _line_html(line: Line, is_fix: bool = False) -> str:
     text = "★ " * is_fix + escape(line.text[:300].rstrip())
     return f'<span style="border-left:5px solid {colour};{look}">{text}\n</span>'
 
-
-def _map_html(lines: list[Line]) -> str:
-    "The whole diff as one strip, from its first character to its last, with what is kept in colour."
-    total, stops, done = max(sum(len(line.text) for line in lines), 1), [], 0
-    for bucket, run in groupby(lines, lambda line: line.bucket if line.kept else None):
-        start, done = done, done + sum(len(line.text) for line in run)
-        colour = TONES[_BUCKET_TONES[bucket]] if bucket else "#8883"
-        stops.append(f"{colour} {start / total:.2%} {done / total:.2%}")
-    fill = f"linear-gradient(90deg,{','.join(stops)})"
-    return f'<div title="The whole diff" style="height:1em;margin:.4em 0;background:{fill}"></div>'
-
 # %% ../../nbs/8_display/02_widgets.ipynb #4fc6dc53
-def _fix_html(fix: list[Line]) -> str:
-    said = f"It keeps {sum(line.kept for line in fix)} of the fix's {len(fix)} lines:"
-    return f"<p><b>{said}</b></p><pre>{''.join(_line_html(line, True) for line in fix)}</pre>"
-
-
 def _truncation_html(diff: str, budget: int, show_dropped: bool, marks: tuple[str, ...] = ()) -> str:
     lines, rows = explain(diff, budget=budget), []
     fix = [line for line in lines if line.bucket == "change" and any(mark in line.text for mark in marks)]
@@ -174,11 +157,12 @@ def _truncation_html(diff: str, budget: int, show_dropped: bool, marks: tuple[st
     shown = [line for line in lines if line.kept or show_dropped]
     rest = dim(f"… {len(shown) - _MOST_LINES:,} more lines") if len(shown) > _MOST_LINES else ""
     listing = "".join(_line_html(line, line in fix) for line in shown[:_MOST_LINES])
+    said = f"<p><b>It keeps {sum(line.kept for line in fix)} of the fix's {len(fix)} lines:</b></p>"
+    buried = f"{said}<pre>{''.join(_line_html(line, True) for line in fix)}</pre>{dim('The whole diff:')}"
     return (
         f'<div class="ph-title">Keeps {used:,} of {len(diff):,} characters</div>'
-        + _map_html(lines)
         + table(["Bucket", "Lines kept", "Characters", ""], rows, wide=3)
-        + (f"{_fix_html(fix)}<p>{dim('The whole diff:')}</p>" if fix else "")
+        + (buried if fix else "")
         + f'<div class="ph-scroll"><pre>{listing}{rest}</pre></div>'
     )
 
@@ -188,16 +172,13 @@ def truncation(source: str | Case | None = None, *, settings: Settings | None = 
     examples = None if isinstance(source, str) else Examples(source, 7, settings)
     diff = cache(lambda _: examples.fix.diff if examples else str(source))
 
-    def current() -> str:
-        return diff(examples and examples.menu.index)
-
     def fit(_: Any = None) -> None:
-        budget.max = max(len(current()), 1)
+        budget.max = max(len(diff(examples and examples.menu.index)), 1)
         budget.value = min(budget.max * 3 // 5, (settings or Settings.load()).diff_budget)
 
     def draw() -> str:
         marks = _BURIED.get(examples.case.id, ()) if examples else ()
-        return _truncation_html(current(), budget.value, dropped.value, marks)
+        return _truncation_html(diff(examples and examples.menu.index), budget.value, dropped.value, marks)
 
     budget = slider("Budget", 0, 0, 1, 1)
     dropped = w.Checkbox(True, description="Show dropped lines", indent=False)
