@@ -1,7 +1,6 @@
 """The workbench without a browser, its file of verdicts, the OSV export and `patchholmes report`."""
 
 import json
-import os
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor

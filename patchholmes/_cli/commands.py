@@ -39,7 +39,7 @@ def _wrapped(head: str, text: str) -> list[str]:
     return textwrap.wrap(short_line(text, 2_000), 110, break_on_hyphens=False, **indents)
 
 
-def _described(member: dict[str, Any]) -> list[str]:
+def _described(member: html.Data) -> list[str]:
     return [f"      {short_line(member['subject'], 100)}", f"      ({short_line(member['reason'], 200)})"]
 
 

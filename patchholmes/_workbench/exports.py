@@ -57,10 +57,10 @@ def _givers(repository: Repository, accepted: Collection[int]) -> dict[int, froz
     "For each part of the fix, the accepted commits that give it."
     own = {one: parts for one in accepted if (parts := list(_parts(repository, one)))}
     own, givers = own or {one: [one] for one in accepted}, {}
-    parts = {part for some in own.values() for part in some}
-    for part in parts:
+    every = {part for some in own.values() for part in some}
+    for part in every:
         events, judge = events_of(repository, part), judge_of(repository, part)
-        copies = {part, *filter(events.get, parts)}
+        copies = {part, *filter(events.get, every)}
         if any(len(copies & _descendants(repository, one)) > 1 for one in copies):
             copies = {part}
         givers[part] = frozenset(one for one in own if copies & set(own[one]) or judge(one) == "present")

@@ -227,7 +227,7 @@ class _Game:
 def be_the_agent(case: Case | None = None, *, settings: Settings | None = None) -> Any:
     "The four tools as buttons, with the agent's budgets; then the reveal and your score."
     short = case is None or case in practice().cases
-    budgets = {"commit_budget": 800, "file_budget": 2_000} if short else {}
+    budgets: dict[str, Any] = {"commit_budget": 800, "file_budget": 2_000} if short else {}
     examples = Examples(case, 18, settings or Settings.load(retriever="bm25-time", **budgets))
     game = _Game(examples)
     game.start()
