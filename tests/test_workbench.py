@@ -62,7 +62,8 @@ def test_judge_compare_and_take_back(practice):
     result = ph.find(case.advisory, practice.path)
     first, second, third = result.candidates["commit"][:3]
     workbench = ph.explore(result)
-    assert result.candidates["reasons"][0][0] in text(workbench) and "backport" in text(workbench)
+    reason = result.candidates["reasons"][0][0].removeprefix("for: ")
+    assert reason in text(workbench) and "backport" in text(workbench)
     control(workbench, "Compare with").value = third
     assert all(practice.repository.commit(one).files[0].path in text(workbench) for one in (first, third))
     press(workbench, "Reject", "Accept")
