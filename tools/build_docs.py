@@ -39,7 +39,8 @@ def with_pictures(cells: list[dict[str, Any]], up: str) -> Iterator[dict[str, An
         if cell["cell_type"] == "code" and shown and not cell["outputs"]:
             name = "workbench" if shown[1] == "workbench" else f"widget-{shown[1]}"
             if (ROOT / "nbs" / "images" / f"{name}.png").exists():
-                picture = f"![A picture of {shown[1]}]({up}images/{name}.png)"
+                about = inspect.getdoc(getattr(widgets, shown[1], ph.explore)).partition("\n")[0]
+                picture = f"![{about}]({up}images/{name}.png)"
                 note = "*This is a picture. Run the notebook to use the widget.*"
                 yield {"cell_type": "markdown", "metadata": {}, "source": f"{picture}\n\n{note}"}
 
