@@ -253,8 +253,7 @@ def choose(advisory: Advisory, candidates: pd.DataFrame, repository: Any, system
 def _candidate(pick: Any, ids: list[str], known: Container[str]) -> str:
     if isinstance(pick, str) and pick in known:
         return pick
-    matches = [one for one in ids if one.startswith(str(pick).strip().lower())]
-    if len(matches) != 1:
+    if len(matches := [one for one in ids if one.startswith(str(pick).strip().lower())]) != 1:
         raise InputError(f"The selector chose {pick!r}, which names {len(matches)} of the candidates.")
     return matches[0]
 
