@@ -74,13 +74,6 @@ def _built_in_name(phase: str, function: Any) -> str | None:
     built_ins = retrievers() if phase == "retriever" else selectors()
     return next((name for name, one in built_ins.items() if one is function), None)
 
-
-def _unbound(selector: Any) -> dict[str, Any]:
-    "`find`'s keywords for a partial of a built-in selector."
-    ours = isinstance(selector, functools.partial) and _built_in_name("selector", selector.func)
-    simple = ours and not selector.args and selector.keywords.keys() <= {"model", "priority", "tools"}
-    return {"selector": selector.func, **selector.keywords} if simple else {}
-
 # %% ../nbs/internals/pipeline/seams.ipynb #bff731e3
 @dataclass(frozen=True)
 class System:
@@ -97,7 +90,6 @@ class System:
     @classmethod
     def of(cls, settings: Settings | None = None, **keywords: Any) -> Self:
         "The system for `find`'s keywords. One that is not a part changes the setting of that name."
-        keywords |= _unbound(keywords.get("selector"))
         parts = {field.name: keywords.pop(field.name, None) for field in dataclasses.fields(cls)[1:]}
         for phase in ("retriever", "selector"):
             given = parts[phase]

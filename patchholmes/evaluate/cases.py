@@ -310,7 +310,7 @@ def _named(name: str, settings: Settings | None, key_only: bool, clone: bool) ->
     if name.startswith("recorded") or (key_only and name in ("dev", "small")):
         from patchholmes.retrieve._recorded import packaged
 
-        return packaged().cases_with_dense_leg() if "-" in name else packaged().cases(small=name == "small")
+        return packaged().cases(small=name.endswith("small"))
     if key_only:
         return _listed(name)
     if name == "paper-809":

@@ -135,10 +135,6 @@ class Recording:
                 cases.append(RecordedCase(row["id"], repo, advisory, fixes, extra={"source": row["source"]}))
         return cases
 
-    def cases_with_dense_leg(self) -> list[Case]:
-        sizes = np.diff(self.part("dense")["ends"], prepend=0)
-        return [case for case, size in zip(self.cases(), sizes, strict=True) if size]
-
     def __repr__(self) -> str:
         return f"<Recording of {len(self.rows)} cases>"
 
@@ -214,8 +210,7 @@ class RecordedRepository:
         self.history = self._recording.history(row["repo"])
         self.commits = self.history.commits.copy(deep=False)
         self.index = SimpleNamespace(position=self.history.position, identity=(self._recording, self._number))
-        self.origin: dict[str, Any] = {"recorded": True, "trained_on": False, "commits": len(self)}
-        self.origin["language"] = row["language"]
+        self.origin = {"trained_on": False, "commits": len(self), "language": row["language"]}
 
     def __len__(self) -> int:
         return len(self.history.ids)
