@@ -52,8 +52,8 @@ def test_the_sign_flip_test_equals_a_count_of_every_way(seed):
 def test_copying_the_cases_of_each_repository_adds_no_evidence():
     system, baseline, names = [1, 1, 1, 0, 1, 1], [0, 0, 0, 1, 0, 1], list("abcdef")
     once, tenfold = paired_test(system, baseline, names), paired_test(system * 10, baseline * 10, names * 10)
-    assert (tenfold.p, tenfold.low, tenfold.high) == pytest.approx((once.p, once.low, once.high))
-    assert paired_test(system * 10, baseline * 10).p < 0.001 < tenfold.p
+    assert tenfold == pytest.approx(once | {"wins": 40, "losses": 10})
+    assert paired_test(system * 10, baseline * 10)["p"] < 0.001 < tenfold["p"]
 
 
 def test_two_repositories_that_agree_do_not_shrink_an_interval():

@@ -105,10 +105,10 @@ def test_systems_that_differ_only_in_phase_two_share_phase_one(cases, monkeypatc
 def test_the_kinds_of_miss(cases):
     ids = ph.practice().repository.commits.commit[:4].tolist()
     keyed = [dataclasses.replace(case, fix_commits=(fix[:8],)) for case, fix in zip(cases, ids, strict=False)]
-    system = (
-        lambda advisory, repository: repository.commits.head(3),
-        lambda advisory, candidates: ph.Selection(ids[0], read=ids[:2]),
-    )
+    system = {
+        "retriever": lambda advisory, repository: repository.commits.head(3),
+        "selector": lambda advisory, candidates: ph.Selection(ids[0], read=ids[:2]),
+    }
     result = ph.experiment({"mine": system}, keyed)
     assert result.per_case.miss[1:].tolist() == [
         "read but not chosen",

@@ -132,7 +132,6 @@ def test_settings_bound_to_a_function_are_not_overwritten(case):
     "system",
     [
         {"selector": lambda a, b: b.commit[1]},
-        (None, lambda a, b: b.commit[1]),
         lambda flaw, hits, history: history.resolve(hits.commit[1]),
         lambda flaw, repository, candidates, /: candidates.resolve(repository.commit[1]),
         lambda flaw, hits, settings, history, place=1: hits.commit[place],
@@ -162,7 +161,7 @@ def test_a_run_records_priority_and_tools_and_resumes_only_with_them(case, tmp_p
     out, parts = tmp_path / "run.jsonl", {"priority": by_size, "tools": [count_candidates]}
     with MockLLM(picks(1)) as server:
         settings = ph.Settings(retriever="bm25", llm_url=server.url, llm_model="mock")
-        batch([case], out, settings, selector=functools.partial(agent, **parts))
+        batch([case], out, settings, selector=agent, **parts)
         assert batch([case], out, settings, selector="agent", **parts)["resumed"] == 1
         with pytest.raises(InputError, match="your own priority"):
             batch([case], out, settings, selector="agent", tools=[count_candidates])

@@ -217,8 +217,8 @@ class _Bench:
         scores = {trial.name: trial.scores(metric) for trial in self.trials if trial.knows(metric)}
         others = [name for name in scores if name != baseline and baseline in scores]
         tests = [paired_test(scores[one], scores[baseline], self.projects, seed=self.seed) for one in others]
-        corrected = zip(others, tests, holm([test.p for test in tests]), strict=True)
-        return {name: test._asdict() | {"p_holm": p} for name, test, p in corrected}
+        corrected = zip(others, tests, holm([test["p"] for test in tests]), strict=True)
+        return {name: test | {"p_holm": p} for name, test, p in corrected}
 
 # %% ../../nbs/internals/runs/tables.ipynb #0729ff39
 def _terms(trial: Trial, line: Line, case: Case, repository: Any) -> Mapping[str, Any]:

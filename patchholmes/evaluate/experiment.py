@@ -15,7 +15,7 @@ from typing import Any
 import pandas as pd
 
 from .._runs import engine
-from .._runs.scoring import Line, require_key, warn
+from .._runs.scoring import require_key, warn
 from .._runs.tables import Experiment, Trial, one_of, report
 from .._seams import System, arguments_of, takes
 from .._text import first_few
@@ -37,8 +37,6 @@ def _system(given: Any, shared: Mapping[str, Any], recorded: bool) -> Any:
         given = {"settings": given}
     elif isinstance(given, str):
         given = {"selector" if given in CHOICES["selector"] else "retriever": given}
-    elif isinstance(given, tuple) and len(given) == 2:
-        given = {"retriever": given[0], "selector": given[1]}
     elif callable(given):
         more = [name for name in arguments_of(given)[2:] if not (recorded and name == "candidates")]
         given = {"selector" if more else "retriever": given}  # recorded cases offer `candidates` as an option
@@ -149,7 +147,7 @@ def _ready(planned: _Planned, cases: list[Case]) -> _Planned:
     ready, pooled = [], sum(bool(case.pool) for case in cases)
     for trial, system in planned:
         if not isinstance(system, System):
-            trial.lines = _lines_for(system, cases, whole=True)
+            trial.lines = _lines_for(system, cases)
         elif system.retriever is engine.supplied_pool and not pooled:
             trial.status = "needs a pool"
         elif system.lacks_model and not are_recorded(cases):
@@ -164,39 +162,35 @@ def _ready(planned: _Planned, cases: list[Case]) -> _Planned:
     return ready
 
 
-def _carry_out(ready: _Planned, cases: list[Case], repos: engine.Folder, track: str) -> dict[str, Exception]:
-    "Give each trial its lines, in the cases' order. Returns the refusals of models."
-    systems, refused = {trial.name: system for trial, system in ready}, dict[str, Exception]()
-    answers: dict[tuple[str, int], Line] = {}
+def _carry_out(ready: _Planned, cases: list[Case], repos: engine.Folder, track: str) -> None:
+    "Give each trial its lines, in the cases' order."
+    plans = [engine.Plan(system, track, are_recorded(cases)) for _, system in ready]
+    lines, notices = {}, dict[str, list[str]]()
     with engine.progress(len(cases) * len(ready)) as bar:
-
-        def keep(name: str, case: Case, line: Line) -> None:
-            answers[name, id(case)] = line
+        for plan, case, line in engine.answers(plans, cases, repos, brief=True):
+            lines[plan, id(case)] = line
             bar.update()
+    for (trial, system), plan in zip(ready, plans, strict=True):
+        if plan.refusal and all(one.refusal for one in plans) and system.settings.llm_url:
+            raise plan.refusal  # most likely a wrong key
+        trial.lines = [] if plan.refusal else [lines[plan, id(case)] for case in cases]
+        if plan.refusal:
+            trial.status, notice = "needs a model", f"not run. {plan.refusal}"
+        else:
+            notice = _failures(trial, system)
+            _warn_of_overlap([line["run"] for line in trial.lines], cases)
+        notices.setdefault(notice, []).append(trial.name)
+    for notice in filter(None, notices):
+        warn(f"{first_few(notices[notice])}: {notice}")
 
-        concurrency = engine.default_concurrency(systems.values())
-        engine.Runner(systems, keep, repos, track, concurrency, brief=True, refused=refused).run(cases)
-    for trial in (trial for trial, _ in ready if trial.name not in refused):
-        trial.lines = [answers[trial.name, id(case)] for case in cases]
-        _warn_of_overlap([line["run"] for line in trial.lines], cases)
-    return refused
 
-
-def _tell_failures(ready: _Planned, refused: Mapping[str, Exception]) -> None:
-    notices: dict[str, list[str]] = {}
-    for trial, system in ready:
-        if trial.name in refused:
-            trial.status = "needs a model"
-            notices.setdefault(f"not run. {refused[trial.name]}", []).append(trial.name)
-        elif failed := [line for line in trial.lines if line["error"]]:
-            trial.status = "failed" if len(failed) == len(trial.lines) else trial.status
-            notice = f"{len(failed)} of {len(trial.lines)} cases failed and are misses. "
-            notice += f"{failed[0]['id']}: {failed[0]['error']}"
-            if trial.status == "failed" and system.retriever and not system.selector:
-                notice += ' (Your function ran as a retriever. Give a selector as {"selector": function}.)'
-            notices.setdefault(notice, []).append(trial.name)
-    for notice, names in notices.items():
-        warn(f"{first_few(names)}: {notice}")
+def _failures(trial: Trial, system: System) -> str:
+    failed = [f"{line['id']}: {line['error']}" for line in trial.lines if line["error"]]
+    if len(failed) == len(trial.lines):
+        trial.status = "failed"
+        if system.retriever and not system.selector:
+            failed[0] += ' (Your function ran as a retriever. Give a selector as {"selector": function}.)'
+    return f"{len(failed)} of {len(trial.lines)} cases failed and are misses. {failed[0]}" if failed else ""
 
 
 def _baseline(trials: list[Trial], name: str | None) -> str | None:
@@ -240,9 +234,5 @@ def experiment(
     trials, ready = [trial for trial, _ in planned], _ready(planned, listed)
     _baseline(trials, baseline)  # a misspelt name should fail before the work, not after it
     _require_differences(ready, truncate)
-    refused = _carry_out(ready, listed, repos, track)
-    served = any(system.settings.llm_url or system.settings.embed_url for _, system in ready)
-    if served and len(refused) == len(trials):
-        raise next(iter(refused.values()))  # most likely a wrong key
-    _tell_failures(ready, refused)
+    _carry_out(ready, listed, repos, track)
     return report(trials, listed, _baseline(trials, baseline), settings.seed, repos, settings)

@@ -71,9 +71,8 @@ def funnel(
         for cutoff, kept in stages.values()
     ]
     scored = [f"{kind}_success@{k}" for kind in ("filtered", "unfiltered", "overall")]
-    return pd.DataFrame(
-        rows, pd.Index(list(stages), name="stage"), ["threshold", "kept", "coverage", *scored]
-    )
+    columns = ["threshold", "kept", "coverage", *scored]
+    return pd.DataFrame(rows, list(stages), columns).rename_axis("stage")
 
 # %% ../../nbs/7_evaluate/10_funnel.ipynb #a1eb2955
 def precision_coverage(table: pd.DataFrame, *, score: str = "confidence", k: int = 1) -> pd.DataFrame:

@@ -11,7 +11,7 @@ import os
 import re
 import sys
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -142,7 +142,7 @@ class Checkpoint:
         self, out: Path, cases: list[Case], run: Line, repos: Folder, settings: Settings, retry: bool = False
     ) -> None:
         self._out, self._moved, lines = out, dict[Any, str](), _stored(out, run, retry)
-        self.done, self.retried, stale, elsewhere = dict[Any, Line](), dict[Any, Line](), [], []
+        self.done, self._retried, stale, elsewhere = dict[Any, Line](), dict[Any, Line](), [], []
         keyed = {scoring.case_key(case.id, engine.scrubbed(case.repo)): case for case in cases}
         strays = {key[0]: key for key in lines.keys() - keyed.keys()}
         examples = {case.repo: case for case in cases if lines}
@@ -156,13 +156,22 @@ class Checkpoint:
             if key in lines and _is_stale(lines[key]["run"], case, states[case.repo]):
                 stale.append(case.id)
             elif key in lines:
-                (self.retried if retry and lines[key]["error"] else self.done)[key] = lines[key]
+                (self._retried if retry and lines[key]["error"] else self.done)[key] = lines[key]
         self.left = [case for key, case in keyed.items() if key not in self.done]
         self._is_fresh = not lines
         if stale:
             warn(f"Some cases or their clones have changed, and are answered again: {first_few(stale)}.")
         if elsewhere:
             warn(f"The run answered {first_few(elsewhere)} in another repository. Those lines stay too.")
+
+    def add(self, line: Line) -> None:
+        "Write a new line, unless it is a failure that would replace one with a ranking."
+        key, outcome = line_key(line), scoring.tally(line)
+        if outcome["unranked"] and key in self._retried and not self._retried[key]["unranked"]:
+            outcome = self._retried[key]
+        else:
+            append_result(self._out, line)
+        self.done[key] = outcome
 
     def _lines(self) -> Iterator[Line]:
         for line in read_lines(self._out):
@@ -179,11 +188,18 @@ class Checkpoint:
             self._moved = {}
 
 # %% ../../nbs/7_evaluate/04_runs.ipynb #d8186bb4
-def _task(cases: list[Case], system: System, *how: Any) -> tuple[list[Line], str | None]:
+def _answers(cases: list[Case], system: System, track: str, *how: Any) -> Iterator[Line]:
+    for plan, _, line in engine.answers([engine.Plan(system, track)], cases, *how):
+        if plan.refusal:
+            raise plan.refusal
+        yield line
+
+
+def _task(*arguments: Any) -> tuple[list[Line], str | None]:
     "The lines, and the message of a refusal that should stop the batch. Not every exception can travel."
     lines: list[Line] = []
     try:
-        engine.Runner({"": system}, lambda _, __, line: lines.append(line), *how).run(cases)
+        lines.extend(_answers(*arguments))
     except InputError as refusal:
         return lines, str(refusal)
     return lines, None
@@ -196,19 +212,17 @@ def _connect(address: str) -> Any:
         return Client(address, timeout=10, set_as_default=False)
     except ImportError:
         raise PatchHolmesError('A scheduler needs Dask: pip install "patchholmes[dask]".') from None
-    except ValueError as error:
-        raise InputError(f"{address!r} is not an address such as tcp://HOST:8786: {error}") from None
-    except OSError:
-        raise PatchHolmesError(f"No Dask scheduler answered at {address}.") from None
+    except (OSError, ValueError):
+        raise PatchHolmesError(f"No Dask scheduler answered at {address}. Give tcp://HOST:8786.") from None
 
 
-def _on_cluster(address: str, cases: list[Case], system: System, run: Line, *how: Any) -> Iterator[Line]:
+def _on_cluster(address: str, run: Line, cases: list[Case], *how: Any) -> Iterator[Line]:
     "The lines, as each repository ends."
     with _connect(address) as client:
         from distributed import as_completed
 
         groups = sorted(engine.by_repository(cases), key=len, reverse=True)
-        tasks = {client.submit(_task, group, system, *how, pure=False): group for group in groups}
+        tasks = {client.submit(_task, group, *how, pure=False): group for group in groups}
         for task in as_completed(tasks, loop=client.loop):
             group = tasks.pop(task)
             try:
@@ -248,22 +262,6 @@ def _warn_of_overlap(runs: Sequence[Line], cases: Sequence[Case]) -> None:
             "are too high. Measure it elsewhere, or use the held-out figures of `train` or `ablate`."
         )
 
-
-def _writer(out: Path, state: Checkpoint, bar: Any) -> Callable[[Line], None]:
-    def write(line: Line) -> None:
-        key, outcome = line_key(line), scoring.tally(line)
-        if outcome["unranked"] and key in state.retried and not state.retried[key]["unranked"]:
-            outcome = state.retried[key]  # the first failure at least had a ranking
-        else:
-            append_result(out, line)
-        state.done[key] = outcome
-        if line["error"]:
-            say = bar.write if sys.stderr.isatty() else print
-            say(printable(f"{line['id']}: {line['error']}"), file=sys.stderr)
-        bar.update()
-
-    return write
-
 # %% ../../nbs/7_evaluate/04_runs.ipynb #3a696b21
 def batch(
     cases: Any,
@@ -287,37 +285,32 @@ def batch(
     run = engine.record(system, track)
     _warn_of_overlap([run | {"trained_on": engine.trained_on(run, case)} for case in listed], listed)
     folder = None if repos is None else os.path.abspath(os.path.expanduser(repos))
-    how = folder, track, concurrency or engine.default_concurrency([system])
     with sole_writer(out), ExitStack() as stack:
         state = Checkpoint(path, listed, run, repos, system.settings, retry_errors)
         stack.callback(state.tidy)
-        resumed = len(state.done)
-        write = _writer(path, state, stack.enter_context(engine.progress(len(listed), resumed)))
-        if scheduler and state.left:
-            for line in _on_cluster(scheduler, state.left, system, run, *how):
-                write(line)
-        else:
-            engine.Runner({"": system}, lambda _, __, line: write(line), *how).run(state.left)
+        resumed, how = len(state.done), (state.left, system, track, folder, concurrency)
+        bar = stack.enter_context(engine.progress(len(listed), resumed))
+        for line in _on_cluster(scheduler, run, *how) if scheduler and state.left else _answers(*how):
+            state.add(line)
+            if line["error"]:
+                bar.write(printable(f"{line['id']}: {line['error']}"), file=sys.stderr)
+            bar.update()
     done = list(state.done.values())
     return scoring.usage(done) | {"resumed": resumed, "unranked": sum(one["unranked"] for one in done)}
 
 # %% ../../nbs/7_evaluate/04_runs.ipynb #af4f9434
-def _lines_for(run: Any, cases: Sequence[Case], whole: bool = False) -> list[Line]:
-    "A line of the run for each case. Unless `whole`, the text that scoring does not read is dropped."
-    lines = scoring.paired((line if whole else _slim(line) for line in scoring.read_run(run)), cases)
+def _lines_for(run: Any, cases: Sequence[Case]) -> list[Line]:
+    "A line of the run for each case. Only the ids of its candidates are kept, since a run can be large."
+    slim = (
+        line | {"candidates": [c["commit"] for c in line["candidates"]]} for line in scoring.read_run(run)
+    )
+    lines = scoring.paired(slim, cases)
     runs = [line.get("run") or {} for line in lines]
     ours = [one for one in runs if isinstance(one.get("settings"), dict)]
     if changed := next(filter(None, (_differences(ours[0], one) for one in ours)), None):
         warn(printable(f"This run mixes two systems, so its scores describe neither: {changed}."))
     _warn_of_overlap(runs, cases)
     return lines
-
-
-def _slim(line: Line) -> Line:
-    if selection := line.get("selection"):
-        steps = [{"tool": step.get("tool")} for step in selection.get("trace") or ()]
-        line["selection"] = selection | {"trace": steps}
-    return line | {"candidates": [one["commit"] for one in line["candidates"]]}
 
 # %% ../../nbs/7_evaluate/04_runs.ipynb #330609fc
 def score(run: str | os.PathLike[str] | Iterable[dict[str, Any]], cases: Any) -> dict[str, Any]:

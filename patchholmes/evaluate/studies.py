@@ -56,13 +56,8 @@ _POOL: _Rows = {
 }
 
 # %% ../../nbs/7_evaluate/05_studies.ipynb #d17f3828
-_STUDIES = {
-    "ablation": _ABLATION,
-    "backbones": _BACKBONES,
-    "embedders": _EMBEDDERS,
-    "selectors": _SELECTORS,
-    "pool": _POOL,
-}
+_STUDIES = {"ablation": _ABLATION, "backbones": _BACKBONES, "embedders": _EMBEDDERS}
+_STUDIES |= {"selectors": _SELECTORS, "pool": _POOL}
 
 
 def study(name: str, settings: Settings | None = None) -> dict[str, dict[str, Any]]:
@@ -76,6 +71,5 @@ def study(name: str, settings: Settings | None = None) -> dict[str, dict[str, An
 def paper_figures(name: str) -> Table:
     "The Recall@1 that the paper reports for a study, as fractions. They are not our measurements."
     rows = _STUDIES[one_of(name, tuple(_STUDIES), "study")]
-    return Table(
-        {"system": list(rows), "the paper's recall@1": [percent / 100 for _, percent in rows.values()]}
-    )
+    figures = [(row, percent / 100) for row, (_, percent) in rows.items()]
+    return Table(figures, columns=["system", "the paper's recall@1"])
