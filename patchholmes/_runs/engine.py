@@ -4,13 +4,14 @@
 
 # %% auto #0
 __all__ = ['Folder', 'system_of', 'scrubbed', 'record', 'origin_of', 'question_of', 'trained_on', 'stamped', 'blank_line',
-           'supplied_pool', 'is_supplied', 'Supplied', 'declared', 'Plan', 'default_concurrency', 'by_repository',
-           'progress', 'open_repository', 'Runner']
+           'supplied_pool', 'is_supplied', 'Supplied', 'declared', 'Plan', 'by_repository', 'progress',
+           'open_repository', 'local_clone', 'answers']
 
 # %% ../../nbs/internals/runs/engine.ipynb #f945cd9a
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 import os
 import platform
@@ -19,12 +20,10 @@ import re
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib import metadata
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -32,9 +31,10 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 import patchholmes
-from .. import _seams, pipeline
+from .. import pipeline
 from .._history.git import entries
-from .._history.store import fingerprint
+from .._history.store import PER_ADVISORY, fingerprint
+from .._models import hub
 from .._models.replies import ReplayError, without_keys
 from .scoring import RUN_FORMAT, Line, project_of, same_change
 from .._seams import System
@@ -57,7 +57,6 @@ def system_of(settings: Settings | None = None, **keywords: Any) -> System:
     return System.of(settings, **keywords | {"ignore_links": True})
 
 
-@functools.lru_cache(maxsize=256)
 def scrubbed(text: str) -> str:
     "`text` with the credentials and the query of each address removed."
     text = re.sub(r"(?i)(https?://)[^/\s]*@", r"\1", text)
@@ -76,34 +75,17 @@ def _name(part: Any) -> str | None:
     return f"{getattr(part, '__name__', type(part).__name__)} {fingerprint(part)}"
 
 
-def _hash(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
-
-
-@functools.lru_cache(maxsize=1024)
-def _file_hash(path: Path, *stamp: int) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _content_hash(path: Path) -> str:
-    hashes = {}
-    for file in filter(Path.is_file, (path, *path.rglob("*"))):
-        name, status = file.relative_to(path).as_posix(), file.stat()
-        if not re.search(r"(^|/)(\.\w|__pycache__)", name):
-            hashes[name] = _file_hash(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return _hash(hashes)
-
-
 def _files(system: System) -> Iterator[tuple[str, str]]:
-    "A hash of what each setting names on this machine."
+    "A hash of each file or model's folder that a setting names."
     paths = {name: getattr(system.settings, name) for name in _FILE_SETTINGS}
     if system.retriever or system.settings.retriever == "evidence":  # a user's retriever may call ours
         paths["ranker"] = paths["ranker"] or data_path("ranker.json")
     for name, value in paths.items():
-        with suppress(OSError):  # whatever reads the file names the cause
-            if value and os.path.exists(path := os.path.expanduser(value)):
-                yield name, _content_hash(Path(path).absolute())
+        if value and os.path.isdir(path := os.path.expanduser(value)):
+            yield name, hub.fingerprint(path)[:16]
+        elif value and os.access(path, os.R_OK):  # if not, whatever reads the file names the cause
+            with open(path, "rb") as file:
+                yield name, hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 # %% ../../nbs/internals/runs/engine.ipynb #e236c7d5
 @functools.cache
@@ -154,7 +136,8 @@ def question_of(case: Case, track: str) -> str:
     "A hash of what a method is shown of a case. The answer key is not, so it may be corrected freely."
     shown = vars(case.on_track(track)) | {"pool": case.pool, "texts": case.extra.get("pool_commits")}
     unread = "id", "report", "introduced"
-    return _hash({name: value for name, value in shown.items() if value and name not in unread})
+    shown = {name: value for name, value in shown.items() if value and name not in unread}
+    return hashlib.sha256(json.dumps(shown, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def trained_on(run: Line, case: Case) -> bool:
@@ -169,28 +152,22 @@ def stamped(line: Line, case: Case, run: Line, origin: Line | None = None) -> Li
     "`line` with the record of what made it: the system's `run`, and the repository's `origin`."
     searched = {"repo": scrubbed(case.repo), "trained_on": trained_on(run, case)}
     searched |= {"question": question_of(case, run["track"]), "state": None, "heads": {}}
-    return line | {"id": case.id, "repo": scrubbed(line["repo"]), "run": run | searched | (origin or {})}
+    return line | {
+        "id": case.id,
+        "repo": scrubbed(line.get("repo", case.repo)),
+        "run": run | searched | (origin or {}),
+    }
 
 # %% ../../nbs/internals/runs/engine.ipynb #d17ff609
-def _message(error: BaseException) -> str:
-    "What went wrong, with no key or password in it."
+def blank_line(case: Case, error: BaseException) -> Line:
+    "The line of a case with no candidates. An error's message loses any key or password."
     message = str(error) if isinstance(error, PatchHolmesError) else f"{type(error).__name__}: {error}"
     secrets = [value for name, value in os.environ.items() if name.upper().endswith(("_KEY", "_TOKEN"))]
-    return scrubbed(without_keys(message, (secret for secret in secrets if len(secret.strip()) >= 8)))
-
-
-def blank_line(case: Case, error: BaseException | None = None) -> Line:
-    "The line of a case with no candidates."
-    return {
-        "format": RUN_FORMAT,
-        "id": case.id,
-        "description": vars(case.advisory).get("description"),  # a recorded advisory has none
-        "repo": scrubbed(case.repo),
-        "outcome": "error" if error else "answer",
-        "error": _message(error) if error else None,
-        "notes": [],
-        "candidates": [],
-    } | dict.fromkeys(("commit", "reason", "confidence", "selection", "validation"))
+    message = scrubbed(without_keys(message, (secret for secret in secrets if len(secret.strip()) >= 8)))
+    description = vars(case.advisory).get("description")  # a recorded advisory has none
+    line = {"format": RUN_FORMAT, "id": case.id, "description": description, "repo": scrubbed(case.repo)}
+    line |= dict.fromkeys(("commit", "reason", "confidence", "selection", "validation"))
+    return line | {"outcome": "error", "error": message, "notes": [], "candidates": []}
 
 # %% ../../nbs/internals/runs/engine.ipynb #a9dc09b1
 def supplied_pool(advisory: Any, repository: Any, pool: tuple[str, ...] = ()) -> pd.DataFrame:
@@ -255,8 +232,10 @@ def declared(key: str, *values: Any) -> set[str]:
 class Plan:
     "A system, its record, and the steps that answer a case with it."
 
-    def __init__(self, system: System, track: str, name: str = "", recorded: bool = False) -> None:
-        self.name, self.track, self.run = name, track, record(system, track)
+    refusal: Exception | None = None  # of its model, after which it answers no more
+
+    def __init__(self, system: System, track: str, recorded: bool = False) -> None:
+        self.track, self.run = track, record(system, track)
         self.system = _on_recording(system) if recorded else system
         settings = self.system.settings.replace(top_k=max(system.settings.top_k, 100))
         self._wide = dataclasses.replace(self.system, settings=settings)
@@ -274,73 +253,33 @@ class Plan:
             system = dataclasses.replace(system, retriever=pool, truncate=None)
         return pipeline._phase_one(case.on_track(self.track), repository, system)
 
-    def _result(self, first: Result, checked: bool) -> Result:
-        shown = first.candidates.head(self.system.settings.top_k)
-        start = dataclasses.replace(first, settings=self.system.settings, candidates=shown)
-        result = pipeline._finish(start, self.system, checked)
+    def finish(self, first: Result, brief: bool = False) -> Line:
+        "The line after Phase 2 and the gates."
+        result, settings = first, self.system.settings
+        if self._goes_on or not brief:
+            result = dataclasses.replace(
+                first, settings=settings, candidates=first.candidates[: settings.top_k]
+            )
+            result = pipeline._finish(result, self.system, checked=not brief)
         if result._refusal:
             raise result._refusal
-        return result
-
-    def finish(self, first: Result) -> Line:
-        "The whole line, after Phase 2, the checks and the gates."
-        result, table = self._result(first, checked=True), first.candidates
-        line: Line = result.to_dict()
-        if len(table) > self.system.settings.top_k:
-            rest = table[~table["commit"].isin(result.candidates["commit"])]
-            rest = _seams.described(rest, first.repository).drop(columns="terms", errors="ignore")
-            rest["rank"] = range(len(result.candidates) + 1, len(result.candidates) + len(rest) + 1)
-            line["candidates"] += _plain(rest.to_dict("records"))
-        return line | _copies(result)
-
-    def brief(self, first: Result) -> Line:
-        "What scoring needs of that line."
-        result = self._result(first, checked=False) if self._goes_on else first
-        ids = [*result.candidates["commit"].tolist(), *first.candidates["commit"].tolist()]
-        fields = ("commit", "outcome", "reason", "confidence", "attempt", "error", "notes")
-        line: Line = _plain({name: getattr(result, name) for name in fields})
-        for name in ("selection", "validation"):
-            line[name] = _plain(part.to_dict()) if (part := getattr(result, name)) else None
-        return line | {"candidates": list(dict.fromkeys(ids))} | _copies(result)
+        ids = list(
+            dict.fromkeys([*result.candidates["commit"].tolist(), *first.candidates["commit"].tolist()])
+        )
+        line: Line = _brief(result) | {"candidates": ids} if brief else result.to_dict()
+        listed = len(line["candidates"])
+        line["candidates"] += [{"commit": one, "rank": n} for n, one in enumerate(ids[listed:], listed + 1)]
+        if ids and (repository := first.repository).has_history:
+            key = "same change", repository.index.identity, repository.index.objects, ids[0]
+            line["same_change"] = PER_ADVISORY.get(key, lambda: same_change(repository, ids[0]))
+        return line
 
 
-def _copies(result: Result) -> Line:
-    if result.candidates.empty or not result.repository.has_history:
-        return {}
-    return {"same_change": same_change(result.repository, result.candidates["commit"].iloc[0])}
-
-# %% ../../nbs/internals/runs/engine.ipynb #0fc5d242
-class _Threads:
-    def __init__(self, limit: int) -> None:
-        self.limit, self.running, self.ends = limit, 0, queue.SimpleQueue[BaseException | None]()
-
-    def wait(self, at_most: int) -> None:
-        while self.running > at_most or not self.ends.empty():
-            self.running -= 1
-            if failure := self.ends.get():
-                raise failure
-
-    def start(self, job: Callable[[], None]) -> None:
-        if self.limit == 1:
-            return job()
-        self.wait(at_most=self.limit - 1)
-        self.running += 1
-        threading.Thread(target=self._run, args=(job,), daemon=True).start()
-
-    def _run(self, job: Callable[[], None]) -> None:
-        try:
-            job()
-            self.ends.put(None)
-        except BaseException as error:
-            self.ends.put(error)
-
-
-def default_concurrency(systems: Iterable[System]) -> int:
-    "Four conversations with an endpoint. A local model or the user's own code may not be safe in threads."
-    systems = list(systems)
-    own = any(one.parts("model", "selector", "priority", "tools") for one in systems)
-    local = any(one.settings.llm_model and not one.settings.llm_url for one in systems)
-    return 4 if not (own or local) and any(one.settings.llm_url for one in systems) else 1
+def _brief(result: Result) -> Line:
+    fields = ("commit", "outcome", "reason", "confidence", "attempt", "error", "notes")
+    line = {"format": RUN_FORMAT} | {name: getattr(result, name) for name in fields}
+    parts = {"selection": result.selection, "validation": result.validation}
+    return dict(_plain(line | {name: part and part.to_dict() for name, part in parts.items()}))
 
 # %% ../../nbs/internals/runs/engine.ipynb #d25827b9
 Folder = str | os.PathLike[str] | None
@@ -362,16 +301,20 @@ def progress(total: int, done: int = 0) -> Any:
 
 
 def open_repository(case: Case, repos: Folder, settings: Settings) -> Repository:
-    "The case's clone, with its index."
-    with _ONE_AT_A_TIME:
-        return Repository.open(clone_path(case, repos, settings), settings)
+    "The case's clone."
+    return Repository.open(clone_path(case, repos, settings), settings)
+
+
+def local_clone(case: Case, repos: Folder, settings: Settings) -> Any:
+    "The case's clone as it lies on this machine, or None. Nothing is fetched."
+    with suppress(PatchHolmesError):
+        return None if are_recorded([case]) else open_repository(case, repos, settings.replace(offline=True))
 
 
 def _opened(case: Case, repos: Folder, settings: Settings) -> tuple[Any, Line | None]:
     "The repository and its record, or why it cannot be opened. Either is kept for its other cases."
     try:
-        with _ONE_AT_A_TIME:
-            return (repository := open_repository(case, repos, settings)), origin_of(repository)
+        return (repository := open_repository(case, repos, settings)), origin_of(repository)
     except Exception as error:
         return error, None
 
@@ -387,66 +330,60 @@ def _source(case: Case, plan: Plan, clone: Callable[[], tuple[Any, Line | None]]
     return clone()
 
 # %% ../../nbs/internals/runs/engine.ipynb #1bb74ead
-@dataclass
-class Runner:
-    "Calls `emit(system's name, case, line)` as each line ends."
-
-    systems: Mapping[str, System]
-    emit: Callable[[str, Case, Line], None]
-    repos: Folder = None
-    track: str = "full"
-    concurrency: int = 1
-    brief: bool = False
-    refused: dict[str, Exception] | None = None  # given: collects the systems that were denied their model
-
-    def run(self, cases: list[Case]) -> None:
-        plans = [Plan(system, self.track, name, are_recorded(cases)) for name, system in self.systems.items()]
-        self._threads, self._writing, self._ended = _Threads(self.concurrency), threading.Lock(), False
-        try:
-            for group in by_repository(cases) if plans else ():
-                opening = functools.partial(_opened, group[0], self.repos, plans[0].system.settings)
-                clone = functools.cache(opening)
-                for case in group:
-                    self._start(case, plans, clone)
-            self._threads.wait(at_most=0)
-        finally:
-            with self._writing:
-                self._ended = True
-
-    def _start(self, case: Case, plans: list[Plan], clone: Callable[[], tuple[Any, Line | None]]) -> None:
-        "Run each system's Phase 1 on one case, and hand the rest to a thread."
-        shared: dict[tuple[Any, ...], Result] = {}
-        for plan in (plan for plan in plans if plan.name not in (self.refused or ())):
-            self._threads.wait(at_most=self.concurrency)
-            source, origin = _source(case, plan, clone)
-            try:
-                if isinstance(source, Exception):
-                    raise source
+def _firsts(plans: list[Plan], cases: list[Case], repos: Folder) -> Iterator[tuple[Plan, Case, Any, Any]]:
+    "For each case and system that is still going: the repository's record, and Phase 1's result or error."
+    for group in by_repository(cases) if plans else ():
+        clone = functools.cache(functools.partial(_opened, group[0], repos, plans[0].system.settings))
+        for case in group:
+            shared: dict[Any, Any] = {}
+            for plan in (plan for plan in plans if not plan.refusal):
                 with _ONE_AT_A_TIME:
-                    key = type(source), *plan.key
-                    first = shared[key] = shared.get(key) or plan.phase_one(case, source)
-            except Exception as error:
-                self._write(plan, case, origin, self._failure(plan, case, error))
-            else:
-                self._threads.start(functools.partial(self._finish, plan, case, origin, first))
+                    source, origin = _source(case, plan, clone)
+                    if (key := (type(source), *plan.key)) not in shared:
+                        shared[key] = _tried(plan.phase_one, case, source)
+                yield plan, case, origin, shared[key]
 
-    def _finish(self, plan: Plan, case: Case, origin: Line | None, first: Result) -> None:
-        try:
-            line = blank_line(case) | plan.brief(first) if self.brief else plan.finish(first)
-        except Exception as error:
-            ranking = _seams.described(first.candidates, first.repository)
-            line = self._failure(plan, case, error)
-            line["candidates"] = ranking.filter(["commit", "rank", "subject"]).to_dict("records")
-        self._write(plan, case, origin, line)
 
-    def _failure(self, plan: Plan, case: Case, error: Exception) -> Line:
-        if self.refused is not None and isinstance(error, ModelAccessError):
-            self.refused[plan.name] = error
-        elif isinstance(error, ModelAccessError | ReplayError | NotRecordedError):
-            raise error
-        return blank_line(case, error)
+def _tried(step: Callable[..., Any], *arguments: Any) -> Any:
+    "The step's result, or its error, or that of an earlier step."
+    try:
+        return next((one for one in arguments if isinstance(one, Exception)), None) or step(*arguments)
+    except Exception as error:
+        return error
 
-    def _write(self, plan: Plan, case: Case, origin: Line | None, line: Line) -> None:
-        with self._writing:
-            if not self._ended:
-                self.emit(plan.name, case, stamped(line, case, plan.run, origin))
+
+def _answer(plan: Plan, case: Case, origin: Any, first: Any, brief: bool) -> tuple[Plan, Case, Line]:
+    line = _tried(plan.finish, first, brief)
+    if isinstance(line, ReplayError | NotRecordedError):
+        raise line
+    if isinstance(line, Exception):
+        plan.refusal = line if isinstance(line, ModelAccessError) else plan.refusal
+        ranking = [] if line is first else first.candidates[["commit", "rank"]].to_dict("records")
+        line = blank_line(case, line) | {"candidates": ranking}
+    return plan, case, stamped(line, case, plan.run, origin)
+
+# %% ../../nbs/internals/runs/engine.ipynb #e4234aa6
+def _in_threads(jobs: Iterable[Callable[[], Any]], limit: int) -> Iterator[Any]:
+    "The result of each job, as it ends."
+    ended, running = queue.SimpleQueue[Any](), 0
+    for job in itertools.chain(jobs, [None]):
+        if job:
+            threading.Thread(target=lambda job=job: ended.put(_tried(job)), daemon=True).start()
+            running += 1
+        while running >= (limit if job else 1) or not ended.empty():
+            running -= 1
+            if isinstance(result := ended.get(), Exception):
+                raise result
+            yield result
+
+
+def answers(
+    plans: list[Plan], cases: list[Case], repos: Folder = None, limit: int | None = None, brief: bool = False
+) -> Iterator[tuple[Plan, Case, Line]]:
+    "Each system's line for each case, as it ends, with at most `limit` conversations at once."
+    own = any(plan.system.parts("model", "selector", "priority", "tools") for plan in plans)
+    settings = [plan.system.settings for plan in plans]
+    served = any(one.llm_url for one in settings) and all(one.llm_url for one in settings if one.llm_model)
+    limit = limit or (4 if served and not own else 1)
+    jobs = (functools.partial(_answer, *first, brief) for first in _firsts(plans, cases, repos))
+    return _in_threads(jobs, limit) if limit > 1 else (job() for job in jobs)

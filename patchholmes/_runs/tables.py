@@ -27,12 +27,12 @@ from .._advisories.links import hide_links
 from .._advisories.records import load_advisory
 from .._history.clones import commit_page, parse_remote, repository_key
 from . import scoring
-from .engine import Folder, open_repository
+from .engine import Folder, local_clone, open_repository
 from .scoring import METRICS, MISSES, Line, case_row, ranking_and_key
 from .._text import check_output, printable, suggestion, write_atomically
 from ..corpus.case import Case
 from ..corpus.diff import Commit
-from ..errors import InputError, PatchHolmesError
+from ..errors import InputError
 from ..evaluate.runs import _queries
 from ..evaluate.significance import bootstrap_interval, holm, paired_test
 from ..evidence.retriever import evidence
@@ -183,7 +183,6 @@ class _Bench:
 
     def __post_init__(self) -> None:
         self.projects = np.array([scoring.project_of(case.repo) for case in self.cases])
-        self._offline = self.settings.replace(offline=True)
         self.ran = {trial.name: trial for trial in self.trials if trial.lines}
         for trial in self.ran.values():
             trial.rows = list(map(self._row, trial.lines, self.cases))
@@ -191,18 +190,13 @@ class _Bench:
     def _row(self, line: Line, case: Case) -> Line:
         "The scores of a line. Another tool does not list the copies of its answer, so we look for them."
         row = case_row(line, case)
-        if np.isnan(row["same_change@1"]) and (repository := self.clone(case)):
+        if np.isnan(row["same_change@1"]) and (repository := local_clone(case, self.repos, self.settings)):
             first = ranking_and_key(line, case)[0][0]
             with suppress(InputError):  # an id that the repository lacks stands for nothing
                 first = repository.resolve(first)
             line["same_change"] = scoring.same_change(repository, first)
             return case_row(line, case)
         return row
-
-    def clone(self, case: Case) -> Any:
-        "The case's repository, if it is on this machine."
-        with suppress(PatchHolmesError):
-            return not are_recorded([case]) and open_repository(case, self.repos, self._offline)
 
     def trial(self, name: str) -> Trial:
         return self.ran[one_of(name, list(self.ran), "system with scores called")]
@@ -235,10 +229,10 @@ def _terms(trial: Trial, line: Line, case: Case, repository: Any) -> Mapping[str
 
 def _inspection(bench: _Bench, trials: list[Trial], place: int, depth: int, fetch: bool) -> Inspection:
     case, rows, terms, notes = bench.cases[place], [], {}, []
-    description, repository = vars(case.advisory).get("description"), bench.clone(case)
-    if fetch:
-        description = description or load_advisory(case.id, bench.settings).description
-        repository = repository or open_repository(case, bench.repos, bench.settings)
+    description = vars(case.advisory).get("description")  # a recorded advisory has none
+    if fetch and description is None:
+        description = load_advisory(case.id, bench.settings).description
+    repository = (open_repository if fetch else local_clone)(case, bench.repos, bench.settings)
     for trial in trials:
         line, row = trial.lines[place], trial.rows[place]
         ranking, fixes = ranking_and_key(line, case)

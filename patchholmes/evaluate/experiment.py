@@ -171,7 +171,7 @@ def _carry_out(ready: _Planned, cases: list[Case], repos: engine.Folder, track: 
             lines[plan, id(case)] = line
             bar.update()
     for (trial, system), plan in zip(ready, plans, strict=True):
-        if plan.refusal and all(one.refusal for one in plans) and system.settings.llm_url:
+        if all(one.refusal for one in plans) and plan.refusal and system.settings.llm_url:
             raise plan.refusal  # most likely a wrong key
         trial.lines = [] if plan.refusal else [lines[plan, id(case)] for case in cases]
         if plan.refusal:

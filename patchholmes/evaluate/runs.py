@@ -13,7 +13,7 @@ import sys
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -38,33 +38,27 @@ from ..settings import Settings
 def _mend(file: BinaryIO) -> None:
     "Make a file that is open for appending end with a whole line."
     file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
-    if file.read(1) in (b"", b"\n"):
-        return
-    file.seek(0)
-    last = deque(file, maxlen=1)[0]
-    try:
-        json.loads(last)
-        file.write(b"\n")
-    except (ValueError, RecursionError):
-        if not last.startswith(b"{"):
-            raise InputError(f"{file.name} is not a run in UTF-8.") from None
-        file.truncate(file.tell() - len(last))
-
-
-@contextmanager
-def sole_writer(out: str | os.PathLike[str]) -> Iterator[None]:
-    "Check that a run may be written at `out`, and keep other writers away from it."
-    path = check_output(out, "run")
-    with ExitStack() as stack:
+    if file.read(1) not in (b"", b"\n"):
+        file.seek(0)
+        last = deque(file, maxlen=1)[0]
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            lock = path.with_name(f".{path.name}.lock")
-            stack.enter_context(filelock.FileLock(lock, timeout=0, mode=0o666))
-        except filelock.Timeout:
-            raise InputError(f"Another batch is writing {out}.") from None
-        except OSError as error:
-            raise InputError(f"Cannot write {out}: {error.strerror}.") from None
-        yield
+            json.loads(last)
+            file.write(b"\n")
+        except ValueError:
+            if not last.startswith(b"{"):
+                raise InputError(f"{file.name} is not a run in UTF-8.") from None
+            file.truncate(file.tell() - len(last))
+
+
+def sole_writer(out: str | os.PathLike[str]) -> Any:
+    "Check that a run may be written at `out`, and keep other writers away until the `with` block ends."
+    path = check_output(out, "run")
+    try:
+        return filelock.FileLock(path.with_name(f".{path.name}.lock"), mode=0o666).acquire(timeout=0)
+    except filelock.Timeout:
+        raise InputError(f"Another batch is writing {out}.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write {out}: {error.strerror}.") from None
 
 # %% ../../nbs/7_evaluate/04_runs.ipynb #969a97d5
 def load_run(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
@@ -124,12 +118,6 @@ def _stored(out: Path, run: Line, retry: bool) -> dict[Any, Line]:
     return lines
 
 
-def _state(case: Case, repos: Folder, settings: Settings) -> Any:
-    "The hash of a clone's branches and tags, if it is on this machine."
-    with suppress(PatchHolmesError):
-        return engine.open_repository(case, repos, settings.replace(offline=True)).state
-
-
 def _is_stale(run: Line, case: Case, state: Any) -> bool:
     updated = bool(state and run.get("state")) and state != run["state"]
     return updated or run.get("question") != engine.question_of(case, run["track"])
@@ -146,7 +134,8 @@ class Checkpoint:
         keyed = {scoring.case_key(case.id, engine.scrubbed(case.repo)): case for case in cases}
         strays = {key[0]: key for key in lines.keys() - keyed.keys()}
         examples = {case.repo: case for case in cases if lines}
-        states = {repo: _state(case, repos, settings) for repo, case in examples.items()}
+        clones = ((repo, engine.local_clone(case, repos, settings)) for repo, case in examples.items())
+        states = {repo: clone and clone.state for repo, clone in clones}
         for key, case in keyed.items():
             if key not in lines and (old := strays.get(key[0])):
                 if os.path.isdir(case.repo) and lines[old]["run"].get("state", "") == states[case.repo]:
@@ -293,7 +282,8 @@ def batch(
         for line in _on_cluster(scheduler, run, *how) if scheduler and state.left else _answers(*how):
             state.add(line)
             if line["error"]:
-                bar.write(printable(f"{line['id']}: {line['error']}"), file=sys.stderr)
+                say = bar.write if sys.stderr.isatty() else print
+                say(printable(f"{line['id']}: {line['error']}"), file=sys.stderr)
             bar.update()
     done = list(state.done.values())
     return scoring.usage(done) | {"resumed": resumed, "unranked": sum(one["unranked"] for one in done)}
