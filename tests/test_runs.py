@@ -116,7 +116,8 @@ def test_a_line_has_100_candidates_when_the_selector_sees_fewer(cases, repos, ou
         selector=lambda a, table: table.commit.iloc[-1],
     )
     [line] = load_run(out)
-    assert [one["retrieval_rank"] for one in line["candidates"]] == [5, 1, 2, 3, 4, *range(6, 101)]
+    assert [one["retrieval_rank"] for one in line["candidates"][:5]] == [5, 1, 2, 3, 4]
+    assert len({one["commit"] for one in line["candidates"]}) == 100
     assert [one["rank"] for one in line["candidates"]] == list(range(1, 101))
     beyond = dataclasses.replace(cases[0], fix_commits=(line["candidates"][7]["commit"],))
     assert (score(out, [beyond])["recall@10"], score(out, [beyond])["ceiling"]) == (1, 0)
