@@ -191,7 +191,7 @@ def test_the_sample_store_opens_and_a_newer_one_is_refused(tmp_path):
 
 
 def test_the_paper_preset_downloads_nothing(capsys, monkeypatch):
-    monkeypatch.setattr(hub, "_is_cached", lambda name: False)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr(hub, "_listed_size", lambda name: pytest.fail("asked the hub"))
     assert main(["find", "an upload flaw", "--repo", str(practice().path), "--settings", "paper"]) == 2
     assert "allow_large_download" in capsys.readouterr().err
