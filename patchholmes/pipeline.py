@@ -131,8 +131,7 @@ def find(
     **changes: Any,
 ) -> Result:
     "The commit of `repo` that fixed `advisory`. Any other keyword changes the setting of that name."
-    from patchholmes._advisories.records import load_advisory
-    from patchholmes._advisories.repositories import given_or_chosen
+    from patchholmes._advisories.records import given_or_chosen, load_advisory
 
     parts = {"model": model, "priority": priority, "tools": tools, "truncate": truncate}
     system = System.of(settings, retriever=retriever, selector=selector, **parts, **changes)

@@ -10,8 +10,7 @@ import yaml
 from invented_records import CVE, FIX, GHSA, REPO, TEXT, cve_record, nvd_reply, osv_record, serving
 
 from patchholmes._advisories import lookup
-from patchholmes._advisories.records import load_advisory
-from patchholmes._advisories.repositories import choose_repository
+from patchholmes._advisories.records import choose_repository, load_advisory
 from patchholmes._cli.main import main
 from patchholmes.corpus.practice import practice
 from patchholmes.errors import InputError, PatchHolmesError, PatchHolmesWarning

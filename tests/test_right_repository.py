@@ -5,7 +5,7 @@ from invented_records import FIX, GHSA, REPO, TEXT, serving
 
 import patchholmes as ph
 from patchholmes._advisories.links import commit_in, repository_url
-from patchholmes._advisories.repositories import choose_repository
+from patchholmes._advisories.records import choose_repository
 from patchholmes._history.clones import commit_page
 from patchholmes.errors import InputError, PatchHolmesWarning
 

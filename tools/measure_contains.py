@@ -17,7 +17,7 @@ from pygments.token import Comment, String
 from pygments.util import ClassNotFound
 
 import patchholmes as ph
-from patchholmes._history.graph import graph_of
+from patchholmes._history.index import graph_of
 from patchholmes._history.path_kinds import kind_of
 from patchholmes._text import git_text
 from patchholmes.evaluate.cases import clone_path

@@ -14,7 +14,7 @@ from statistics import mean
 from typing import Any
 
 import patchholmes as ph
-from patchholmes._history.graph import graph_of
+from patchholmes._history.index import graph_of
 from patchholmes.evidence.families import family
 from patchholmes.evidence.releases import version_tags
 from patchholmes.trust.fix_sets import fix_set

@@ -14,18 +14,22 @@ from itertools import compress, pairwise
 from typing import Any
 from urllib.parse import unquote
 
-from .documents import check_shape, documents_in, first, texts, walk
 from .links import commit_in, longest, repository_url
 from patchholmes._advisories.values import (
     advisory_id,
     any_id,
     bounds,
+    check_shape,
     commit_id,
     cwe_id,
+    documents_in,
+    first,
     instant,
     is_hash,
+    texts,
     unique,
     version,
+    walk,
 )
 from ..corpus.advisory import Advisory
 from ..errors import InputError

@@ -21,10 +21,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from .documents import MAX_FILE_BYTES, MAX_RECORD_BYTES, first, texts, walk
 from .formats import Retracted, ids_of, merge, reader_for, records_in, records_of
 from .links import repository_url
-from .values import advisory_id
+from .values import MAX_FILE_BYTES, MAX_RECORD_BYTES, advisory_id, first, texts, walk
 from .._text import read_text, write_atomically
 from ..corpus.advisory import Advisory
 from ..errors import InputError, PatchHolmesError, PatchHolmesWarning

@@ -20,18 +20,24 @@ from functools import lru_cache
 from itertools import islice, zip_longest
 from typing import Any
 
-from patchholmes._advisories.documents import (
+from .formats import checked, with_report
+from .links import commit_in, longest, repository_address
+from patchholmes._advisories.values import (
     MAX_FILE_BYTES,
     Number,
+    any_id,
     check_shape,
+    cwe_id,
+    instant,
+    is_blank,
     json_values,
     kind_of_binary,
+    quoted,
+    trimmed,
+    unique,
     unwrapped,
     walk,
 )
-from .formats import checked, with_report
-from .links import commit_in, longest, repository_address
-from .values import any_id, cwe_id, instant, is_blank, quoted, trimmed, unique
 from .._text import CASE_FORMAT, decode
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case

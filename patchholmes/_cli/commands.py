@@ -158,7 +158,7 @@ def _issue(source: str) -> Any:
 
 # %% ../../nbs/internals/cli/commands.ipynb #e8cc649d
 def _files(args: argparse.Namespace) -> None:
-    from patchholmes._advisories.repositories import given_or_chosen
+    from patchholmes._advisories.records import given_or_chosen
     from patchholmes.retrieve.files import likely_files
 
     settings = settings_from(args)

@@ -10,7 +10,6 @@ __all__ = ['FIELDS', 'hashes', 'count_terms', 'weights', 'holders', 'add_up', 'D
 import hashlib
 import re
 import struct
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -212,7 +211,6 @@ def _code_rows(objects: Objects, headers: list[Header]) -> Iterator[_Row]:
             "code_diff": _changed_text(diff),
             "paths": paths,
             "changes": np.array([(f.added, f.deleted, ord(f.status)) for f in files], "<i4").tobytes(),
-            "patches": zlib.compress(diff.encode(), 1) if diff else b"",
             "patch_ids": change_id.to_bytes(8, "little"),
             "missing": _ended(*missing),
         }

@@ -22,7 +22,7 @@ import numpy as np
 
 from .._advisories.links import FORGES
 from .._history.clones import commit_page, parse_remote, repository_key
-from .._history.graph import graph_of
+from .._history.index import graph_of
 from .._history.path_kinds import kind_of
 from .._runs.scoring import warn
 from .._text import first_few, write_output

@@ -23,8 +23,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from .._advisories.formats import case_id
-from .._advisories.records import load_advisory
-from .._advisories.repositories import given_or_chosen
+from .._advisories.records import given_or_chosen, load_advisory
 from .._history.clones import commit_page, locked, parse_remote, repository_key
 from .._runs.scoring import case_key, checked
 from .._text import CASE_FORMAT, decode, read_text, write_atomically

@@ -18,8 +18,8 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from .._advisories.links import hide_links
-from .._history.graph import Array, graph_of
-from .._history.store import PER_ADVISORY
+from .._history.index import graph_of
+from .._history.store import PER_ADVISORY, Array
 from .._runs.scoring import project_of, require_key, same_change, warn
 from .._runs.tables import Experiment, Trial, report
 from .._text import suggestion

@@ -22,8 +22,13 @@ from tqdm.auto import tqdm
 
 from .._advisories.links import commit_in, linked_commits, links, longest, repository_url
 from .._advisories.lookup import public
-from .._advisories.records import by_vulnerability, case_of, read_records, skipped_lines
-from .._advisories.repositories import choose_repository
+from patchholmes._advisories.records import (
+    by_vulnerability,
+    case_of,
+    choose_repository,
+    read_records,
+    skipped_lines,
+)
 from .._history.log import read_graph
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case

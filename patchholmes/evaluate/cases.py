@@ -20,7 +20,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .._advisories.documents import MAX_FILE_BYTES
 from .._advisories.formats import with_report
 from .._advisories.links import longest, without_links
 from .._advisories.lookup import download, look_up, public
@@ -35,7 +34,7 @@ from patchholmes._advisories.sheets import (
     split_row,
     squashed,
 )
-from .._advisories.values import any_id, is_blank, quoted, readings, trimmed, unique
+from .._advisories.values import MAX_FILE_BYTES, any_id, is_blank, quoted, readings, trimmed, unique
 from .._history.clones import clone_folder, parse_remote
 from .._text import data_path, printable, read_bytes, suggestion, write_output
 from ..corpus.advisory import Advisory

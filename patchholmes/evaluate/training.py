@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._history.graph import Array
+from .._history.store import Array
 from .._runs.scoring import project_of, require_key, warn
 from .._text import data_path
 from ..corpus.case import Case

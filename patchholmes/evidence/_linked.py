@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .._advisories.links import linked_commits, mentioned_commits
-from .._history.graph import Graph, graph_of
+from .._history.index import Graph, graph_of
 from .._history.path_kinds import is_code, kind_of
 from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff

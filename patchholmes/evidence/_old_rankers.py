@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from .ranker import Ranker, load_ranker, softmax
 
-from .._history.graph import Array, Signals
+from .._history.index import Signals
+from .._history.store import Array
 from .._text import data_path
 from ..errors import InputError
 from .candidates import pooled
+from .ranker import Ranker, load_ranker, softmax
 from .signals import ROUGH
 
 # %% ../../nbs/internals/evidence/old_rankers.ipynb #29086b4d

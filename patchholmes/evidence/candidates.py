@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._history.graph import Array, graph_of
+from .._history.index import graph_of
 from .._history.path_kinds import kind_of
 from .._history.postings import DiffSearch
+from .._history.store import Array
 from ..corpus.diff import FileDiff
 from ..corpus.repository import Repository
 from .families import kin

@@ -18,9 +18,9 @@ import numpy as np
 import pandas as pd
 from cachetools import LRUCache
 
-from .._history.graph import DAY, Array, Graph, Signals, graph_of
-from .._history.index import Index
+from .._history.index import DAY, Graph, Index, Signals, graph_of
 from .._history.path_kinds import KINDS, kind_of
+from .._history.store import Array
 from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff
 from ..corpus.repository import Repository

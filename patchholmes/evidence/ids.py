@@ -13,6 +13,15 @@ from functools import lru_cache
 
 import numpy as np
 import pandas as pd
+
+from .._advisories.links import linked_commits
+from .._history.index import graph_of
+from .._history.path_kinds import KINDS
+from .._history.store import Array
+from ..corpus.advisory import Advisory
+from ..corpus.diff import FileDiff
+from ..corpus.repository import Repository
+from ..corpus.tokens import code_words
 from patchholmes.evidence.candidates import (
     MOST_FILES,
     at,
@@ -26,14 +35,6 @@ from patchholmes.evidence.candidates import (
 from .change import files_of_kind
 from .timing import before_a_date, days_from_release, in_the_year, near_a_date
 from .wording import query
-
-from .._advisories.links import linked_commits
-from .._history.graph import Array, graph_of
-from .._history.path_kinds import KINDS
-from ..corpus.advisory import Advisory
-from ..corpus.diff import FileDiff
-from ..corpus.repository import Repository
-from ..corpus.tokens import code_words
 
 # %% ../../nbs/3_evidence/05_ids.ipynb #0c971289
 def ids_of(advisory: Advisory) -> list[str]:

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from .._history.graph import Array
+from .._history.store import Array
 from .._text import data_path, decode, read_bytes, write_output
 from ..errors import InputError
 

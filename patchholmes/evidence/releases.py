@@ -19,8 +19,9 @@ from urllib.parse import unquote
 import numpy as np
 import pandas as pd
 
-from .._history.graph import DAY, Array, Graph, graph_of
+from .._history.index import DAY, Graph, graph_of
 from .._history.path_kinds import kind_of
+from .._history.store import Array
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError

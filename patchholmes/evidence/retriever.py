@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._history.graph import Array, graph_of
+from .._history.index import graph_of
+from .._history.store import Array
 from .._text import read_bytes
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository

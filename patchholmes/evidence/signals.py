@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._history.graph import Array, graph_of
+from .._history.index import graph_of
+from .._history.store import Array
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError, PatchHolmesError

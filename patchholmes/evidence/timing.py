@@ -17,7 +17,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._history.graph import DAY, Array, graph_of
+from .._history.index import DAY, graph_of
+from .._history.store import Array
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from .candidates import at, pooled

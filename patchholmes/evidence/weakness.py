@@ -12,13 +12,13 @@ from functools import lru_cache
 
 import numpy as np
 import pandas as pd
-from .candidates import at, changed_lines, changes, lifted, pooled, relative
 
-from .._history.graph import Array
+from .._history.store import Array
 from .._text import data_path
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
+from .candidates import at, changed_lines, changes, lifted, pooled, relative
 
 # %% ../../nbs/3_evidence/08_weakness.ipynb #9eddf7cc
 def _table(name: str) -> list[dict[str, str]]:

@@ -17,13 +17,13 @@ from math import fsum, log, sqrt
 
 import numpy as np
 import pandas as pd
-from .candidates import at, changed_lines, changes, file_counts, lifted, pooled, relative
 
-from .._history.graph import Array
+from .._history.store import Array
 from .._text import spaced
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..corpus.tokens import code_words, words
+from .candidates import at, changed_lines, changes, file_counts, lifted, pooled, relative
 
 # %% ../../nbs/3_evidence/03_words.ipynb #c2efacc4
 _BOILERPLATE = frozenset(

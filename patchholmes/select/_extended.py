@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from .._history.graph import graph_of
+from .._history.index import graph_of
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from .._history.git import Objects
-from .._history.graph import DAY, Graph, graph_of
+from .._history.index import DAY, Graph, graph_of
 from .._history.path_kinds import kind_of, tag_of
 from .._text import first_few
 from ..corpus.advisory import Advisory

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, cast
 from .._advisories.links import commit_in
 from .._history.clones import parse_remote
 from .._history.git import GitError, entries
-from .._history.graph import graph_of
+from .._history.index import graph_of
 from .._history.path_kinds import is_code
 from .._text import decode, first_few, git_text, printable, read_bytes
 from ..corpus.advisory import Advisory

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from .._history.graph import DAY, graph_of
+from .._history.index import DAY, graph_of
 from .._history.path_kinds import kind_of
 from .._text import git_text, short_line
 from ..corpus.advisory import Advisory

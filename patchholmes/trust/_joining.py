@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._history.graph import DAY, Array, Graph, graph_of
+from .._history.index import DAY, Graph, graph_of
 from .._history.path_kinds import kind_of
+from .._history.store import Array
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..evidence._linked import advisory_ids, is_paperwork, naming, own_ids, read_links

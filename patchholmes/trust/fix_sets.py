@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from .._advisories.values import any_id
-from .._history.graph import DAY, Graph, graph_of
+from .._history.index import DAY, Graph, graph_of
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError

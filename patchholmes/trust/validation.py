@@ -165,8 +165,7 @@ def validate(
 
     A model judges it if one is given or configured, unless `validation="checks"`.
     """
-    from patchholmes._advisories.records import load_advisory
-    from patchholmes._advisories.repositories import given_or_chosen
+    from patchholmes._advisories.records import given_or_chosen, load_advisory
 
     settings = with_changes(settings, changes)
     wanted = settings.validation == "llm" or model is not None or configured(settings)
