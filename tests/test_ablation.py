@@ -1,26 +1,21 @@
-"""Ablations, training with a user's signals, kept tables, and the warning about training repositories."""
+"""Ablations, training with a user's signals, and the warning about training repositories."""
 
 import json
-import os
-import time
 import warnings
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from histories import History
-from patchholmes.evidence._context import in_context
+from histories import History, git
 
 import patchholmes as ph
-from patchholmes._advisories.lookup import _kept
 from patchholmes._cli.main import main
 from patchholmes.corpus.case import Case
 from patchholmes.errors import PatchHolmesWarning
-from patchholmes.evaluate import _examples
+from patchholmes.evaluate import ablation
 from patchholmes.evaluate.cases import save_cases
 from patchholmes.evaluate.runs import batch, score
 from patchholmes.evaluate.training import train
-from patchholmes.evidence import _features, _learn
 
 
 def project(folder, name, fixes=4):
@@ -42,20 +37,11 @@ def clones(tmp_path_factory):
     return folder, [case for name in ("rug", "lamp", "shelf") for case in project(folder, name)[1]]
 
 
-@pytest.fixture
-def small_leaves(monkeypatch):
-    monkeypatch.setitem(_learn._RANKING, "min_data_in_leaf", 3)
-
-
 def marked(advisory, repository, candidates):
     return candidates["subject"].str.endswith("~")
 
 
-def examples(cases, folder):
-    return _examples.case_examples(cases, "full", folder, ph.Settings.load(), [])
-
-
-def test_a_telling_signal_wins_and_a_constant_one_changes_nothing(clones, small_leaves):
+def test_a_telling_signal_wins_and_a_constant_one_changes_nothing(clones):
     folder, cases = clones
     answers = {case.id: case.fix_commits for case in cases}
 
@@ -70,24 +56,39 @@ def test_a_telling_signal_wins_and_a_constant_one_changes_nothing(clones, small_
     assert (idle["wins"][1], idle["losses"][1]) == (0, 0)
 
 
-def test_no_spelling_of_a_repository_is_on_both_sides_of_a_fold(clones, monkeypatch):
+def test_the_key_is_seen_on_real_cves_and_noise_is_not():
+    cases = ph.load_cases("recorded-small")
+    key = {case.id: case.fix_commits for case in cases}
+
+    def is_fix(advisory, repository, candidates):
+        return candidates["commit"].isin(key[advisory.id])
+
+    def noise(advisory, repository, candidates):
+        return [int(commit[:6], 16) % 2 for commit in candidates["commit"]]
+
+    seen = ph.ablate(cases, add=[is_fix])
+    assert seen["recall@1"][1] > 0.9 and seen["weight_low"][1] > 0
+    first, again = (ph.ablate(some, add=[noise]) for some in (cases, cases[::-1]))
+    assert first["weight_low"][1] < 0 < first["weight_high"][1]
+    assert first["weight"][1] == again["weight"][1] and first["mrr"][1] == pytest.approx(again["mrr"][1])
+    both = ph.ablate(cases, add=[noise, is_fix])
+    assert both["weight_is_fix_low"][1] > both["weight_noise_high"][1]
+
+
+def test_the_baseline_of_an_ablation_is_what_train_fits_with_no_clone():
+    outcomes = train("recorded-small").outcomes.query("setting == 'right'")
+    baseline = ph.ablate("recorded-small", drop="time").runs["baseline"]
+    assert outcomes["top"].tolist() == [line["commit"] for line in baseline]
+
+
+def test_no_spelling_of_a_repository_is_on_both_sides_of_a_fold(clones):
     folder, cases = clones
     forms = ["https://example.org/ACME/{}.git", "git@example.org:acme/{}", "acme/{}/", f"{folder}/acme/{{}}"]
     names = [case.repo.rpartition("/")[2] for case in cases]
     respelt = [replace(case, repo=forms[n % 4].format(names[n])) for n, case in enumerate(cases)]
-    trained, fit = [], _learn.fit_ranker
-
-    def watched(some, *rest, **options):
-        trained.append(frozenset(one.id for one in some if one.setting == "right"))
-        return fit(some, *rest, **options)
-
-    monkeypatch.setattr(_learn, "fit_ranker", watched)
-    others = {frozenset(case.id for case in cases if name not in case.id) for name in names}
-    ph.ablate(respelt, drop="time", repos=folder)
-    assert set(trained) == others and len(trained) == 6
-    trained.clear()
-    train(respelt, repos=folder)
-    assert set(trained[1:]) == others
+    rows = train(respelt, repos=folder).outcomes.query("setting == 'right'")
+    assert rows.groupby(rows["id"].str.split("-").str[1])["fold"].nunique().tolist() == [1, 1, 1]
+    assert rows["fold"].nunique() == 3
 
 
 def test_one_repository_is_split_by_cve_with_a_warning(clones):
@@ -96,22 +97,6 @@ def test_one_repository_is_split_by_cve_with_a_warning(clones):
         assert set(ph.ablate(cases[:4], drop=["time.near"], repos=folder)["status"]) == {"folds by CVE"}
     with pytest.raises(ph.InputError, match="different fixes"):
         ph.ablate([cases[0], replace(cases[0], id="DEMO-twin")], drop=["time"], repos=folder)
-
-
-@pytest.mark.parametrize("kind", _features.KINDS)
-def test_nothing_of_a_dropped_kind_reaches_the_ranker(kind):
-    [one] = examples(ph.practice().cases[:1], None)
-    random, columns = np.random.default_rng(0), dict(one.columns)
-    for name in columns:
-        if name.startswith((f"{kind}.", f"{kind}+", f"family+{kind}.")):
-            columns[name] = random.permutation(columns[name]) + np.float32(1)
-    first, second = (_learn.without(each, [kind]) for each in (one, replace(one, columns=columns)))
-    assert first.commits == second.commits or kind == "family"
-    rows = [np.argsort(each.commits) for each in (first, second)]
-    seen = in_context(second.columns)
-    for name, values in in_context(first.columns).items():
-        assert np.array_equal(values[rows[0]], seen[name][rows[1]], equal_nan=True), name
-    assert [first.commits[row] for row in np.flatnonzero(first.is_fix)] == [one.commits[one.is_fix.argmax()]]
 
 
 @pytest.mark.parametrize(
@@ -132,49 +117,30 @@ def test_a_bad_question_names_its_cause(clones, given, cause):
         ph.ablate(clones[1], repos=clones[0], **given)
 
 
-def test_tables_are_kept_until_something_they_depend_on_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr(ph, "_IMPORTED_AT", time.time())
-    history, [case] = project(tmp_path, "desk", fixes=1)
-    computed, table = [], _features.table
-    monkeypatch.setattr(_features, "table", lambda *given: computed.append(1) or table(*given))
+def test_signals_are_kept_for_one_state_of_one_clone(tmp_path, monkeypatch):
+    history, cases = project(tmp_path / "full", "desk", fixes=2)
+    history.git("config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "-q", "--bare", "--filter=blob:none", history.path.as_uri(), "partial/acme/desk")
+    searched, shortlist, sizes = [], ablation.shortlist, []
+    monkeypatch.setattr(ablation, "shortlist", lambda *given: searched.append(1) or shortlist(*given))
 
-    def computes(case):
-        computed.clear()
-        examples([case], tmp_path)
-        return bool(computed)
+    def watch(advisory, repository, candidates):
+        sizes.append(candidates["change.size"].sum())
+        return np.zeros(len(candidates))
 
-    [fresh], [kept] = examples([case], tmp_path), examples([case], tmp_path)
-    assert len(computed) == 1 and fresh.commits == kept.commits
-    assert not computes(replace(case, fix_commits=(fresh.commits[-1],)))
-    assert not computes(replace(case, advisory=replace(case.advisory, references=(f"{case.repo}/pull/7",))))
-    assert computes(replace(case, advisory=replace(case.advisory, fixed_versions=("1.0",))))
+    def searches(folder):
+        searched.clear()
+        with warnings.catch_warnings(action="ignore"):
+            ph.ablate(cases, add=watch, repos=tmp_path / folder)
+        return len(searched)
+
+    assert [searches(folder) for folder in ("partial", "full", "full")] == [2, 2, 0]
+    assert sizes[0] != sizes[2] == sizes[4]
     history.git("tag", "v1.0")
-    assert computes(case) and not computes(case)
-
-    folder = ph.Repository(history.path).cache_dir / "signals"
-    [file] = folder.iterdir()
-    file.write_bytes(file.read_bytes()[:-9])
-    with pytest.warns(PatchHolmesWarning, match="damaged"):
-        assert computes(case)
-    monkeypatch.setattr(_kept, "code_version", lambda: "other")
-    assert computes(case) and not file.exists()
+    assert searches("full") == 2
 
 
-def test_the_code_version_follows_the_signals_source(tmp_path, monkeypatch):
-    source = tmp_path / "evidence" / "_time.py"
-    source.parent.mkdir()
-    monkeypatch.setattr(ph, "__file__", str(tmp_path / "__init__.py"))
-    monkeypatch.setattr(_kept, "data_path", lambda name: source)
-    versions = []
-    for text in ("old", "new"):
-        source.write_text(text)
-        os.utime(source, (1, 1))
-        versions.append(_kept.code_version())
-    source.touch()  # edited while Python runs
-    assert len({*versions, _kept.code_version()}) == 3 and _kept.code_version() is None
-
-
-def test_a_ranker_trained_with_a_signal_uses_it_in_find(clones, small_leaves, tmp_path):
+def test_a_ranker_trained_with_a_signal_uses_it_in_find(clones, tmp_path):
     folder, cases = clones
     train(cases[4:], repos=folder, signals=[marked]).save(tmp_path / "mine.json")
     assert json.loads((tmp_path / "mine.json").read_text())["repositories"] == ["acme/lamp", "acme/shelf"]

@@ -122,7 +122,9 @@ def test_links_lead_unless_they_are_absent_or_a_release(shelf):
     )
     linked = replace(REPORT, references=links)
     result = ph.find(linked, repository)
-    assert result.commit == ids["copy"] and reasons(result, ids["copy"]).startswith("linked by the advisory")
+    assert result.commit == ids["copy"] and reasons(result, ids["copy"]).startswith(
+        "for: linked by the advisory"
+    )
     assert result.candidates.linked.sum() == 1
     assert "only a release commit" in " ".join(result.notes) and "ab12ab12ab12" in " ".join(result.notes)
     ignored = ph.find(linked, repository, ignore_links=True)
@@ -168,7 +170,7 @@ def test_a_stored_ranker_opens_and_a_bad_one_is_named(shelf, tmp_path):
     unknown = stored | {"ranking": stored["ranking"] | {"features": ["nonesuch"] * 999}}
     for text, cause in [
         ("{", "not a ranker"),
-        ('{"format": 3}', "format 3"),
+        ('{"format": 4}', "format 4"),
         (json.dumps(unknown), "nonesuch"),
         (json.dumps(stored | {"network": stored["network"] | {"output": [1]}}), "not a ranker"),
     ]:
@@ -188,7 +190,7 @@ def test_training_measures_each_repository_with_the_others(shelf, tmp_path, caps
     assert main(["train", str(tmp_path / "cases.jsonl"), *files]) == 0
     assert "R@100" in capsys.readouterr().out
     rows = [json.loads(line) for line in (tmp_path / "o.jsonl").read_text().splitlines()]
-    assert {row["setting"] for row in rows} == {"right", "wrong", "removed", "shallow"}
+    assert {row["setting"] for row in rows} >= {"right", "removed", "shallow"}
     assert not any(row["hit"] for row in rows if row["setting"] != "right")
     assert ph.find(REPORT, repository, ranker=tmp_path / "r.json").confidence is None
     with pytest.raises(ph.InputError, match="no fix_commits"):

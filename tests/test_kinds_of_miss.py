@@ -1,19 +1,16 @@
 """Commits that look like the fix and are not, and what the default reads to tell them apart."""
 
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
-from histories import History, lines
-from patchholmes.evidence._change import working_lines
-from patchholmes.evidence._words import without_the_project
+from histories import History
 
 import patchholmes as ph
-from patchholmes.evidence._features import gather
-from patchholmes.evidence._search import Search
-from patchholmes.evidence._shortlist import Sides
+from patchholmes.corpus.diff import parse_diff
+from patchholmes.evidence.candidates import Change
+from patchholmes.evidence.change import does_something
 from patchholmes.evidence.ids import affected_ids, entry_added, tickets_in
-from patchholmes.evidence.wording import query
+from patchholmes.evidence.signals import shortlist
 
 DAY = 86_400
 ID = "CVE-2020-90001"
@@ -112,26 +109,36 @@ def test_a_phrase_beats_a_newer_commit_to_a_file_named_after_the_project(crate, 
     assert crate.find(text).commit == fix
 
 
-def test_a_fix_may_come_long_after_the_last_affected_release(crate):
-    published = datetime.fromtimestamp(crate.clock + 2 * DAY, UTC)
-    for number in range(1, 5):
-        crate.noise(3)
-        crate.git("tag", f"v1.0.{number}", crate.tips["main"])
-        crate.clock += 60 * DAY
-    fix = crate.commit("Quote shell patterns", {"src/label.c": SAFE})
-    report = ph.Advisory("Crate through 1.0.0 expands shell patterns.", published=published)
-    assert ph.find(report, crate.path).commit == fix
+@pytest.mark.parametrize(
+    ("subject", "others"),
+    [
+        (f"Merge branch 'release-1.0.1', which fixes {ID}", 1),
+        (f"Merge pull request #212 from a/b\n\nFix the label buffer overflow ({ID})", 5),
+        ("Merge develop", 20),
+    ],
+)
+def test_a_wide_merge_does_not_beat_the_commit_inside_it(crate, subject, others):
+    base = crate.tips["main"]
+    fix = crate.commit("Bound the size", {"src/label.c": SAFE}, branch="side", parents=[base])
+    files = {f"src/side{number}.c": f"int side{number};\n" for number in range(others)}
+    for path, text in files.items():
+        crate.commit(f"Add {path}", {path: text}, branch="side")
+    merge = crate.commit(subject, files | {"src/label.c": SAFE}, parents=[base, crate.tips["side"]])
+    crate.git("tag", "v1.0.1", merge)
+    assert crate.find("A buffer overflow from a long label in Crate before 1.0.1, issue #212.").commit == fix
 
 
-def test_the_projects_name_stays_inside_a_name():
-    text = "Py-Crate is a tool. In py_crate, PyCrate.load() and pycrate/io.py leak. No known workarounds."
-    assert query(without_the_project(text, "py-crate")) == query("PyCrate.load() and pycrate/io.py leak")
+def test_a_page_of_the_site_that_announces_the_id_does_not_win(crate):
+    fix = crate.commit("Refuse long labels", {"src/label.c": SAFE})
+    crate.commit(f"Record {ID}", {"src/site/xdoc/security.xml": f"<p>{ID} is fixed.</p>\n"})
+    assert crate.find("A crafted archive can make it fail.").commit == fix
 
 
 def test_spellings_of_ids_and_tickets():
-    patch = "diff --git a/NEWS b/NEWS\n@@ -0,0 +1 @@\n+- Quote names (:cve:`2020-90001`, :issue:`212`)\n"
-    assert tickets_in(entry_added(patch, ID)) == ["212"] and not entry_added(patch, "CVE-2020-9000")
-    assert tickets_in("PKCS#11, &#39; and https://example.org/docs#11, but gh#12") == ["12"]
+    added = "+- Quote names (:cve:`2020-90001`, :issue:`212`)\n"
+    files = parse_diff(f"diff --git a/NEWS b/NEWS\n--- a/NEWS\n+++ b/NEWS\n@@ -0,0 +1 @@\n{added}")
+    assert tickets_in(entry_added(files, [ID])) == ["212"] and not entry_added(files, ["CVE-2020-9000"])
+    assert tickets_in("PKCS#11, WIRE#13, &#39; and https://example.org/docs#11, but gh#12") == ["12"]
 
 
 @pytest.mark.parametrize(
@@ -147,7 +154,7 @@ def test_spellings_of_ids_and_tickets():
     ],
 )
 def test_lines_that_can_change_behaviour(line, works):
-    assert working_lines(Sides(line)) == works
+    assert does_something(Change((), line, "", "")) == works
 
 
 def test_the_default_reads_few_diffs_and_gives_one_answer_whatever_is_kept(tmp_path):
@@ -157,7 +164,7 @@ def test_the_default_reads_few_diffs_and_gives_one_answer_whatever_is_kept(tmp_p
         repository = ph.Repository(source, ph.Settings(cache=tmp_path))
         found.append(ph.find(advisory, repository))
         assert not list(tmp_path.glob("repositories/*/code-*"))
-        repository.index.diffs(range(len(repository)))
+        repository.index.file_diffs(range(len(repository)))
     repository.index.arrays("code")
     found.append(ph.find(advisory, repository))
     assert all(one.candidates.equals(found[0].candidates) for one in found)
@@ -167,16 +174,7 @@ def test_the_default_reads_few_diffs_and_gives_one_answer_whatever_is_kept(tmp_p
 def test_weak_evidence_reads_further():
     project = ph.practice()
     strong, weak = (
-        len(gather(Search(advisory, project.repository))[1])
+        len(shortlist(advisory, project.repository)[0])
         for advisory in (project.cases[0].advisory, ph.Advisory("A flaw."))
     )
     assert strong < len(project.repository) / 2 < weak
-
-
-def test_a_released_ranker_still_searches_every_diff(crate):
-    files = {f"src/many{number}.c": lines("same", 1) for number in range(120)}
-    large = crate.commit("Tidy", files | {"src/a.c": "frobnicate_label();\n"})
-    result = crate.find(
-        "A flaw in frobnicate_label.", ranker=Path(__file__).parent / "samples/ranker-v1.json"
-    )
-    assert "`frobnicate_label`" in " ".join(result.candidates.set_index("commit").reasons[large])

@@ -6,16 +6,13 @@ import pytest
 from histories import History, git
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from patchholmes.evidence._features import gather
-from patchholmes.evidence._retired import FirstSearch
-from patchholmes.evidence._search import Search
 
 import patchholmes as ph
-from patchholmes.evidence.signals import SIGNALS
 
 COMMITS = {
     "Fix heap overflow in ArchiveWriterFactory": {"src/archive_writer.c": "if (size > MAX) return -1;\n"},
     "Update the fuzzers (#11)": {"oss-fuzz.sh": "make fuzz\n", "src/fuzz.c": "read_label(data);\n"},
+    "Speak WIRE#12": {"src/wire.c": "int wire;\n"},
     "Support PKCS#11 tokens": {"src/pkcs11.c": "int open_token(void);\n"},
     "Parsing of chunked headers loops (#212)": {"src/Header.java": "parseChunkHeader(buffer);\n"},
     "Escape titles, CVE-2099-00012": {"lib/history.rb": "escape_html(title)\n"},
@@ -27,7 +24,7 @@ COMMITS = {
 PHRASES = re.split(
     r"\s*\|\s*",
     """heap overflow | an archive | the writer | ArchiveWriter | OSS-Fuzz | oss-fuzz.sh | PKCS#11 | issue #212
-    | #2120 | C# | X.509 | parse | chunked headers | infinite loop | `parseChunkHeader` | parse_chunk_header
+    | WIRE#11 | #12 | #2120 | C# | X.509 | parse | chunked headers | infinite loop | `parseChunkHeader` | parse_chunk_header
     | read_label | label.c | Label.java | src/header.c | History | escape_html() | VerifyCert | &#11;
     | before 1.0.1 | through 1.0.0 | before 2020-09-13 | 在download_attachment函数存在路径遍历
     | CVE-2099-0001 | https://example.org/docs#11""",
@@ -77,16 +74,16 @@ def is_true(reason, advisory, commit):
     return True
 
 
-@pytest.mark.parametrize("kind", [Search, FirstSearch])
 @settings(derandomize=True, database=None, deadline=None, max_examples=25)
 @given(phrases=st.lists(st.sampled_from(PHRASES), min_size=1, max_size=6), number=st.integers(1, 3))
 @example(phrases=["heap overflow", "an archive", "the writer", "PKCS#11", "OSS-Fuzz"], number=3)
 @example(phrases=PHRASES[::2], number=1)
 @example(phrases=PHRASES[1::2], number=2)
-def test_every_reason_is_true(crate, kind, phrases, number):
+def test_every_reason_is_true(crate, phrases, number):
     repository, facts = crate
     advisory = ph.Advisory(f"A flaw in {', '.join(phrases)} lets an attacker in.", id=f"CVE-2099-000{number}")
-    search = kind(advisory, repository)
-    gather(search, names=[name for name, one in SIGNALS.items() if kind is FirstSearch or not one.retired])
-    given = [(reason, commit) for at, commit in enumerate(facts) for reason in search.reasons(at)]
+    table = ph.find(advisory, repository).candidates
+    commits = [facts[repository.index.position[commit]] for commit in table["commit"]]
+    pairs = zip(table["reasons"], commits, strict=True)
+    given = [(reason.partition(": ")[2], commit) for reasons, commit in pairs for reason in reasons]
     assert given and [reason for reason, commit in given if not is_true(reason, advisory, commit)] == []
