@@ -50,7 +50,7 @@ def test_a_telling_signal_wins_and_a_constant_one_changes_nothing(clones):
 
     result = ph.ablate(cases, add=[oracle], repos=folder)
     assert result["system"].tolist() == ["baseline", "with oracle"] and set(result["status"]) == {"ok"}
-    assert result["recall@1"][0] < 0.5 and result["recall@1"][1] == 1 and result["p"][1] < 0.05
+    assert result["recall@1"][0] < 0.5 and result["recall@1"][1] == 1 and result["wins"][1] > 6
     idle = ph.ablate(cases[::-1], add=lambda a, r, c: np.ones(len(c)), repos=folder)
     assert idle.runs["baseline"] == result.runs["baseline"][::-1]
     assert (idle["wins"][1], idle["losses"][1]) == (0, 0)

@@ -5,7 +5,6 @@ import hashlib
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 import patchholmes as ph
@@ -13,7 +12,7 @@ from patchholmes._runs.scoring import project_of
 from patchholmes._text import data_path
 from patchholmes.corpus.case import Case
 from patchholmes.evaluate.ablation import Example
-from patchholmes.evaluate.training import Training, cross_validated, examples_of, outcome
+from patchholmes.evaluate.training import cross_validated, examples_of
 
 FOLDS = 5
 
@@ -41,52 +40,49 @@ def set_aside(examples: list[Example], dev: list[Case]) -> set[str]:
     return drawn - {one.root for one in right if one.case.id in ids}
 
 
-def measure(examples: list[Example], aside: set[str]) -> pd.DataFrame:
-    "Every search's held-out outcome, with the weights that ranked it. Those set aside have the fold -1."
-    trial = cross_validated([one for one in examples if one.root not in aside], [], FOLDS, ablate=True)
-    unseen = pd.DataFrame([outcome(one, trial.ranker) for one in examples if one.root in aside])
-    unseen = unseen.drop(columns="facts").assign(without="nothing", extra=False, fold=-1)
-    rows = pd.concat([trial.outcomes, unseen], ignore_index=True)
-    rankers = trial.by_fold | {-1: trial.ranker}
-    return rows.assign(aside=rows["fold"] < 0, weights=[rankers[fold].weights for fold in rows["fold"]])
-
-
-def report(rows: pd.DataFrame, training: Training) -> None:
-    whole = rows[rows["without"] == "nothing"]
-    groups = dict(iter(whole[~whole["aside"]].groupby("set", sort=False)))
-    groups |= {"cross-validated": rows[~rows["aside"]], "set aside": whole[whole["aside"]]}
-    for name, some in groups.items():
-        measured = replace(training, outcomes=some)
-        print(f"\n{name}: {some['repo'][some['setting'] == 'right'].nunique()} repositories\n")
-        print(measured.accuracy().to_markdown(index=False), end="\n\n")
-        print(measured.calibration().to_markdown(floatfmt=".3f"))
-
-
-def retrain(examples: list[Example], sets: dict[str, list[Case]], left_out: set[str], out: str) -> None:
-    "`left_out` are the roots of the repositories that the packaged ranker must not see."
-    set_of = {case.id: name for name, some in sets.items() for case in some}
-    rows = measure(examples, set_aside(examples, next(iter(sets.values()))))
-    rows["set"] = rows["id"].map(set_of)
+def measure(examples: list[Example], sets: dict[str, list[Case]], out: str, ablate: bool) -> None:
+    "Cross-validate on all examples. Write every held-out search to `out`, and each CVE's outcome to data/."
+    training = cross_validated(examples, [], FOLDS, ablate)
+    aside = set_aside(examples, next(iter(sets.values())))
+    right = [one for one in examples if one.setting == "right"]
+    rows = training.outcomes.assign(
+        set=lambda rows: rows["id"].map({case.id: name for name, some in sets.items() for case in some}),
+        aside=lambda rows: rows["id"].isin({one.case.id for one in right if one.root in aside}),
+        weights=lambda rows: [training.by_fold[fold].weights for fold in rows["fold"]],
+    )
     whole = rows[rows["without"] == "nothing"]
     whole.to_json(out, orient="records", lines=True)
-
     table = whole.query("setting == 'right'").astype({"rank": "Int64"}).round({"confidence": 3})
     names = ["id", "track", "set", "aside", "rank", "right_change", "family_hit", "confidence"]
     table[names].to_csv(data_path("outcomes.csv"), index=False, lineterminator="\n")
 
-    taught = [one for one in examples if one.root not in left_out]
-    final = cross_validated(taught, [], FOLDS, ablate=False)
-    final.save(data_path("ranker.json"))
-    ids = [one.case.id for one in taught if one.setting == "right"]
-    listed = table[np.isin(table["id"], ids) & (table["track"] == "full")][["id", "repo", "set", "aside"]]
+    for name, some in [
+        *whole.groupby("set", sort=False),
+        ("set aside", whole[whole["aside"]]),
+        ("all", rows),
+    ]:
+        part = replace(training, outcomes=some)
+        print(f"\n{name}: {some['repo'][some['setting'] == 'right'].nunique()} repositories\n")
+        print(
+            part.accuracy().to_markdown(index=False),
+            part.calibration().to_markdown(floatfmt=".3f"),
+            sep="\n\n",
+        )
+
+
+def package(examples: list[Example], repos: str) -> None:
+    "Fit the packaged ranker. It sees no repository of the paper, nor one of the same name or first commit."
+    paper = {project_of(case.repo) for case in ph.load_cases("paper-809", key_only=True)}
+    roots = {ph.Repository(Path(repos, name)).cache_dir.name for name in paper if Path(repos, name).is_dir()}
+    names = {name.rpartition("/")[2] for name in paper}
+    right = [one for one in examples if one.setting == "right"]
+    roots |= {one.root for one in right if project_of(one.case.repo).rpartition("/")[2] in names}
+    cases = {one.case.id: one.case.repo for one in right if one.root not in roots}
+    theirs = {one.case.id for one in right} - cases.keys()
+    taught = [one for one in examples if one.root not in roots and one.case.id not in theirs]
+    cross_validated(taught, [], FOLDS, ablate=False).save(data_path("ranker.json"))
+    listed = pd.DataFrame(cases.items(), columns=["id", "repo"])
     listed.to_csv(data_path("training-cases.csv"), index=False, lineterminator="\n")
-    report(rows, final)
-
-
-def paper_roots(repos: str) -> set[str]:
-    "What the clones of the paper's repositories share with their forks and renamed copies."
-    names = {project_of(case.repo) for case in ph.load_cases("paper-809", key_only=True)}
-    return {ph.Repository(Path(repos, name)).cache_dir.name for name in names if Path(repos, name).is_dir()}
 
 
 def main() -> None:
@@ -99,7 +95,8 @@ def main() -> None:
     sets = read_sets(args.cases)
     cases = [case for some in sets.values() for case in some]
     examples = list(examples_of(cases, args.repos, ph.Settings.load(), {}, needed=False))
-    retrain(examples, sets, paper_roots(args.repos), args.outcomes)
+    measure(examples, sets, args.outcomes, ablate=True)
+    package(examples, args.repos)
 
 
 if __name__ == "__main__":

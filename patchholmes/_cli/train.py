@@ -21,13 +21,10 @@ def _train(args: argparse.Namespace) -> None:
     if args.outcomes:
         check_output(args.outcomes, "list of outcomes", inputs=[args.cases, *args.extra, args.out])
     settings = settings_from(args)
-    extra = [
-        case for source in args.extra for case in load_cases(source, settings=settings, clone=not args.repos)
-    ]
-    cases = load_cases(args.cases, settings=settings, clone=not args.repos)
-    training = train(
-        cases, repos=args.repos, extra=extra, settings=settings, folds=args.folds, ablate=args.ablate
-    )
+    sources = [args.cases, *args.extra]
+    cases, *others = (load_cases(source, settings=settings, clone=not args.repos) for source in sources)
+    options = {"repos": args.repos, "settings": settings, "folds": args.folds, "ablate": args.ablate}
+    training = train(cases, extra=[case for some in others for case in some], **options)
     training.save(args.out)
     say(f"Wrote {args.out}. Use it with --set ranker={args.out}.")
     if args.outcomes:
@@ -38,7 +35,7 @@ def _train(args: argparse.Namespace) -> None:
         return say("Nothing was measured: cross-validation needs cases in at least two repositories.")
     print(training.accuracy().to_markdown(index=False))
     if (calibration := training.calibration()).empty:
-        return say("This ranker gives no confidence: calibrating one needs at least 100 cases.")
+        return say("This ranker gives no confidence: calibrating one needs about 100 cases.")
     print("\n" + calibration.to_markdown(floatfmt=".3f"))
 
 # %% ../../nbs/internals/cli/train.ipynb #e9dc4758
@@ -48,16 +45,9 @@ def register(commands: Any) -> None:
         commands, "train", _train, "Fit the evidence ranker on cases, and cross-validate it."
     )
     command.add_argument("cases", metavar="CASES", help="cases to train and measure on")
-    command.add_argument(
-        "--extra",
-        action="append",
-        default=[],
-        metavar="CASES",
-        help="more cases, only to train on; skipped without a clone",
-    )
-    command.add_argument(
-        "--repos", metavar="DIR", help="clones as DIR/OWNER/NAME (default: clone into the cache)"
-    )
+    extra = "more cases, only to train on; skipped without a clone"
+    command.add_argument("--extra", action="append", default=[], metavar="CASES", help=extra)
+    command.add_argument("--repos", metavar="DIR", help="clones as DIR/OWNER/NAME (default: the cache)")
     command.add_argument("--out", required=True, metavar="FILE.json", help="where to write the ranker")
     command.add_argument("--folds", type=positive, default=5, metavar="N", help="folds, by repository")
     command.add_argument("--ablate", action="store_true", help="also leave out each kind of signal in turn")
