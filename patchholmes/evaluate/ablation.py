@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Folder', 'Example', 'fixes_in', 'live_example', 'recorded_example', 'recorded_terms', 'by_clone', 'folds_of',
-           'fit_folds', 'ranking', 'as_list', 'signals_without', 'ablate']
+           'fit_folds', 'outcome', 'as_list', 'signals_without', 'ablate']
 
 # %% ../../nbs/7_evaluate/09_ablation.ipynb #3c65fe4e
 import os
@@ -29,7 +29,7 @@ from ..errors import InputError
 from .cases import clone_path, load_cases
 from .runs import _check
 from ..evidence.candidates import history
-from ..evidence.ranker import Ranker, fit
+from ..evidence.ranker import Ranker, fit, summary
 from ..evidence.retriever import demotions
 from ..evidence.signals import LABELS, SIGNALS, SignalFunction, named, shortlist, with_signals
 from ..retrieve._recorded import RecordedRepository, are_recorded, explaining_text, not_recorded
@@ -66,9 +66,7 @@ def _credit(repository: Repository, table: pd.DataFrame, fixes: set[str]) -> Arr
     graph = graph_of(repository.index)
     near = family.isin(family[is_fix]) | table["position"].isin(graph.brought_by[places])
     near |= table["author_time"].isin(graph.author_time[places])
-    same = [
-        one for one in table["commit"][near & ~is_fix] if fixes.intersection(same_change(repository, one))
-    ]
+    same = [one for one in table["commit"][near & ~is_fix] if fixes & set(same_change(repository, one))]
     return np.asarray(is_fix + 0.5 * table["commit"].isin(same))
 
 
@@ -84,13 +82,8 @@ def live_example(case: Case, track: str, repository: Repository, own: dict[str, 
     commits = history(repository).iloc[signals["position"]].drop(columns="position").reset_index(drop=True)
     table = with_signals(own, advisory, repository, commits.join(signals))
     credit = _credit(repository, table, fixes_in(repository, case))
-    return Example(
-        case,
-        track,
-        table[["commit", "commit_time", *LABELS, *SIGNALS, *own]],
-        credit,
-        repository.cache_dir.name,
-    )
+    numbers = table[["commit", "commit_time", *LABELS, *SIGNALS, *own]]
+    return Example(case, track, numbers, credit, repository.cache_dir.name)
 
 
 def recorded_example(case: Any, track: str, own: dict[str, SignalFunction]) -> Example:
@@ -112,7 +105,7 @@ def recorded_terms(case: Any) -> pd.DataFrame:
     held_out, table = case.advisory.recording.part("held-out-full"), recorded_example(case, "full", {}).table
     weights = zip(held_out["names"].tolist(), held_out["weights"][case.advisory.number].tolist(), strict=True)
     terms = Ranker(dict(weights)).terms(table)
-    return terms.assign(**demotions(terms.to_numpy().sum(axis=1), table)).set_index(table["commit"])
+    return terms.assign(**demotions(terms, table)).set_index(table["commit"])
 
 
 def by_clone(cases: Sequence[Case], repos: Folder, settings: Settings, needed: bool = True) -> Any:
@@ -124,6 +117,9 @@ def by_clone(cases: Sequence[Case], repos: Folder, settings: Settings, needed: b
     return tqdm(sorted(groups.items()), "Searching", unit=" repositories", disable=None, leave=False, delay=1)
 
 # %% ../../nbs/7_evaluate/09_ablation.ipynb #3c52004f
+_STATED = {"ids.affected": -20.0, "ids.of_merge": 6.0}
+
+
 def folds_of(groups: Sequence[str], count: int) -> Array:
     "A fold for each item, from the name of its group. Groups are dealt out in alphabetical order."
     if not isinstance(count, int | np.integer) or count < 2:
@@ -131,12 +127,10 @@ def folds_of(groups: Sequence[str], count: int) -> Array:
     return np.asarray(np.unique(groups, return_inverse=True)[1] % count)
 
 
-def fit_folds(
-    examples: Sequence[Example], names: list[str], fold: Array, numbers: Array
-) -> dict[int, Ranker]:
+def fit_folds(examples: list[Example], names: list[str], fold: Array, numbers: Array) -> dict[int, Ranker]:
     "For each of the folds `numbers`, a ranker over these signals that was fitted on the other folds."
-    learned = [name for name in names if name != "ids.affected"]  # benchmarks hide the ids that it reads
-    stated = {name: -15.0 for name in names if name not in learned}
+    stated = {name: weight for name, weight in _STATED.items() if name in names}
+    learned = [name for name in names if name not in stated]
     tables, rankers = [one.table[learned] for one in examples], {}
     for number in numbers.tolist():
         others = np.flatnonzero(fold != number)
@@ -145,29 +139,36 @@ def fit_folds(
     return rankers
 
 
-def ranking(one: Example, ranker: Ranker) -> tuple[Array, Array, Array]:
-    "The rows from best to worst as `find` lists them, their final scores, and the scores behind the confidence."
-    scores = ranker.scores(one.table)
-    lower = demotions(scores, one.table)
-    final = scores + lower["family.inside"] + lower["family.further_copy"]
+def outcome(one: Example, ranker: Ranker) -> dict[str, Any]:
+    "How one search goes, ordered as `find` would. Its rank is NaN if no recorded fix is on the shortlist."
+    terms = ranker.terms(one.table)
+    lower = demotions(terms, one.table)
+    final = terms.to_numpy().sum(axis=1) + sum(lower.values())
     best = np.argsort(-final, kind="stable")
-    return best, final[best], scores + lower["family.inside"]
+    commits, family = one.table["commit"].to_numpy()[best], one.table["family.number"].to_numpy()[best]
+    credit = one.credit[best]
+    return {
+        **{"id": one.case.id, "repo": one.case.repo, "track": one.track, "setting": one.setting},
+        "top": commits[0],
+        "rank": min(np.flatnonzero(credit == 1) + 1.0, default=np.nan),
+        "hit": bool(credit[0] == 1),
+        "right_change": bool(credit[0] > 0),
+        "family_hit": bool(family[0] in family[credit == 1]),
+        "leaders": dict(zip(commits[:100], final[best][:100].round(3).tolist(), strict=True)),
+        "facts": summary(final - lower["demoted.copy"], one.table),
+    }
 
 # %% ../../nbs/7_evaluate/09_ablation.ipynb #b1bfc668
 def _folds(examples: Sequence[Example], count: int) -> tuple[Array, str]:
     "Each example's fold, and the status of a row that is measured on them."
     if (fold := folds_of([one.root for one in examples], count)).any():
         return fold, "ok"
-    groups, owner = [one.case.id for one in examples], dict[str, int]()
-    for number, one in enumerate(examples):  # cases that share a fix stay together
-        for commit in one.table["commit"][one.credit > 0]:
-            joined = groups[owner.setdefault(commit, number)], groups[number]
-            groups = [joined[0] if group in joined else group for group in groups]
+    groups = [min(one.table["commit"][one.credit > 0], default=one.case.id) for one in examples]  # by fix
     if not (fold := folds_of(groups, count)).any():
         raise InputError("An ablation needs at least two cases with different fixes, and should have dozens.")
     warn(
-        f"All the cases are in one repository, {project_of(examples[0].case.repo)}, so the folds are drawn by "
-        "CVE. A verdict that holds for other projects needs cases from at least two repositories."
+        f"All the cases are in one repository, {project_of(examples[0].case.repo)}, so the folds are drawn "
+        "by CVE. A verdict that holds for other projects needs cases from at least two repositories."
     )
     return fold, "folds by CVE"
 
@@ -187,15 +188,6 @@ def signals_without(drop: Sequence[str]) -> list[str]:
             f"or a kind: {', '.join(kinds)}.{suggestion(str(unknown[0]), [*kinds, *SIGNALS])}"
         )
     return [name for name in SIGNALS if name not in drop and name.partition(".")[0] not in drop]
-
-
-def _trial(name: str, status: str, examples: Sequence[Example], rankers: list[Ranker]) -> Trial:
-    lines = []
-    for one, ranker in zip(examples, rankers, strict=True):
-        rows = ranking(one, ranker)[0][:100]
-        best = one.table["commit"].to_numpy()[rows].tolist()
-        lines.append({"id": one.case.id, "repo": one.case.repo, "commit": best[0], "candidates": best})
-    return Trial(name, name, status=status, lines=lines)
 
 # %% ../../nbs/7_evaluate/09_ablation.ipynb #72a991ed
 def _weight(name: str, rankers: dict[int, Ranker]) -> dict[str, float]:
@@ -230,24 +222,21 @@ def ablate(
     _check(listed, repos, track, None)
     require_key(listed)
 
-    found = {id(case): recorded_example(case, track, own) for case in listed if are_recorded([case])}
-    for clone, some in () if are_recorded(listed) else by_clone(listed, repos, settings):
+    found = [recorded_example(case, track, own) for case in listed] if are_recorded(listed) else []
+    for clone, some in () if found else by_clone(listed, repos, settings):
         repository = Repository.open(clone, settings)
-        found |= {id(case): live_example(case, track, repository, own) for case in some}
-    ordered = sorted(found.values(), key=lambda one: (one.root, one.case.id))
+        found += [live_example(case, track, repository, own) for case in some]
+    ordered = sorted(found, key=lambda one: (one.root, one.case.id))
     fold, status = _folds(ordered, folds)
-    fold_of = {id(one.case): number for one, number in zip(ordered, fold, strict=True)}
 
-    added = [name.removeprefix("user.") for name in own]
+    added, trials = [name.removeprefix("user.") for name in own], []
     words = [f"{verb} {', '.join(some)}" for verb, some in (("with", added), ("without", drop)) if some]
-    trials = []
     for system, signals in {"baseline": list(SIGNALS), "; ".join(words): names}.items():
-        rankers = fit_folds(ordered, signals, fold, np.unique(fold))
-        examples, theirs = (
-            [found[id(case)] for case in listed],
-            [rankers[fold_of[id(case)]] for case in listed],
-        )
-        trials.append(_trial(system, status, examples, theirs))
+        rankers, lines = fit_folds(ordered, signals, fold, np.unique(fold)), {}
+        for one, number in zip(ordered, fold, strict=True):
+            case, best = one.case, list(outcome(one, rankers[number])["leaders"])
+            lines[id(case)] = {"id": case.id, "repo": case.repo, "commit": best[0], "candidates": best}
+        trials.append(Trial(system, system, status=status, lines=[lines[id(case)] for case in listed]))
     result = report(trials, listed, "baseline", settings.seed, repos, settings)
     for name in added:
         for end, value in _weight(f"user.{name}", rankers).items():

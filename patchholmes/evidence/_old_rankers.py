@@ -111,8 +111,6 @@ class _OldRanker(Ranker):
         if self.stored["network"]:
             scores = (scores + 2 * _network(self.stored["network"], columns)) / 3
         scores -= 10 * table["ids.affected"].to_numpy()
-        if not (idle := table["change.idle"].to_numpy() > 0).all():
-            scores[idle] = np.minimum(scores[idle], scores[~idle].max() - 1)
         terms = load_ranker().terms(table)
         return terms.assign(trees=scores - terms.sum(axis=1))
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ids_of', 'mentions', 'tickets_in', 'own_tickets', 'entry_of', 'entry_added', 'lead', 'pointers', 'why_pointed',
            'id_in_message', 'shares_a_ticket', 'led_to', 'merge_is_named', 'announces', 'like_the_lead', 'id_with_code',
-           'another_id', 'affected_ids', 'said_to_be_affected']
+           'affected_ids', 'said_to_be_affected']
 
 # %% ../../nbs/3_evidence/05_ids.ipynb #794b8a8d
 import re
@@ -33,6 +33,7 @@ from patchholmes.evidence.candidates import (
     relative,
 )
 from .change import files_of_kind
+from .families import kin
 from .timing import before_a_date, days_from_release, in_the_year, near_a_date
 from .wording import query
 
@@ -207,10 +208,11 @@ def led_to(advisory: Advisory, repository: Repository, candidates: pd.DataFrame)
 
 
 def merge_is_named(advisory: Advisory, repository: Repository, candidates: pd.DataFrame) -> Array:
-    graph = graph_of(repository.index)
+    graph, wide = graph_of(repository.index), kin(repository)["wide"]
     pointed = np.max([_pointed(kind, advisory, repository) for kind in ("id", "ticket", "lead")], axis=0)
+    for_each_commit = wide * pointed / np.sqrt(np.maximum(graph.brought / 3, 1))
     merge = at(graph.brought_by, candidates)
-    return np.where(merge >= 0, pointed[merge] / np.sqrt(np.maximum(graph.brought[merge] / 3, 1)), 0)
+    return np.where(merge >= 0, for_each_commit[merge], 0)
 
 # %% ../../nbs/3_evidence/05_ids.ipynb #6189f364
 def announces(advisory: Advisory, repository: Repository, candidates: pd.DataFrame) -> Array:
@@ -228,11 +230,6 @@ def id_with_code(advisory: Advisory, repository: Repository, candidates: pd.Data
     works = (candidates["change.has_source"] > 0) & (candidates["change.idle"] == 0)
     named = adds | (candidates["ids.in_message"] > 0)
     return pooled(named & works & (candidates["family.wide_merge"] == 0), candidates["family.number"])
-
-
-def another_id(advisory: Advisory, repository: Repository, candidates: pd.DataFrame) -> Array:
-    any_id = candidates["message"].str.contains(r"CVE-\d{4}-\d|GHSA-\w{4}-")
-    return np.asarray(any_id & (candidates["ids.in_message"] == 0) & (candidates["ids.announces"] == 0))
 
 # %% ../../nbs/3_evidence/05_ids.ipynb #69616a83
 _FIXING = re.compile(r"\b(?:fix|patch|resolv|address|remed|correct|mitigat|before|prior|until|see\b)", re.I)

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._history.index import graph_of
 from .._history.store import Array
 from .._text import read_bytes
 from ..corpus.advisory import Advisory
@@ -60,80 +59,74 @@ def own_signals(settings: Settings) -> dict[str, SignalFunction]:
     return {name: _REGISTERED[name] for name in names}
 
 # %% ../../nbs/3_evidence/12_retriever.ipynb #3e9c68ab
-def demotions(scores: Array, table: pd.DataFrame) -> dict[str, Array]:
-    "Two terms for each row: for a wide merge that beats its own commits, and for being a further copy."
-    wide = np.zeros(len(scores))
-    merge_at, positions = table["family.merge_at"].to_numpy(), table["position"].to_numpy()
-    merges = np.flatnonzero(table["family.wide_merge"])
+def demotions(terms: pd.DataFrame, table: pd.DataFrame) -> dict[str, Array]:
+    "Three more terms for each row, each 0 or negative. A user's signal can outweigh the first two."
+    values, is_own = terms.to_numpy(), np.array([name.startswith("user.") for name in terms.columns.tolist()])
+    scores = values @ ~is_own
+    inside, positions = np.zeros(len(scores)), table["position"].to_numpy()
+    merges, merge_at = np.flatnonzero(table["family.wide_merge"]), table["family.merge_at"].to_numpy()
     for row in merges[np.argsort(positions[merges])]:  # the oldest first, since one can be inside another
-        if len(inside := (scores + wide)[merge_at == positions[row]]):
-            wide[row] = min(0, inside.max() - 0.1 - scores[row])
+        if len(members := (scores + inside)[merge_at == positions[row]]):
+            inside[row] = min(0, members.max() - 0.1 - scores[row])
+    scores, is_idle = scores + inside, table["change.idle"].to_numpy() > 0
+    ceiling = np.inf if is_idle.all() else scores[~is_idle].max() - 1
+    idle = np.where(is_idle, np.minimum(0, ceiling - scores), 0)
     family = table["family.number"].to_numpy()
-    order = np.lexsort((-(scores + wide), family))
+    order = np.lexsort((-(scores + idle + values @ is_own), family))
     places = np.arange(len(order)) - np.searchsorted(family[order], family[order])
-    return {"family.inside": wide, "family.further_copy": -1.0 * places[np.argsort(order)]}
+    return {"demoted.wide": inside, "demoted.idle": idle, "demoted.copy": -1.0 * places[np.argsort(order)]}
 
 # %% ../../nbs/3_evidence/12_retriever.ipynb #1c0f9832
 def _sentence(name: str, advisory: Advisory, repository: Repository, row: dict[Any, Any]) -> str:
+    if name.startswith("user."):
+        return f"your signal {name.removeprefix('user.')}"
     if name not in SIGNALS:
-        return (
-            f"your signal {name.removeprefix('user.')}" if name.startswith("user.") else _OTHERS.get(name, "")
-        )
+        return _OTHERS.get(name, "")
     says = SIGNALS[name].says if row[name] > SIGNALS[name].least else ""
     return says if isinstance(says, str) else says(advisory, repository, row["position"])
 
 
-def _reasons(advisory: Advisory, repository: Repository, row: dict[Any, Any], terms: Weights) -> list[str]:
+def _reasons(advisory: Advisory, repository: Repository, row: dict[Any, Any]) -> list[str]:
     worth: Weights = defaultdict(float)
-    for name, term in terms.items():
+    for name, term in row["terms"].items():
         worth[_sentence(name, advisory, repository, row)] += term  # several signals may say the same
     ordered = sorted(filter(None, worth), key=lambda words: -abs(worth[words]))
     reasons = [f"for: {words}" for words in ordered if worth[words] > 0.1]
     reasons += [f"against: {words}" for words in ordered if worth[words] < -0.1]
-    return reasons + ["against: later reverted"] * row["reverted"] or [_WEAK]
+    return reasons + ["against: later reverted"] * row["reverted"] or ["against: weak evidence only"]
 
 
-_WEAK = "against: weak evidence only"
 _OTHERS = {
     "link.stated": "linked by the advisory",
     "link.mentioned": "the advisory's text mentions it",
-    "family.further_copy": "a copy of it ranks higher",
-    "family.inside": "a wide merge, so a commit inside it makes the change",
+    "demoted.copy": "a copy of it ranks higher",
+    "demoted.idle": "changes no working line of source",
+    "demoted.wide": "a wide merge, so a commit inside it makes the change",
 }
 
 # %% ../../nbs/3_evidence/12_retriever.ipynb #64478732
-def _rows(
-    advisory: Advisory, repository: Repository, table: pd.DataFrame, terms: pd.DataFrame
-) -> pd.DataFrame:
-    "The shortlist as the retriever gives it, best first."
-    table = table.assign(reverted=table["position"].isin(kin(repository)["undoes"]))
-    names, values = list(terms), terms.to_numpy()
-    own = [{name: term for name, term in zip(names, row, strict=True) if term} for row in values.tolist()]
-    pairs = zip(table.to_dict("records"), own, strict=True)
-    reasons = [_reasons(advisory, repository, row, some) for row, some in pairs]
-    rows = table[["position", "family.number"]].assign(score=values.sum(axis=1), reasons=reasons, terms=own)
-    return rows.sort_values("score", ascending=False, kind="stable")
-
-
-def _filled(rows: pd.DataFrame, rough: Array, repository: Repository, count: int) -> pd.DataFrame:
+def _filled(rows: pd.DataFrame, rough: Array, count: int) -> pd.DataFrame:
     rest = np.argsort(-rough, kind="stable")
     rest = rest[~np.isin(rest, rows["position"])][: count - len(rows)]
     scores = (rows["score"].min() - 1 + rough[rest] - rough.max()).tolist()
-    more = {"position": rest, "family.number": kin(repository)["family"][rest], "score": scores}
-    words = {"reasons": [[_WEAK] for _ in rest], "terms": [{"rough": score} for score in scores]}
-    return pd.concat([rows, pd.DataFrame(more | words)]) if len(rest) else rows
+    more = {"position": rest, "score": scores, "terms": [{"rough": score} for score in scores]}
+    return pd.concat([rows, pd.DataFrame(more)]) if len(rest) else rows
 
 
-def _relatives(rows: pd.DataFrame, repository: Repository) -> list[list[str]]:
-    "For each row, the other commits of its family."
-    positions, numbers = rows["position"].tolist(), rows["family.number"].tolist()
-    family = kin(repository)["family"]
-    joined = dict(zip(family[positions].tolist(), numbers, strict=True))  # diffs may have joined two families
-    members: dict[int, list[int]] = {}
-    for one in np.flatnonzero(np.isin(family, list(joined))).tolist():
-        members.setdefault(joined[family[one]], []).append(one)
-    ids = repository.index.ids
-    return [[ids[other] for other in members[joined[family[one]]] if other != one] for one in positions]
+def _shown(advisory: Advisory, repository: Repository, rows: pd.DataFrame) -> pd.DataFrame:
+    ids, related, positions = repository.index.ids, kin(repository), rows["position"].to_numpy()
+    family = related["family"].copy()
+    family[positions] = rows["family.number"].fillna(pd.Series(family[positions]))  # diffs join some more
+    members = defaultdict(list)
+    for one in np.flatnonzero(np.isin(family, family[positions])):
+        members[family[one]].append(ids[one])
+    rows = rows.assign(reverted=np.isin(positions, related["undoes"]), rank=rows.index + 1)
+    return rows.assign(
+        commit=[ids[one] for one in positions],
+        reasons=[_reasons(advisory, repository, row) for row in rows.to_dict("records")],
+        family=[[other for other in members[family[one]] if other != ids[one]] for one in positions],
+        linked=["link.stated" in terms for terms in rows["terms"]],
+    )[["commit", "score", "rank", "reasons", "family", "linked", "reverted", "terms"]]
 
 # %% ../../nbs/3_evidence/12_retriever.ipynb #e057d2b1
 def evidence(advisory: Advisory, repository: Repository, settings: Settings | None = None) -> pd.DataFrame:
@@ -146,27 +139,21 @@ def evidence(advisory: Advisory, repository: Repository, settings: Settings | No
 
     terms, linked = ranker.terms(table), table["position"].isin(links.stated)
     terms["link.mentioned"] = 2.0 * table["position"].isin(links.mentioned)
-    scores = terms.to_numpy().sum(axis=1)
-    terms = terms.assign(**demotions(scores, table))
-    scores = scores + terms["family.inside"].to_numpy()
-    terms.loc[linked, "family.further_copy"] = 0
+    terms = terms.assign(**demotions(terms, table))
+    scores = terms.drop(columns="demoted.copy").to_numpy().sum(axis=1)
+    terms.loc[linked, "demoted.copy"] = 0
     terms["link.stated"] = linked * (np.ptp(scores) + 1)
-    rows = _rows(advisory, repository, table, terms)
 
+    each = [{name: term for name, term in row.items() if term} for row in terms.to_dict("records")]
+    rows = table.assign(score=terms.sum(axis=1), terms=each).sort_values(
+        "score", ascending=False, kind="stable"
+    )
     notes, agrees = windows(advisory, repository)[1].notes + links.notes, rows.index[0] == scores.argmax()
     if not agrees:
         notes.append("The advisory's link overrules the ranker, so there is no calibrated confidence.")
     confidence = ranker.confidence(scores, table) if agrees else None
 
-    if settings.top_k > len(rows):
-        rows = _filled(rows, rough, repository, settings.top_k)
-    rows = rows.head(max(settings.top_k, settings.keep)).reset_index(drop=True)
-    rows = rows.assign(
-        commit=[repository.index.ids[one] for one in rows["position"]],
-        rank=rows.index + 1,
-        family=_relatives(rows, repository),
-        linked=rows["position"].isin(links.stated),
-        reverted=rows["position"].isin(kin(repository)["undoes"]),
-    )[["commit", "score", "rank", "reasons", "family", "linked", "reverted", "terms"]]
+    rows = _filled(rows, rough, max(settings.top_k, len(rows))).head(max(settings.top_k, settings.keep))
+    rows = _shown(advisory, repository, rows.reset_index(drop=True))
     rows.attrs = {"confidence": confidence, "notes": notes, "calibrated": (rows["commit"][0], confidence)}
     return rows

@@ -18,7 +18,7 @@ from .._history.store import Array
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ..errors import InputError, PatchHolmesError
-from . import change, ids, timing, weakness, wording
+from . import change, ids, timing, wording
 from .candidates import MOST_FILES, file_counts, history
 from .families import families_among, kin
 
@@ -53,7 +53,7 @@ _FAST = {
     "words.by_files": Signal(wording.words_by_files, rough=1.0),
     "names.file": Signal(wording.named_file, wording.why_file, 1.7, 0.5),
     "names.in_message": Signal(wording.names_in_message, rough=1.0),
-    "weakness.message": Signal(weakness.cure_in_message, weakness.why_cure, 1.8, 0.5),
+    "weakness.message": Signal(wording.cure_in_message, wording.why_cure, 1.8, 0.5),
     "change.has_source": Signal(change.has_source, rough=1.8),
     "change.sprawl": Signal(change.sprawl, "changes over 30 files", -0.6, 1.95),
     "change.says_security": Signal(change.says_security, "its message speaks of security", 0.9),
@@ -71,32 +71,28 @@ _SLOW = {
     "change.size": Signal(change.size, "a large change", least=500),
     "change.test": Signal(change.lines_of_tests, "comes with a test"),
     "change.new_source": Signal(change.new_source_files, "creates a source file"),
-    "change.checks": Signal(change.adds_checks, "adds a check", least=0.1),
-    "change.cleaning": Signal(change.adds_cleaning),
+    "change.cleaning": Signal(change.adds_cleaning, "adds a check"),
+    "change.source": Signal(change.source_files),
+    "change.says_fix": Signal(change.says_fix),
     "change.message_length": Signal(change.message_length),
     "change.author_share": Signal(change.author_share),
-    "family.small_merge": Signal(change.small_merge),
-    "ids.with_code": Signal(ids.id_with_code, "it or a copy has the advisory's id and changes code"),
-    "ids.other_id": Signal(ids.another_id, "its message names another advisory"),
-    "release.stated": Signal(timing.in_stated_release, timing.why_new),
+    "family.copies": Signal(change.copies, "it was copied to another branch"),
+    "family.in_merge": Signal(change.in_a_merge),
+    "ids.with_code": Signal(ids.id_with_code, "it or a copy adds or names the advisory's id, with code"),
     "release.lowest": Signal(timing.in_lowest_release),
     "release.held_share": Signal(timing.held_share),
     "release.days": Signal(timing.days_from_release, "made over six months from the release", least=183),
-    "release.shipped_soon": Signal(timing.shipped_soon, "released within three days", least=0.5),
-    "release.shipped_with": Signal(timing.shipped_with),
+    "time.between_alone": Signal(timing.between_without_release),
     "time.late": Signal(timing.commits_too_late, "committed after publication"),
     "time.written": Signal(timing.written_near),
     "words.lines": Signal(wording.words_in_lines, "its diff is close to the advisory's words", least=0.75),
+    "words.best": Signal(wording.best_match),
     "words.subject_share": Signal(wording.subject_share, wording.why_subject, least=0.15),
     "words.phrase": Signal(wording.shares_a_phrase),
-    "words.fragments": Signal(wording.fragments_in_message),
-    "words.path_fragments": Signal(wording.fragments_in_paths),
     "names.file_share": Signal(wording.named_file_share),
     "names.in_lines": Signal(wording.names_in_lines, wording.why_lines, least=0.3),
-    "names.introduced": Signal(wording.introduces_a_name),
-    "weakness.lines": Signal(weakness.cure_in_lines),
-    "weakness.added": Signal(weakness.adds_the_cure, "adds a usual cure for this weakness", least=1),
-    "weakness.same_flaw": Signal(weakness.same_flaw, weakness.why_flaw),
+    "weakness.lines": Signal(wording.cure_in_lines),
+    "weakness.added": Signal(wording.adds_the_cure, "adds a usual cure for this weakness", least=1),
 }
 SIGNALS = _FAST | _SLOW
 LABELS = ["position", "family.number", "family.merge_at"]
