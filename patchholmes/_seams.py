@@ -102,7 +102,8 @@ class System:
     def __post_init__(self) -> None:
         for part, given in self.parts("retriever", "selector", "priority", "truncate").items():
             if not callable(given):
-                raise InputError(f"{part} must be a function, not {type(given).__name__}.")
+                kinds = "a name or a function" if part in ("retriever", "selector") else "a function"
+                raise InputError(f"{part} must be {kinds}, not {type(given).__name__}.")
         if not all(map(callable, self.tools)):
             raise InputError("tools must be a list of functions.")
         for part in self.parts("truncate", *(("priority", "tools") if self.selects else ())):

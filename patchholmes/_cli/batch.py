@@ -63,8 +63,7 @@ def _score(args: argparse.Namespace) -> None:
 
 # %% ../../nbs/internals/cli/batch.ipynb #4ead9a26
 def _holds_records(source: str) -> bool:
-    from patchholmes._advisories.formats import reader_for
-    from patchholmes._advisories.lookup import records_of
+    from patchholmes._advisories.formats import reader_for, records_of
     from patchholmes._advisories.values import MAX_FILE_BYTES
 
     if os.path.isfile(source) and source.lower().endswith((".json", ".jsonl", ".ndjson", ".yaml", ".yml")):

@@ -60,7 +60,7 @@ def _for_markdown(text: str) -> str:
     return re.sub(r"[\\`*\[\]|$~^{}]|(?<![^\W_])[_@]|_(?![^\W_])", r"\\\g<0>", text)
 
 
-def _rounded(number: float) -> str:
+def _rounded(number: Any) -> str:
     return format(number, ".1e" if 0 < abs(number) < 0.001 else ".3f" if abs(number) < 1000 else ".0f")
 
 # %% ../../nbs/internals/runs/tables.ipynb #8d88d26d
@@ -130,7 +130,7 @@ def one_of(name: Any, choices: Sequence[str], what: str) -> str:
     return str(name)
 
 # %% ../../nbs/internals/runs/tables.ipynb #c06d02fc
-def _deciding(terms: Mapping[str, Any], fix: str, rival: str) -> Table:
+def _deciding(terms: Mapping[str, Any], fix: str, rival: str) -> Any:
     "The terms that differ most between two commits, with those that favour the rival first."
     table = Table({"fix": terms[fix], "rival": terms[rival]}).fillna(0).rename_axis("signal")
     table["gap"] = table["fix"] - table["rival"]
@@ -360,7 +360,7 @@ class Experiment(Table):
             for row, more in zip(trial.rows, traits, strict=True)
         ]
         table = Table(rows, columns=None if rows else ["system", *case_row({}, cases[0]), *traits[0]])
-        return table.drop(columns="unranked")
+        return Table(table.drop(columns="unranked"))
 
     @property
     def runs(self) -> dict[str, list[Line]]:
@@ -396,7 +396,7 @@ class Experiment(Table):
                 winner, miss = (a, right["miss"]) if gap > 0 else (b, left["miss"])
                 rows.append((case.id, repository_key(case.repo), winner, left["rank"], right["rank"], miss))
         table = Table(rows, columns=["id", "repo", "winner", "rank_a", "rank_b", "miss"])
-        return table.astype({"rank_a": "Int64", "rank_b": "Int64"})
+        return Table(table.astype({"rank_a": "Int64", "rank_b": "Int64"}))
 
     def inspect(self, id: str, system: str = "", *, depth: int = 3, fetch: bool = False) -> Inspection:
         "One case: its fix, the first `depth` commits that beat it, and why. `fetch` gets missing text."

@@ -34,7 +34,11 @@ def _table(repository: Any, settings: Settings, rows: Any = None) -> pd.DataFram
     legs = {"dense": repository.recorded("dense", "positions", "cosines"), "evidence": held_out[:2]}
     shortlist, evidence = repository.shortlist() if repository.advisory.track == "full" else ([], {})
     if rows is None:
-        leaders = [np.flatnonzero(exact), shortlist, *(positions for positions, _ in legs.values())]
+        leaders: list[Any] = [
+            np.flatnonzero(exact),
+            shortlist,
+            *(positions for positions, _ in legs.values()),
+        ]
         rows = np.unique(np.concatenate(leaders)).astype(int)
     message, diff = repository.bm25_fields(settings)
     parts = [pd.DataFrame({"message_bm25": message[rows], "diff_bm25": diff[rows]}, rows)]
