@@ -19,6 +19,7 @@ _HOMES = {
     "experiment": "evaluate.experiment",
     "ablate": "evaluate.ablation",
     "register_signal": "evidence.retriever",
+    "rerank": "select.rerank",
     "explore": "_workbench.explore",
     "validate": "trust.validation",
     "contains": "trust._contains",

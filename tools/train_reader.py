@@ -1,24 +1,32 @@
-"""Train a cross-encoder to read the ranker's top six, and measure it on repositories that it never saw."""
+"""Train a cross-encoder to read the ranker's top six, and measure it on repositories that it never saw.
+
+The repositories of the first file of cases are the test. The others fall into eight blocks. The model is
+pre-trained on commits of the first four, and then fine-tuned on each block once. The joining weights are chosen
+on the last two, before it meets them. It writes data/recorded/reader.csv, and prints the learning curve.
+"""
 
 import argparse
 import hashlib
 import random
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 from sentence_transformers import CrossEncoder
 from tqdm.auto import tqdm
 
 import patchholmes as ph
-from patchholmes.evaluate.cases import clone_path
-from patchholmes.select.rerank import pair
+from patchholmes._advisories.links import hide_links
+from patchholmes._text import data_path
+from patchholmes.corpus.case import Case
+from patchholmes.evaluate.ablation import by_clone
+from patchholmes.evaluate.significance import paired_test
+from patchholmes.select.rerank import MODEL, pair
 
-MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
-DEPTH, BLOCKS = 6, 8
+DEPTH, BLOCKS, TEST = 6, 8, -1
 
 
 def block_of(repository: ph.Repository) -> int:
@@ -41,6 +49,26 @@ def neighbours(repository: ph.Repository, count: int) -> Iterator[dict]:
             return
 
 
+def read_searches(cases: list[Case], outcomes: str, repos: str) -> pd.DataFrame:
+    "A row for each of the held-out ranker's top six. Any copy of the fix is right."
+    searches = pd.read_json(outcomes, lines=True).query("setting == 'right' and track == 'full'")
+    waiting, rows = {one.id: one for one in searches.itertuples()}, []
+    known = [case for case in cases if case.id in waiting and waiting[case.id].repo == case.repo]
+    for clone, some in by_clone(known, repos, ph.Settings.load()):
+        repository = ph.Repository(clone)
+        about = {"repo": repository.cache_dir.name, "block": block_of(repository)}
+        for case in some:
+            if search := waiting.pop(case.id, None):
+                advisory = hide_links(case.advisory)
+                for commit in repository.read(list(search.leaders)[:DEPTH]):
+                    flaw, change = pair(advisory, commit)
+                    row = {"id": case.id, "commit": commit.id, "flaw": flaw, "change": change}
+                    rows.append(
+                        row | about | {"score": search.leaders[commit.id], "right": commit.id in search.right}
+                    )
+    return pd.DataFrame(rows)
+
+
 def logits(model: CrossEncoder, rows: pd.DataFrame) -> torch.Tensor:
     "The model's score of each row. Rows of like length go together, so that little padding is computed."
     tokens = model.tokenizer(rows["flaw"].tolist(), rows["change"].tolist(), truncation=True, max_length=256)
@@ -49,7 +77,9 @@ def logits(model: CrossEncoder, rows: pd.DataFrame) -> torch.Tensor:
     for some in order.split(8):
         batch = {name: [values[at] for at in some] for name, values in tokens.items()}
         with torch.autocast(model.device.type, torch.bfloat16):
-            parts.append(model.model(**model.tokenizer.pad(batch, return_tensors="pt").to(model.device)).logits)
+            parts.append(
+                model.model(**model.tokenizer.pad(batch, return_tensors="pt").to(model.device)).logits
+            )
     return torch.cat(parts).float().cpu()[order.argsort(), 0]
 
 
@@ -67,7 +97,9 @@ def teach(model: CrossEncoder, optimiser: torch.optim.Optimizer, rows: pd.DataFr
     random.Random(0).shuffle(searches)
     for start in tqdm(range(0, len(searches), 4), "Training", mininterval=20):
         batch = searches[start : start + 4]
-        for some, read in zip(batch, logits(model, pd.concat(batch)).split(list(map(len, batch))), strict=True):
+        for some, read in zip(
+            batch, logits(model, pd.concat(batch)).split(list(map(len, batch))), strict=True
+        ):
             joined = torch.tensor(some["score"].tolist()) + weight * read
             loss = joined.logsumexp(0) - joined[some["right"].tolist()].logsumexp(0)
             total = loss if some is batch[0] else total + loss
@@ -75,3 +107,102 @@ def teach(model: CrossEncoder, optimiser: torch.optim.Optimizer, rows: pd.DataFr
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimiser.step()
         optimiser.zero_grad()
+
+
+def pretrain(cases: list[Case], repos: str, tests: set[str], folder: Path) -> None:
+    "Teach the model to tell a message's own diff from its neighbours', in the first half of the blocks."
+    rows = []
+    for clone, _ in by_clone(cases, repos, ph.Settings.load(), needed=False):
+        repository = ph.Repository(clone)
+        if repository.cache_dir.name not in tests and block_of(repository) < BLOCKS // 2:
+            rows += neighbours(repository, 8)
+    model = CrossEncoder(MODEL)
+    teach(model, optimiser_for(model), pd.DataFrame(rows), 0.5)
+    model.save(str(folder))
+
+
+def scored(model: CrossEncoder, rows: pd.DataFrame) -> "pd.Series[float]":
+    "The model's scores. Copies have the same texts, and are read once."
+    texts = rows[["flaw", "change"]]
+    distinct = texts.drop_duplicates()
+    with torch.inference_mode():
+        distinct = distinct.assign(read=logits(model, distinct).numpy())
+    return texts.merge(distinct, how="left")["read"].set_axis(rows.index).astype(float)
+
+
+def best_weight(rows: pd.DataFrame, column: str) -> float:
+    "The weight that makes the right changes likeliest. That is steadier than counting first places."
+
+    def likelihood(weight: float) -> float:
+        odds = np.exp(rows["score"] + weight * rows[column])
+        shares = (odds * rows["right"]).groupby(rows["id"]).sum() / odds.groupby(rows["id"]).sum()
+        return float(np.log(shares[shares > 0]).sum())
+
+    return max(np.arange(0, 1.01, 0.05).round(2), key=likelihood)
+
+
+def report(test: pd.DataFrame, column: str, weight: float) -> None:
+    def right_first(scores: "pd.Series[float]") -> "pd.Series[bool]":
+        return test["right"][scores.groupby(test["id"]).idxmax()]
+
+    ranker, joined = right_first(test["score"]), right_first(test["score"] + weight * test[column])
+    gap = paired_test(joined, ranker, test["repo"][ranker.index])
+    print(
+        f"{column}: alone {right_first(test[column]).mean():.1%}, weight {weight}, {ranker.mean():.1%} to "
+        f"{joined.mean():.1%} ({gap.low:+.1%} to {gap.high:+.1%}), {gap.wins} wins, {gap.losses} losses",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("outcomes", help="the held-out searches that tools/retrain.py wrote")
+    parser.add_argument("cases", nargs="+", help="files of cases, the test's first")
+    parser.add_argument("--repos", required=True, help="clones as DIR/OWNER/NAME")
+    parser.add_argument("--work", required=True, type=Path, help="a folder for the texts and the models")
+    parser.add_argument("--no-pretraining", action="store_true")
+    args = parser.parse_args()
+
+    first, *others = (ph.load_cases(file) for file in args.cases)
+    cases = [case for some in (first, *others) for case in some]
+    args.work.mkdir(parents=True, exist_ok=True)
+    if not (texts := args.work / "texts.parquet").exists():
+        read_searches(cases, args.outcomes, args.repos).to_parquet(texts)
+    rows = pd.read_parquet(texts)
+    tests = set(rows["repo"][rows["id"].isin([case.id for case in first])])
+    rows.loc[rows["repo"].isin(tests), "block"] = TEST
+    is_test, is_tuning = rows["id"].isin([case.id for case in first]), rows["block"] >= BLOCKS - 2
+    print(rows.groupby("block")[["id", "repo"]].nunique().T, flush=True)
+
+    def measure(column: str, weight: float | None = None) -> float:
+        rows[column] = scored(model, rows[is_test | (is_tuning & (weight is None))])
+        weight = best_weight(rows[is_tuning], column) if weight is None else weight
+        report(rows[is_test], column, weight)
+        rows.drop(columns=["flaw", "change"]).to_csv(args.work / "scores.csv", index=False)
+        return weight
+
+    model = CrossEncoder(MODEL).eval()
+    measure("untrained")
+    if not args.no_pretraining:
+        if not (folder := args.work / "pretrained").exists():
+            pretrain(cases, args.repos, tests, folder)
+        model = CrossEncoder(str(folder)).eval()
+        measure("pre-trained")
+    optimiser, weight = optimiser_for(model), 0.0
+    for start, end in ((0, 3), (3, BLOCKS - 2), (BLOCKS - 2, BLOCKS)):
+        teach(model, optimiser, rows[rows["block"].between(start, end - 1)], 0.5)
+        column = f"{rows['id'][rows['block'].between(0, end - 1)].nunique()} CVEs"
+        weight = measure(column, weight if end == BLOCKS else None)
+    model.save(str(args.work / "reader"))
+
+    table = rows[is_test].assign(
+        trained=rows[column], commit=rows["commit"].str[:10], label=rows["right"] * 1
+    )
+    table = table[["id", "commit", "label", "score", "untrained", "trained"]].round(
+        {"untrained": 2, "trained": 2}
+    )
+    table.to_csv(data_path("recorded") / "reader.csv", index=False, lineterminator="\n")
+
+
+if __name__ == "__main__":
+    main()

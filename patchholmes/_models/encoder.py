@@ -137,18 +137,20 @@ def _encode_here(texts: Sequence[str], settings: Settings, query: bool) -> Vecto
     return np.array([rows[i] for i in range(len(texts))], dtype=np.float32)
 
 # %% ../../nbs/internals/models/encoder.ipynb #47b4a9ea
-def cross_encode(query: str, texts: Sequence[str], name: str, settings: Settings) -> NDArray[np.float64]:
-    "How well each of `texts` answers `query`, by the cross-encoder `name`."
+def cross_encode(query: str, texts: Sequence[str], given: Any, settings: Settings) -> NDArray[np.float64]:
+    "How well each of `texts` answers `query`, by a cross-encoder or its name."
 
     def build() -> Any:
-        model = hub.load("CrossEncoder", name, settings)
+        model = hub.load("CrossEncoder", given, settings)
         model.max_seq_length = min(model.max_seq_length, 256)
         is_halved = settings.embed_precision in ("auto", "bfloat16") and _has_bfloat16(model)
         return model.bfloat16() if is_halved else model
 
     with _LOCK:
-        model = _MODELS.get(("pairs", hub.fingerprint(name), settings.embed_precision), build, size=1)
-        scores = model.predict([(query, text) for text in texts], batch_size=16, show_progress_bar=False)
+        model, pairs = given, [(query, text) for text in texts]
+        if isinstance(given, str):
+            model = _MODELS.get(("pairs", hub.fingerprint(given), settings.embed_precision), build, size=1)
+        scores = model.predict(pairs, batch_size=16, show_progress_bar=False, activation_fn=lambda raw: raw)
     return np.asarray(scores, dtype=float)
 
 # %% ../../nbs/internals/models/encoder.ipynb #301a175b
