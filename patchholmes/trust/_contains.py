@@ -235,7 +235,8 @@ def _look_for(files: dict[ChangedFile, str], target: Target, upstream: set[str])
 
 def judge(commits: Sequence[Commit], repository: Repository | None, target: Target) -> list[dict[str, Any]]:
     "A row for each edit in each place, in the order of the commits."
-    decide, files, upstream = deciding([file for one in commits for file in one.files]), {}, set[str]()
+    decide = deciding([file for one in commits for file in one.files])
+    files, upstream = dict[ChangedFile, str](), set[str]()
     for commit in commits:
         diffs = [file for file in commit.files if file in decide]
         files |= dict.fromkeys(

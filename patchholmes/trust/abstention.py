@@ -17,8 +17,8 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from .._advisories.links import linked_commits
-from .._models.chat import ModelError, chat, load_model
-from .._models.replies import Reply
+from .._models.chat import chat, load_model
+from .._models.replies import ModelError, Reply
 from .._text import data_path, printable
 from ..corpus.advisory import Advisory
 from ..errors import InputError

@@ -13,7 +13,8 @@ from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from .._models.chat import ModelError, chat, configured, load_model
+from .._models.chat import chat, configured, load_model
+from .._models.replies import ModelError
 from .._text import printable
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
