@@ -15,7 +15,8 @@ from patchholmes.labs import NotYet, check, task
 from patchholmes.retrieve.time_rank import time_rank
 
 NBS = Path(__file__).parents[1] / "nbs"
-LABS = sorted(NBS.glob("labs/*.ipynb"), key=lambda path: int(path.name.split("_")[0]))
+BY_NUMBER = {int(path.name.split("_")[0]): path for path in NBS.glob("labs/*.ipynb")}
+LABS = [BY_NUMBER[number] for number in sorted(BY_NUMBER)]
 
 LAST_FIX = "[score for score, fix in zip(scores, is_fix) if fix][-1]"
 NEAREST = "min(moments, key=lambda time: abs(time - date))"
@@ -228,6 +229,23 @@ SLIPS = [
     (9, 4, "a2697e7c6b", "a74c9cfb00", "months older"),
     (9, 4, "(fixes[case.id],)", "fixes[case.id]", "as a tuple"),
     (9, 5, '-candidates["change.says_security"] * (days_late > 1)', "0 * days_late", "same value"),
+    (11, 1, "commit.id[:12]", "commit.id", "only 12 characters"),
+    (11, 1, "commit.diff[:budget]", "commit.diff", "Cut each diff"),
+    (11, 1, "for commit in commits", "for commit in sorted(commits, key=repr)", "in the order given"),
+    (11, 1, "\\n</data>", "", "of its own"),
+    (11, 1, 'parts.append("Which', 'parts.insert(0, "Which', "After the last commit"),
+    (11, 2, "reply.lower()", "reply", "any letter case"),
+    (11, 2, "{7,}", "{6,}", "six letters"),
+    (11, 2, "len(named) == 1", "named", "Two different commits"),
+    (11, 2, "named.pop()", "named.pop()[:12]", "the whole id"),
+    (11, 2, "startswith(run)", "startswith(run[:7])", "miscopied"),
+    (11, 3, "for commit in order]", "for commit in commits]", "the order that the model saw"),
+    (11, 3, "prompt(description, order)", "prompt(description, commits)", "a new prompt for each order"),
+    (11, 3, "None if pick is None", "0 if pick is None", "Keep a None"),
+    (11, 4, '"&lt;", text, flags=re.IGNORECASE', '"&lt;", text', "any letter case"),
+    (11, 4, r"<(?=\s*/\s*data\s*>)", "<(?=/data>)", "Allow spaces"),
+    (11, 4, r"<(?=\s*/\s*data\s*>)", "<", "every other"),
+    (11, 4, r'<(?=\s*/\s*data\s*>)", "&lt;"', '</data>", ""', "Do not delete"),
 ]
 
 
@@ -308,7 +326,7 @@ def test_a_copy_gives_nothing_away(lab, handed_out):
 
 @pytest.mark.parametrize(("lab", "number", "right", "wrong", "hint"), SLIPS)
 def test_a_slip_earns_its_hint(lab, number, right, wrong, hint):
-    cells = list(code_cells(LABS[lab - 1]))
+    cells = list(code_cells(BY_NUMBER[lab]))
     at = check_cell(cells, number)
     own = max(i for i in range(at) if "BEGIN SOLUTION" in cells[i])
     assert right in cells[own]
@@ -328,7 +346,7 @@ def test_the_lessons_time_rank_is_no_answer():
 def test_every_check_is_tried_with_slips():
     checks = {
         (lab, number)
-        for lab, path in enumerate(LABS, 1)
+        for lab, path in BY_NUMBER.items()
         for number in range(1, 1 + sum(source.startswith("with task(") for source in code_cells(path)))
     }
     assert checks == {slip[:2] for slip in SLIPS}
