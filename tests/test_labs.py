@@ -225,7 +225,7 @@ SLIPS = [
     (9, 1, " & ~explained", "", "copy of the fix"),
     (9, 1, '.sort_values("rank", kind="stable")', ".dropna()", "not retrieved is a miss"),
     (9, 2, 'terms["gap"].idxmin()', 'terms["gap"].abs().idxmax()', "favours the fix"),
-    (9, 3, '("wrong key",', '("other",', "Not every key"),
+    (9, 3, '"wrong key",', '"other",', "Not every key"),
     (9, 4, "a2697e7c6b", "a74c9cfb00", "months older"),
     (9, 4, "(fixes[case.id],)", "fixes[case.id]", "as a tuple"),
     (9, 5, '-candidates["change.says_security"] * (days_late > 1)', "0 * days_late", "same value"),
