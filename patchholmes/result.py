@@ -140,9 +140,6 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         "Plain values, ready for JSON."
-        return self._answer_dict() | dict(_plain(self._whole.to_dict()))
-
-    def _answer_dict(self) -> dict[str, Any]:
         data = {
             "format": _FORMAT,
             "id": self.advisory.id,
@@ -162,7 +159,7 @@ class Result:
             "selection": self.selection.to_dict() if self.selection else None,
             "validation": self.validation.to_dict() if self.validation else None,
         }
-        return dict(_plain(data))
+        return dict(_plain(data | self._whole.to_dict()))
 
     def save(self, path: str | os.PathLike[str], *, verdicts: str | os.PathLike[str] | None = None) -> None:
         "Write an `.html` report or the `.json` of `to_dict`. It follows `verdicts`, or any that are nearby."
@@ -182,10 +179,10 @@ class Result:
             write_output(path, kind, json.dumps(item.data | (judged if found.line(item.case) else {})) + "\n")
 
     def _repr_html_(self) -> str:
-        from patchholmes.display._markup import result_html
+        from patchholmes.display._markup import result_body, view
 
-        first = _readable(self.repository.commit(self._first), self.advisory) if self._first else None
-        return result_html(self.to_dict(), first)
+        first = [_readable(self.repository.commit(self._first), self.advisory)] if self._first else []
+        return view(result_body(self.to_dict(), first, top=5))
 
     def __repr__(self) -> str:
         answer = f"commit={self.commit[:12]!r}" if self.commit else f"reason={self.reason!r}"

@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 import pytest
 
 from patchholmes.corpus.diff import parse_diff
-from patchholmes.display._markup import commit_html, diff_html, link, remarks_html, report_html, result_html
+from patchholmes.display._markup import commit_html, diff_html, link, remarks_html, report_html, result_body
 
 NASTY = "</pre></td>\"'><img src=x onerror=alert(1)><script>alert(2)</script> $a$ \x1b[31m\ud800"
 
@@ -53,7 +53,7 @@ def result(text):
 @pytest.mark.parametrize("text", [NASTY, "https://example.org/" + NASTY, "javascript:alert(1)", NASTY * 20])
 def test_no_field_becomes_markup(text):
     data, change = result(text), commit(text)
-    views = [commit_html(change), result_html(data, change), remarks_html(data)]
+    views = [commit_html(change), result_body(data, [change]), remarks_html(data)]
     for html in [*views, report_html(data, [change, change | {"id": text}])]:
         page = Page(html)
         assert not page.tags & {"img", "script"}
@@ -77,16 +77,16 @@ def test_a_result_shows_what_an_analyst_needs():
     ]
     candidates = [first | {"linked": True}, {"commit": "d" * 40, "subject": "Tidy", "reverted": True}]
     data = {"confidence": 0.834, "family": family, "candidates": candidates, "notes": ["A shallow clone."]}
-    text = Page(result_html(data, commit())).text
+    text = Page(result_body(data, [commit()])).text
     expected = ["83%", "new in v2.1", "linked by the advisory", "backport", "1.x", "v1.9", "c" * 12]
     assert all(part in text for part in [*expected, "reverted", "A shallow clone.", "+Escape names", "Tidy"])
-    assert "not calibrated" in result_html(data | {"confidence": None}, None)
-    assert "No candidates" in result_html({"candidates": []}, None)
+    assert "not calibrated" in result_body(data | {"confidence": None}, [])
+    assert "No candidates" in result_body({"candidates": []}, [])
 
 
 def test_reasons_against_stand_apart():
     reasons = ["for: new in v2.1", "for: adds a check", "against: changes only docs"]
-    text = Page(result_html({"candidates": [{"commit": "a" * 40, "reasons": reasons}]}, None)).text
+    text = Page(result_body({"candidates": [{"commit": "a" * 40, "reasons": reasons}]}, [])).text
     assert text.endswith("fornew in v2.1adds a checkagainstchanges only docs")
 
 

@@ -83,12 +83,6 @@ def _parts(item: QueueItem, commit: str, judged: dict[str, Verdict]) -> list[str
         section("The change", html.change_html(change) if change else absent),
     ]
 
-
-def _detail_html(item: QueueItem, commits: Iterable[str], judged: dict[str, Verdict]) -> str:
-    levels = zip(*(_parts(item, commit, judged) for commit in commits), strict=True)
-    cells = ("".join(f"<div>{part}</div>" for part in level) for level in levels)
-    return view(*(f'<div class="ph-columns">{level}</div>' for level in cells))
-
 # %% ../../nbs/internals/workbench/explore.ipynb #f4edba74
 _Action = tuple[str, str, Callable[[], None]]  # a button's text, its tip, and what it does
 
@@ -126,6 +120,7 @@ class _Buttons:
 # %% ../../nbs/internals/workbench/explore.ipynb #ea512741
 class _Panel:
     item: QueueItem
+    changed: Callable[..., None]  # the queue's, called after each verdict
 
     def __init__(self, verdicts: Verdicts) -> None:
         self.verdicts, self.status = verdicts, w.HTML()
@@ -147,9 +142,6 @@ class _Panel:
     def _go(self, commit: str | None) -> None:
         self.fill(self.item, commit, self.other.value)
 
-    def changed(self, skipped: bool = False) -> None:
-        "Called after each verdict. The queue has a use for it."
-
     def _add(self) -> None:
         if revision := self.extra.value.strip():
             self._go(_named_commit(self.item, revision))
@@ -170,9 +162,11 @@ class _Panel:
 
     def draw(self) -> None:
         chosen = self.listing.value
-        shown = filter(None, dict.fromkeys([chosen, self.other.value]))
+        shown, judged = filter(None, dict.fromkeys([chosen, self.other.value])), self.verdicts.on(self.item)
         try:
-            self.detail.value = _detail_html(self.item, shown, self.verdicts.on(self.item))
+            levels = zip(*(_parts(self.item, commit, judged) for commit in shown), strict=True)
+            cells = ("".join(f"<div>{part}</div>" for part in level) for level in levels)
+            self.detail.value = view(*(f'<div class="ph-columns">{level}</div>' for level in cells))
             related = _relatives(self.item, chosen) if chosen else []
         except Exception:
             self.buttons.show(None, [])  # what is on the page is no longer what the cursor is on
@@ -372,13 +366,11 @@ def _search_row(queue: _Queue, body: Any, find_item: Any, advisory: Any, repo: A
 
 # %% ../../nbs/internals/workbench/explore.ipynb #80008492
 def _workbench(queue: _Queue, find_item: Callable[..., QueueItem], advisory: Any, repo: Any) -> Any:
-    def step(by: int) -> None:
-        queue.open((queue.menu.index + by) % len(queue.items))
-
-    steps = button("Previous", partial(step, -1)), button("Next", partial(step, 1))
+    back = button("Previous", lambda: queue.open((queue.menu.index - 1) % len(queue.items)))
+    on = button("Next", lambda: queue.open((queue.menu.index + 1) % len(queue.items)))
     osv = button("Export OSV", partial(_export, queue, True), tip="Write the accepted fixes as an OSV record")
     report = button("Save report", partial(_export, queue, False), tip="Write the result and your verdicts")
-    above = w.VBox([row(queue.menu, *steps, queue.tally, osv, report), queue.heading, queue.controls])
+    above = w.VBox([row(queue.menu, back, on, queue.tally, osv, report), queue.heading, queue.controls])
     if queue.items:
         queue.verdicts.follow(queue.items)
         queue.open(queue.waiting())

@@ -46,16 +46,14 @@ def _descendants(repository: Repository, *starts: int) -> set[int]:
     return found
 
 
-def _parts(repository: Repository, commit: int) -> Iterator[int]:
-    for part in parts_of(repository, commit) or [commit]:
-        kinds = set(map(kind_of, paths_of(repository, part)))
-        if kinds - {"changelog", "doc", "test"} and not is_paperwork(repository, part):
-            yield part
-
-
 def _givers(repository: Repository, accepted: Collection[int]) -> dict[int, frozenset[int]]:
     "For each part of the fix, the accepted commits that give it."
-    own = {one: parts for one in accepted if (parts := list(_parts(repository, one)))}
+    own: dict[int, list[int]] = {}
+    for one in accepted:
+        for part in parts_of(repository, one) or [one]:
+            kinds = set(map(kind_of, paths_of(repository, part)))
+            if kinds - {"changelog", "doc", "test"} and not is_paperwork(repository, part):
+                own.setdefault(one, []).append(part)
     own, givers = own or {one: [one] for one in accepted}, {}
     every = {part for some in own.values() for part in some}
     for part in every:
@@ -242,7 +240,7 @@ def row_of(item: QueueItem, commit: str) -> Data:
     row = item.data["candidates"][item.ids.index(commit)] if commit in item.ids else {"commit": commit}
     if "subject" not in row and (found := item.commit(commit)):
         row = row | {"subject": found["message"].partition("\n")[0], "date": found["date"]}
-    return row | {"url": row.get("url") or item.url(commit)}
+    return row | {"url": row.get("url") or (item.address and commit_page(item.address, commit))}
 
 
 def fix_of(item: QueueItem, commit: str) -> list[str]:

@@ -24,7 +24,7 @@ from typing import Any, Literal
 
 from .._advisories.formats import case_id
 from .._advisories.records import given_or_chosen, load_advisory
-from .._history.clones import commit_page, locked, parse_remote, repository_key
+from .._history.clones import locked, parse_remote, repository_key
 from .._runs.scoring import case_key, checked
 from .._text import CASE_FORMAT, decode, read_text, write_atomically
 from ..corpus.advisory import Advisory
@@ -88,9 +88,6 @@ class QueueItem:
             if (remote := parse_remote(repo)) and remote.web:
                 return remote.web
         return repository.url if (repository := self.repository) else None
-
-    def url(self, commit_id: str) -> str | None:
-        return commit_page(address, commit_id) if (address := self.address) else None
 
     @property
     def ids(self) -> list[str]:
@@ -187,10 +184,6 @@ def from_search(advisory: Any, repo: Any, repos: Any, settings: Settings, search
     return item
 
 # %% ../../nbs/internals/workbench/review.ipynb #a7fb43f4
-def _least_sure_first(items: Iterable[QueueItem]) -> list[QueueItem]:
-    return sorted(items, key=lambda item: item.data.get("confidence") or -1)
-
-
 def from_run(lines: Iterable[Any], cases: Iterable[Case], repos: Any, settings: Settings) -> list[QueueItem]:
     "The results of a run. `cases` supply what a run does not keep: dates, aliases, perhaps the repository."
     known: dict[str, dict[str, Case]] = defaultdict(dict)
@@ -212,7 +205,7 @@ def from_run(lines: Iterable[Any], cases: Iterable[Case], repos: Any, settings: 
         item.data = {**line, "id": case.id, "repo": opened or case.repo, "candidates": ranked}
         item.data["description"] = described.description or case.advisory.description
         items.append(item)
-    return _least_sure_first(items)
+    return sorted(items, key=lambda item: item.data.get("confidence") or -1)
 
 # %% ../../nbs/internals/workbench/review.ipynb #f2992207
 def kind_of_source(source: Any) -> str:
@@ -254,7 +247,7 @@ def load_items(source: Any, cases: Any, repos: Location | None, settings: Settin
     if all(isinstance(entry, Case) for entry in given):
         return [_from_case(case, repos, settings) for case in given]
     if all(isinstance(entry, Result) for entry in given):
-        return _least_sure_first(map(from_result, given))
+        return [from_result(one) for one in sorted(given, key=lambda one: one.confidence or -1)]
     if all(isinstance(entry, Mapping) and "candidates" in entry for entry in given):
         return from_run(given, known, repos, settings)
     raise InputError("A list to review holds only results, only cases, or only the lines of a run.")
@@ -299,10 +292,6 @@ def _has_moved(line: dict[str, Any], item: QueueItem) -> bool:
     held = (item.listed_as(one) in item.ids or item.position(one) is not None for one in commits)
     return not (old and new) or any(held)
 
-
-def _line_names(line: dict[str, Any]) -> list[str]:
-    return [str(name).strip().upper() for name in (line["id"], *(line.get("aliases") or ()))]
-
 # %% ../../nbs/internals/workbench/review.ipynb #03b66b74
 class Verdicts:
     "A file of verdicts. Its lock is kept in the folder `locks`."
@@ -318,13 +307,14 @@ class Verdicts:
         "Read the file again, since another notebook may have changed it."
         self._lines, self._by_name = _read(self.path), defaultdict(list)
         for number, line in enumerate(self._lines):
-            for name in _line_names(line):
-                self._by_name[name].append(number)
+            names = [str(name).strip().upper() for name in (line["id"], *(line.get("aliases") or ()))]
+            for name in names:
+                self._by_name[name].append((number, names))
 
     def _about(self, case: Case) -> list[dict[str, Any]]:
         "The lines about this flaw in any repository, the latest verdict last."
-        numbers = sorted({number for name in _names(case) for number in self._by_name.get(name, ())})
-        lines = [self._lines[n] for n in numbers if _one_flaw(_names(case), _line_names(self._lines[n]))]
+        found = dict(entry for name in _names(case) for entry in self._by_name.get(name, ()))
+        lines = [self._lines[number] for number in sorted(found) if _one_flaw(_names(case), found[number])]
         return sorted(lines, key=lambda line: str(line.get("reviewed", "")))
 
     def _own(self, case: Case) -> list[dict[str, Any]]:

@@ -6,8 +6,8 @@
 __all__ = ['Data', 'PALETTE', 'TONES', 'STYLE', 'escape', 'link', 'view', 'dim', 'small', 'code', 'prose', 'chip', 'card',
            'section', 'fold', 'padded', 'plain', 'bar', 'table', 'patch_html', 'diff_html', 'change_html',
            'commit_html', 'percent', 'confidence_html', 'releases_html', 'marked_reasons', 'candidate_html',
-           'members_of', 'lacking_words', 'fix_set_html', 'validation_html', 'remarks_html', 'review_chip',
-           'result_body', 'result_html', 'page_html', 'report_html']
+           'members_of', 'lacking_words', 'fix_set_html', 'validation_html', 'other_notes', 'remarks_html',
+           'review_chip', 'result_body', 'page_html', 'report_html']
 
 # %% ../../nbs/internals/display/markup.ipynb #f625409c
 import html
@@ -171,22 +171,18 @@ def diff_html(text: str, *, limit: int = 400) -> str:
     return patch_html("\n".join(shown + rest))
 
 # %% ../../nbs/internals/display/markup.ipynb #8af936d1
-def _file_html(file: Data, limit: int, opened: bool) -> str:
-    moved = file.get("old_path") not in (None, "", file["path"])
-    name = (f"{code(file['old_path'])} → " if moved else "") + code(file["path"])
-    counts = "binary" if file.get("binary") else f"+{file['added']} −{file['deleted']}"
-    cut = padded(dim("Only part of this diff was read.")) if file.get("truncated") else ""
-    return fold(f"{name} &ensp;{dim(counts)}", diff_html(file["text"], limit=limit) + cut, opened=opened)
-
-
 def change_html(commit: Data, *, opened: int = 3) -> str:
     "The rest of a commit's message, then its files, the first `opened` of them unfolded."
     body = commit["message"].strip().partition("\n")[2].strip()
     parts, room = [plain(body[:8_000] + " …" * (len(body) > 8_000))] if body else [], 2_000
     files = commit["files"]
     for number, file in enumerate(files[:60]):
-        limit = min(400, max(room, 12))
-        parts.append(_file_html(file, limit, number < opened))
+        moved = file.get("old_path") not in (None, "", file["path"])
+        name = (f"{code(file['old_path'])} → " if moved else "") + code(file["path"])
+        counts = "binary" if file.get("binary") else f"+{file['added']} −{file['deleted']}"
+        diff = diff_html(file["text"], limit=(limit := min(400, max(room, 12))))
+        diff += padded(dim("Only part of this diff was read.")) if file.get("truncated") else ""
+        parts.append(fold(f"{name} &ensp;{dim(counts)}", diff, opened=number < opened))
         room -= min(limit, file["text"].count("\n"))
     if len(files) > 60 or not files:
         parts.append(f"<p>{dim(f'… {len(files) - 60:,} more files' if files else 'No file changes.')}</p>")
@@ -315,14 +311,6 @@ def _candidates_html(candidates: Sequence[Data]) -> str:
     return table(heads, rows, wide=2)
 
 # %% ../../nbs/internals/display/markup.ipynb #cf4ce469
-def _selection_html(selection: Data) -> str:
-    tokens = (selection.get("input_tokens") or 0) + (selection.get("output_tokens") or 0)
-    facts = {"stop": selection.get("stop_reason"), "commits read": len(selection.get("read") or ())}
-    facts |= {"tokens": tokens and f"{tokens:,}", "cost": round(selection.get("cost") or 0, 4)}
-    line = " · ".join(f"{name}: {value}" for name, value in facts.items() if value)
-    return f"<p>{escape(selection.get('reasoning'))}</p>{small(line)}"
-
-
 def validation_html(validation: Data) -> str:
     tones = {"pass": "green", "fail": "red"}
     checks = [
@@ -335,52 +323,52 @@ def validation_html(validation: Data) -> str:
     said += "" if sure is None else " " + dim(f"(the judge's confidence: {sure:.0%})")
     return f"<p>{said}</p>" + table(["Status", "Check", "Detail"], checks, wide=2) + notes
 
+
+def _process_html(data: Data) -> str:
+    html = ""
+    if selection := data.get("selection"):
+        tokens = (selection.get("input_tokens") or 0) + (selection.get("output_tokens") or 0)
+        facts = {"stop": selection.get("stop_reason"), "commits read": len(selection.get("read") or ())}
+        facts |= {"tokens": tokens and f"{tokens:,}", "cost": round(selection.get("cost") or 0, 4)}
+        line = " · ".join(f"{name}: {value}" for name, value in facts.items() if value)
+        html += section("Selector", f"<p>{escape(selection.get('reasoning'))}</p>{small(line)}")
+    if validation := data.get("validation"):
+        html += section("Validation", validation_html(validation | {"notes": ()}))
+    return html
+
 # %% ../../nbs/internals/display/markup.ipynb #66694058
-def _advisory_html(data: Data) -> str:
+def _top_html(data: Data) -> str:
     "What was asked, and of which repository. A page may be shared, so a local path shows only its last part."
     description = " ".join(str(data.get("description") or "").split())
     repo = str(data.get("repo") or "")
     name = repo.partition("://")[2].rpartition("@")[2] or PureWindowsPath(repo).name
     where = name and f" {dim('in')} {link('@' not in repo and repo, escape(name))}"
-    head = f"<div><b>{escape(data.get('id') or 'Advisory')}</b>{where}</div>"
+    html = f"<div><b>{escape(data.get('id') or 'Advisory')}</b>{where}</div>"
     if len(description) <= 600:
-        return f"{head}<p>{dim(description)}</p>"
-    return head + fold(dim(description[:240] + " …"), plain(data["description"][:20_000]))
-
-
-def _outcome_html(data: Data) -> str:
-    html = card(f"<b>Error.</b> {escape(data['error'])}", "red") if data.get("error") else ""
+        html += f"<p>{dim(description)}</p>"
+    else:
+        html += fold(dim(description[:240] + " …"), plain(data["description"][:20_000]))
+    html += card(f"<b>Error.</b> {escape(data['error'])}", "red") if data.get("error") else ""
     if data.get("outcome") == "abstained":
-        html += card(f"<b>Abstained:</b> {escape(data.get('reason'))}", "orange")
-    elif data.get("doubts"):
-        html += card("<b>In doubt.</b>" + _bullets(data["doubts"]), "orange")
-    return html
+        return html + card(f"<b>Abstained:</b> {escape(data.get('reason'))}", "orange")
+    return html + (
+        card("<b>In doubt.</b>" + _bullets(data["doubts"]), "orange") if data.get("doubts") else ""
+    )
 
 
-def _notes(data: Data) -> list[str]:
+def other_notes(data: Data) -> list[str]:
     "The notes, less the doubts that stand above the answer."
     shown = () if data.get("outcome") == "abstained" else data.get("doubts") or ()
     return [note for note in data.get("notes") or () if note not in shown]
 
 
-def _process_html(data: Data) -> str:
-    selection, validation = data.get("selection"), data.get("validation")
-    selector = section("Selector", _selection_html(selection) if selection else "")
-    return selector + section("Validation", validation_html(validation | {"notes": ()}) if validation else "")
-
-
 def remarks_html(data: Data) -> str:
     "What a result says apart from its candidates, in little room."
-    notes, process = " ".join(map(str, _notes(data))), _process_html(data)
+    notes, process = " ".join(map(str, other_notes(data))), _process_html(data)
     folded = fold("How the answer was chosen", padded(process)) if process else ""
-    return _advisory_html(data) + _outcome_html(data) + small(notes) + folded
+    return _top_html(data) + small(notes) + folded
 
 # %% ../../nbs/internals/display/markup.ipynb #39aec074
-def _folded_change(commit: Data) -> str:
-    subject = commit["message"].strip().partition("\n")[0][:200]
-    return fold(f"{code(commit['id'][:12])} &ensp;{escape(subject)}", padded(change_html(commit)))
-
-
 def review_chip(data: Data) -> str:
     "Where an analyst's review of a result stands, if one has begun."
     if not (review := data.get("review")):
@@ -399,7 +387,7 @@ def _answer_html(data: Data, best: Data) -> str:
 # %% ../../nbs/internals/display/markup.ipynb #a7aae5c7
 def result_body(data: Data, commits: Iterable[Data], *, top: int = 20) -> str:
     "The first `top` candidates, with the diffs of those among `commits`. A `review` puts the accepted first."
-    head, notes = _advisory_html(data) + _outcome_html(data), section("Notes", _bullets(_notes(data)))
+    head, notes = _top_html(data), section("Notes", _bullets(other_notes(data)))
     review, candidates = data.get("review") or {}, data.get("candidates") or []
     rejected = section("Rejected in review", _candidates_html(review.get("rejected", [])))
     if review.get("state") == "no fix found":
@@ -417,12 +405,11 @@ def result_body(data: Data, commits: Iterable[Data], *, top: int = 20) -> str:
     html = head + _answer_html(data, best) + _process_html(data) + fix_set_html(data, best)
     html += section("The change", change_html(own) if own else "") + section("Also accepted", also) + rejected
     html += section("Runners-up", _candidates_html(candidates[leading:top]))
-    return html + section("Their changes", "".join(map(_folded_change, changes.values()))) + notes
-
-
-def result_html(data: Data, commit: Data | None) -> str:
-    "A result, from `Result.to_dict()` and its top commit."
-    return view(result_body(data, [commit] if commit else [], top=5))
+    folded = ""
+    for id, commit in changes.items():
+        subject = commit["message"].strip().partition("\n")[0][:200]
+        folded += fold(f"{code(id[:12])} &ensp;{escape(subject)}", padded(change_html(commit)))
+    return html + section("Their changes", folded) + notes
 
 # %% ../../nbs/internals/display/markup.ipynb #b086febe
 def page_html(title: str, body: str) -> str:

@@ -303,6 +303,6 @@ def priority(case: Case | None = None, *, settings: Settings | None = None) -> A
     return frame(row(examples.menu), words, row(budget), live(draw, words, budget))
 
 # %% ../../nbs/8_display/02_widgets.ipynb #98b98860
-from ._agent import ask_an_assistant, be_the_agent, trace_player
+from ._controls import ask_an_assistant, be_the_agent, trace_player
 
 _all_ = ["trace_player", "be_the_agent", "ask_an_assistant"]
