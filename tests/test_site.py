@@ -73,7 +73,7 @@ def test_broken_links_and_anchors_are_found(builder, tmp_path):
 
 def test_the_api_page_has_inherited_methods_and_no_private_names(staged):
     cells = json.loads((staged / "reference" / "api.ipynb").read_text("utf-8"))["cells"]
-    page = "".join("".join(cell["source"]) for cell in cells)
+    page = "\n".join("".join(cell["source"]) for cell in cells)
     assert re.search(r"^## (.+)\n\n```python\nph.find\(advisory, repo=None", page, re.M)[1] == "ph.find"
     assert "`Repository.commit(revision)`" in page and "`Result.commit`" in page
     assert "\n`_" not in page
