@@ -1,8 +1,8 @@
 """Train a cross-encoder to read the ranker's top six, and measure it on repositories that it never saw.
 
 The repositories of the first file of cases are the test. The others fall into eight blocks. The model is
-pre-trained on commits of the first four, and then fine-tuned on each block once. The joining weights are chosen
-on the last two, before it meets them. It writes data/recorded/reader.csv, and prints the learning curve.
+pre-trained on commits of the first four, and then fine-tuned on each block once. The joining weights are
+chosen on the last two, before it meets them. It writes data/recorded/reader.csv, and prints the curve.
 """
 
 import argparse
@@ -69,23 +69,26 @@ def read_searches(cases: list[Case], outcomes: str, repos: str) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def opened(name: str) -> CrossEncoder:
+    "A model without dropout, and with the attention that trains fastest in bfloat16 on a CPU."
+    return CrossEncoder(name, model_kwargs={"attn_implementation": "eager"}).eval()
+
+
 def logits(model: CrossEncoder, rows: pd.DataFrame) -> torch.Tensor:
     "The model's score of each row. Rows of like length go together, so that little padding is computed."
     tokens = model.tokenizer(rows["flaw"].tolist(), rows["change"].tolist(), truncation=True, max_length=256)
     order = torch.tensor([len(ids) for ids in tokens["input_ids"]]).argsort()
     parts = []
-    for some in order.split(8):
-        batch = {name: [values[at] for at in some] for name, values in tokens.items()}
+    for some in order.split(6):
+        batch = {name: [values[at] for at in some.tolist()] for name, values in tokens.items()}
+        padded = model.tokenizer.pad(batch, pad_to_multiple_of=8, return_tensors="pt").to(model.device)
         with torch.autocast(model.device.type, torch.bfloat16):
-            parts.append(
-                model.model(**model.tokenizer.pad(batch, return_tensors="pt").to(model.device)).logits
-            )
+            parts.append(model.model(**padded).logits)
     return torch.cat(parts).float().cpu()[order.argsort(), 0]
 
 
 def optimiser_for(model: CrossEncoder) -> torch.optim.Optimizer:
-    "AdamW on the top four layers. The rest stay fixed, and there is no dropout: both save time."
-    model.eval()
+    "AdamW on the top four layers. The rest stay fixed, which saves time."
     for part in (model.model.base_model.embeddings, model.model.base_model.encoder.layer[:-4]):
         part.requires_grad_(False)
     return torch.optim.AdamW([one for one in model.parameters() if one.requires_grad], 5e-5, fused=True)
@@ -96,14 +99,12 @@ def teach(model: CrossEncoder, optimiser: torch.optim.Optimizer, rows: pd.DataFr
     searches = [some for _, some in rows.groupby("id") if some["right"].nunique() == 2]
     random.Random(0).shuffle(searches)
     for start in tqdm(range(0, len(searches), 4), "Training", mininterval=20):
-        batch = searches[start : start + 4]
-        for some, read in zip(
-            batch, logits(model, pd.concat(batch)).split(list(map(len, batch))), strict=True
-        ):
+        batch, losses = searches[start : start + 4], []
+        reads = logits(model, pd.concat(batch)).split([len(some) for some in batch])
+        for some, read in zip(batch, reads, strict=True):
             joined = torch.tensor(some["score"].tolist()) + weight * read
-            loss = joined.logsumexp(0) - joined[some["right"].tolist()].logsumexp(0)
-            total = loss if some is batch[0] else total + loss
-        total.backward()
+            losses.append(joined.logsumexp(0) - joined[some["right"].tolist()].logsumexp(0))
+        sum(losses).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimiser.step()
         optimiser.zero_grad()
@@ -116,7 +117,7 @@ def pretrain(cases: list[Case], repos: str, tests: set[str], folder: Path) -> No
         repository = ph.Repository(clone)
         if repository.cache_dir.name not in tests and block_of(repository) < BLOCKS // 2:
             rows += neighbours(repository, 8)
-    model = CrossEncoder(MODEL)
+    model = opened(MODEL)
     teach(model, optimiser_for(model), pd.DataFrame(rows), 0.5)
     model.save(str(folder))
 
@@ -181,12 +182,12 @@ def main() -> None:
         rows.drop(columns=["flaw", "change"]).to_csv(args.work / "scores.csv", index=False)
         return weight
 
-    model = CrossEncoder(MODEL).eval()
+    model = opened(MODEL)
     measure("untrained")
     if not args.no_pretraining:
         if not (folder := args.work / "pretrained").exists():
             pretrain(cases, args.repos, tests, folder)
-        model = CrossEncoder(str(folder)).eval()
+        model = opened(str(folder))
         measure("pre-trained")
     optimiser, weight = optimiser_for(model), 0.0
     for start, end in ((0, 3), (3, BLOCKS - 2), (BLOCKS - 2, BLOCKS)):

@@ -78,15 +78,11 @@ class _Rerank:
         if read.shape != (len(top),) or not np.isfinite(read).all():
             raise ModelAccessError("rerank needs a cross-encoder that gives one finite score for each pair.")
         before = top["score"].to_numpy() if "terms" in top else -np.log(np.arange(1, len(top) + 1))
-        top = top.assign(
-            read=read, joined=before + self.kwargs["weight"] * read, linked=top.get("linked", False)
-        )
-        top = top.sort_values(["linked", "joined"], ascending=False, kind="stable")
-        ids, scores = top["commit"].tolist(), ", ".join(f"{one:.1f}" for one in top["read"])
-        ranking = (*ids, *candidates["commit"].iloc[len(ids) :])
-        return Selection(
-            ids[0], ranking, f"The reader's scores, in the new order: {scores}.", tuple(ids), "submitted"
-        )
+        joined, linked = before + self.kwargs["weight"] * read, top.get("linked", np.zeros(len(top)))
+        order = np.lexsort((-joined, linked != 1))  # the last key counts first
+        ids = tuple(top["commit"].iloc[order])
+        reasoning = "The reader's scores, in the new order: " + ", ".join(f"{one:.1f}" for one in read[order])
+        return Selection(ids[0], (*ids, *candidates["commit"].iloc[len(ids) :]), reasoning, ids, "submitted")
 
 # %% ../../nbs/4_select/13_reader.ipynb #b7e6ef1b
 def rerank(model: Any = MODEL, depth: int = 6, weight: float = 0.1) -> Callable[..., Selection]:
