@@ -260,6 +260,18 @@ SLIPS = [
     (11, 4, r"<(?=\s*/\s*data\s*>)", "<(?=/data>)", "Allow spaces"),
     (11, 4, r"<(?=\s*/\s*data\s*>)", "<", "every other"),
     (11, 4, r'<(?=\s*/\s*data\s*>)", "&lt;"', '</data>", ""', "Do not delete"),
+    (8, 1, "powers / powers.sum()", "np.exp(scores)", "add up to 1"),
+    (8, 1, "scores - scores.max()", "scores", "overflows"),
+    (8, 2, "-np.log(", "np.log(", "MINUS"),
+    (8, 2, "np.log(", "np.log2(", "natural logarithm"),
+    (8, 2, "[is_fix].sum())", "[is_fix]).sum()", "one logarithm"),
+    (8, 3, "given - wanted", "wanted - given", "sign is wrong"),
+    (8, 3, " / given[is_fix].sum()", "", "Scale the fixes"),
+    (8, 3, "given * is_fix / given[is_fix].sum()", "is_fix / is_fix.sum()", "the likelier"),
+    (8, 4, "number[repo] % count for repo in repos", "n % count for n in range(5)", "stay together"),
+    (8, 4, " % count", "", "start again"),
+    (8, 5, "*when, *what,", "*when, *what, *what,", "one to twelve"),
+    (8, 5, "*when, *what,", "*when,", "mix when"),
 ]
 
 
