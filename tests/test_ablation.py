@@ -180,9 +180,9 @@ def test_training_repositories_are_named_wherever_a_ranker_is_measured(clones, t
 
 def test_the_packaged_ranker_knows_a_clone_by_its_origin(tmp_path):
     history, [case] = project(tmp_path, "copy", fixes=1)
-    history.git("remote", "add", "origin", "https://example.org/benbusby/Whoogle-Search.git")
+    history.git("remote", "add", "origin", "https://example.org/aio-libs/AIOHTTP.git")
     local = [replace(case, repo=str(history.path))]
-    with pytest.warns(PatchHolmesWarning, match="packaged ranker.*benbusby/whoogle-search"):
+    with pytest.warns(PatchHolmesWarning, match="packaged ranker.*aio-libs/aiohttp"):
         result = ph.experiment(["evidence"], local)
     [line] = result.runs["evidence"]
     del line["run"]["trained_on"]  # as the first release wrote it

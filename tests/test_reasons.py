@@ -8,6 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import patchholmes as ph
+from patchholmes.evidence.retriever import evidence
 
 COMMITS = {
     "Fix heap overflow in ArchiveWriterFactory": {"src/archive_writer.c": "if (size > MAX) return -1;\n"},
@@ -82,7 +83,7 @@ def is_true(reason, advisory, commit):
 def test_every_reason_is_true(crate, phrases, number):
     repository, facts = crate
     advisory = ph.Advisory(f"A flaw in {', '.join(phrases)} lets an attacker in.", id=f"CVE-2099-000{number}")
-    table = ph.find(advisory, repository).candidates
+    table = evidence(advisory, repository)
     commits = [facts[repository.index.position[commit]] for commit in table["commit"]]
     pairs = zip(table["reasons"], commits, strict=True)
     given = [(reason.partition(": ")[2], commit) for reasons, commit in pairs for reason in reasons]

@@ -136,7 +136,8 @@ def test_the_fit_finds_the_weights_that_made_the_data():
     ]
     scores = [np.log1p(table) @ [2, -1, 0] + random.gumbel(size=10) for table in tables]
     weights = fit(tables, [(own == own.max()).to_numpy() for own in scores], penalty=1)
-    assert np.allclose(list(weights.values()), [2, -1, 0], atol=0.25)
+    assert 1.8 < weights["up"] < 2.8  # allowing for wrong keys, which these data lack, makes it bolder
+    assert np.allclose(np.array([*weights.values()]) / weights["up"], [1, -0.5, 0], atol=0.1)
 
 
 def test_a_ranker_of_format_3_opens_whole(tmp_path):
