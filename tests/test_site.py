@@ -127,9 +127,14 @@ def test_only_the_site_shows_pictures_of_widgets(staged):
 
 
 def test_a_lesson_is_found_by_its_short_name(builder):
-    pages = ["2_retrieve/05_fusion.html", "2_retrieve/05_fusion.html#try-it", "labs/3_fusion.html"]
+    pages = ["2_retrieve/05_fusion.html", "2_retrieve/05_fusion.html#try-it", "results/accuracy.html"]
     entries = [{"href": page, "section": ""} for page in pages] + [{"href": "api.html", "section": "ph.find"}]
-    assert [entry["section"] for entry in builder["by_short_names"](entries)] == ["Fusion", "", "", "find"]
+    assert [entry["section"] for entry in builder["by_short_names"](entries)] == [
+        "Fusion",
+        "",
+        "Accuracy",
+        "find",
+    ]
 
 
 def test_rendering_one_page_keeps_the_others_in_the_search(builder):

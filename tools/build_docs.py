@@ -197,11 +197,11 @@ def stage(folder: Path) -> None:
 
 
 def by_short_names(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    "The search favours a section named as the query is, so functions and lessons get their short names."
+    "The search favours a section named as the query is, so functions and pages get their short names."
     for entry in entries:
         if name := re.fullmatch(r"(?:ph|widgets)\.(\w+)", entry["section"]):
             entry["section"] = name[1]
-        elif lesson := re.fullmatch(r"(?:[1-7]_\w+|tutorials)/\d+_(\w+)\.html", entry["href"]):
+        elif lesson := re.fullmatch(r"(?:\d_\w+/\d+_|tutorials/\d+_|results/)(\w+)\.html", entry["href"]):
             entry["section"] = lesson[1].replace("_", " ").capitalize()
     return entries
 
