@@ -25,7 +25,8 @@ COMMITS = {
 PHRASES = re.split(
     r"\s*\|\s*",
     """heap overflow | an archive | the writer | ArchiveWriter | OSS-Fuzz | oss-fuzz.sh | PKCS#11 | issue #212
-    | WIRE#11 | #12 | #2120 | C# | X.509 | parse | chunked headers | infinite loop | `parseChunkHeader` | parse_chunk_header
+    | WIRE#11 | #12
+    | #2120 | C# | X.509 | parse | chunked headers | infinite loop | `parseChunkHeader` | parse_chunk_header
     | read_label | label.c | Label.java | src/header.c | History | escape_html() | VerifyCert | &#11;
     | before 1.0.1 | through 1.0.0 | before 2020-09-13 | 在download_attachment函数存在路径遍历
     | CVE-2099-0001 | https://example.org/docs#11""",

@@ -117,7 +117,7 @@ def by_clone(cases: Sequence[Case], repos: Folder, settings: Settings, needed: b
     return tqdm(sorted(groups.items()), "Searching", unit=" repositories", disable=None, leave=False, delay=1)
 
 # %% ../../nbs/7_evaluate/09_ablation.ipynb #3c52004f
-_STATED = {"ids.affected": -20.0, "ids.of_merge": 6.0}
+_STATED = {"ids.affected": -60.0, "ids.of_merge": 6.0}
 
 
 def folds_of(groups: Sequence[str], count: int) -> Array:

@@ -48,7 +48,7 @@ def examples_of(
             continue
         for case in (case for case in some if needed or fixes_in(repository, case)):
             yield from (live_example(case, track, repository, own) for track in ("full", "description"))
-        other, track = cases[random.integers(len(cases))], str(random.choice(["full", "description"]))
+        other, track = cases[int(random.integers(len(cases)))], str(random.choice(["full", "description"]))
         if project_of(other.repo) != project_of(some[0].repo) and not fixes_in(repository, other):
             yield replace(live_example(other, track, repository, own), setting="wrong")
 

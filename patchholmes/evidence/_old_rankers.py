@@ -7,6 +7,7 @@ __all__ = ['opened']
 
 # %% ../../nbs/internals/evidence/old_rankers.ipynb #3613f949
 import csv
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -78,7 +79,7 @@ def _in_context(columns: Signals, family: Array, names: list[str]) -> Signals:
     rough, source, new = columns["rough"], columns["change.has_source"] > 0, columns["family+release.new"] > 0
     timely = columns["time.near"] + columns["time.in_year"]
     near, size = source & (new if new.any() else timely >= np.median(timely)), np.bincount(family)[family]
-    derive = {
+    derive: dict[str, Callable[[Array], Array]] = {
         "place": lambda values: places(values, size > 0),
         "place_near": lambda values: places(values, near),
         "share_near": lambda values: values / (values[near].max(initial=0) + 1e-3),

@@ -52,7 +52,7 @@ def pooled(values: Any, groups: Any) -> Array:
     numbers = np.asarray(groups, int)
     best = np.zeros(numbers.max(initial=0) + 1, np.float32)
     np.maximum.at(best, numbers, np.asarray(values, np.float32))
-    return best[numbers]
+    return np.asarray(best[numbers])
 
 # %% ../../nbs/3_evidence/00_signals.ipynb #af26e33d
 @lru_cache(maxsize=2)

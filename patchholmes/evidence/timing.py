@@ -170,7 +170,7 @@ def between_the_dates(advisory: Advisory, repository: Repository, candidates: pd
 
 
 def between_without_release(advisory: Advisory, repository: Repository, candidates: pd.DataFrame) -> Array:
-    return np.asarray(candidates["time.between"]) * (not windows(advisory, repository)[0])
+    return np.where(bool(windows(advisory, repository)[0]), 0, candidates["time.between"])
 
 
 def commits_too_late(advisory: Advisory, repository: Repository, candidates: pd.DataFrame) -> Array:

@@ -176,7 +176,8 @@ def _stem(name: str) -> str:
 @lru_cache(maxsize=2)
 def _named_files(advisory: Advisory, repository: Repository) -> list[tuple[float, str, str, Array]]:
     "For each path that fits a name, worst first: how well, the name, the file, and who touches it."
-    names, found = defaultdict(list), {}
+    names = defaultdict(list)
+    found: dict[int, tuple[float, str, str]] = {}
     for name in names_in(wording(advisory, repository)):
         for part in re.findall(r"[^./#:>]{3,}", name):
             names[_stem(part)].append((name, part))
