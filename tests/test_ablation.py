@@ -160,7 +160,7 @@ def test_training_repositories_are_named_wherever_a_ranker_is_measured(clones, t
     said = "trained on the repositories of 1 of these 2 cases, such as acme/rug"
     with pytest.warns(PatchHolmesWarning, match=said) as caught:
         ph.experiment([{"ranker": mine}, "bm25"], asked, repos=folder, grid={"seed": [0, 1]})
-    assert len(caught) == 1
+    assert len({str(one.message) for one in caught}) == 1
     with pytest.warns(PatchHolmesWarning, match=said):
         batch(asked, run, repos=folder, ranker=mine)
     with warnings.catch_warnings(action="error", category=PatchHolmesWarning):

@@ -29,7 +29,7 @@ from ..errors import InputError
 from .cases import clone_path, load_cases
 from .runs import _check
 from ..evidence.candidates import history
-from ..evidence.ranker import Ranker, fit, summary
+from ..evidence.ranker import Ranker, columns_of, fit, summary
 from ..evidence.retriever import demotions
 from ..evidence.signals import LABELS, SIGNALS, SignalFunction, named, shortlist, with_signals
 from ..retrieve._recorded import RecordedRepository, are_recorded, explaining_text, not_recorded
@@ -92,8 +92,7 @@ def recorded_example(case: Any, track: str, own: dict[str, SignalFunction]) -> E
     repository: Any = RecordedRepository(case.advisory)
     positions, signals = repository.shortlist()
     ids, times = repository.history.ids[positions], repository.commits["commit_time"].to_numpy()[positions]
-    table = pd.DataFrame(np.array([*signals.values()]).T, columns=list(signals))
-    table = table.assign(commit=ids, commit_time=times, position=positions)
+    table = pd.DataFrame({"commit": ids, "commit_time": times, "position": positions} | signals)
     with explaining_text():
         table = with_signals(own, case.advisory, repository, table)
     credit = np.where(np.isin(ids, case.fix_commits), 1, 0.5 * np.isin(ids, case.copies))
@@ -131,7 +130,7 @@ def fit_folds(examples: list[Example], names: list[str], fold: Array, numbers: A
     "For each of the folds `numbers`, a ranker over these signals that was fitted on the other folds."
     stated = {name: weight for name, weight in _STATED.items() if name in names}
     learned = [name for name in names if name not in stated]
-    tables, rankers = [one.table[learned] for one in examples], {}
+    tables, rankers = [columns_of(one.table, learned) for one in examples], {}
     for number in numbers.tolist():
         others = np.flatnonzero(fold != number)
         weights = fit([tables[at] for at in others], [examples[at].credit for at in others])
