@@ -10,7 +10,7 @@ from patchholmes._history.postings import DiffSearch
 from patchholmes.corpus.repository import Repository
 from patchholmes.corpus.tokens import code_words
 from patchholmes.errors import PatchHolmesWarning
-from patchholmes.trust._patches import propose, twin
+from patchholmes.trust._patches import read_patch, twin
 
 
 @pytest.fixture
@@ -90,5 +90,5 @@ def test_a_patch_is_matched_to_its_commit_without_reading_every_diff(history):
     for commit in (edit, move):
         assert twin(repository.commit(commit).files, repository).id == commit
     other = repository.commit(edit).diff.replace("+two", "+five")
-    assert twin(propose(other, repository, None).change.files, repository) is None
+    assert twin(read_patch(other.encode())[1], repository) is None
     assert not list(repository.index.cache_dir.glob("code-*"))

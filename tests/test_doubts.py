@@ -159,7 +159,7 @@ def test_another_cve_fails_only_when_a_commit_names_ours(crate):
     fix = crate.fix("Fix read_label (CVE-2099-0001)")
     other = crate.commit("Bound the queue (CVE-2099-0002)", {"src/queue.c": "int most = 9;\n"})
     crate.release("v1.0.1")
-    report = check_link(advisory(), ph.Repository(crate.path), other)
+    report = check_link(advisory(), ph.Repository(crate.path), other, [fix, other])
     assert (report.verdict, report.better) == ("fail", fix)
     incomplete = advisory(text=f"{TEXT} The fix for CVE-2099-0002 was incomplete.")
     assert ph.validate(other, incomplete, crate.path).verdict == "pass"

@@ -10,14 +10,14 @@ __all__ = ['GitError', 'environment', 'program', 'cause', 'stream', 'run', 'Obje
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import IO, NamedTuple
+from subprocess import DEVNULL, PIPE, Popen
+from typing import IO, Any, NamedTuple
 
 from .._text import git_text
 from ..errors import InputError, PatchHolmesError
@@ -58,21 +58,14 @@ def cause(stderr: bytes) -> str:
     return next((line for line in lines if line.startswith("fatal: ")), lines[-1]).removeprefix("fatal: ")
 
 # %% ../../nbs/internals/history/git.ipynb #f102170d
-def _feed(pipe: int, data: bytes) -> None:
-    with suppress(OSError), open(pipe, "wb") as file:  # git may stop before it has read everything
-        file.write(data)
-
-
 @contextmanager
 def stream(args: Sequence[str], env: Mapping[str, str], lines: Iterable[str] = ()) -> Iterator[IO[bytes]]:
     "The output of git, given `lines` as input. Read it to its end; a failure is raised on leaving."
-    data = "".join(line + "\n" for line in lines).encode("utf-8", "replace")
-    command, (reading, writing) = [program(), *args], os.pipe()
-    threading.Thread(target=_feed, args=(writing, data), daemon=True).start()
-    with open(reading, "rb") as given, tempfile.TemporaryFile() as errors:
-        with subprocess.Popen(
-            command, 1 << 16, stdin=given, stdout=subprocess.PIPE, stderr=errors, env=env
-        ) as git:
+    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:
+        given.write("".join(line + "\n" for line in lines).encode("utf-8", "replace"))
+        given.seek(0)
+        command = [program(), *args]
+        with Popen(command, 1 << 16, stdin=given, stdout=PIPE, stderr=errors, env=env) as git:
             assert git.stdout
             try:
                 yield git.stdout
@@ -144,12 +137,9 @@ class Objects:
         if self.folder in processes:
             yield
             return
-        pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
-        with (
-            self._environment() as env,
-            subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=quiet, env=env) as process,
-        ):
-            processes[self.folder] = process
+        pipes: dict[str, Any] = {"stdin": PIPE, "stdout": PIPE, "stderr": DEVNULL}
+        with self._environment() as env, Popen(command, env=env, **pipes) as git:
+            processes[self.folder] = git
             try:
                 yield
             finally:

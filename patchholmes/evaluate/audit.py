@@ -165,7 +165,7 @@ class _Record:
     def _instead(self) -> str | None:
         "The ranker's choice, unless it fails a check, as in a clone that ends before the fix."
         for one in self.ranking[:1]:
-            if check_link(self.advisory, self.repository, one, self.ranking, self.settings).verdict != "fail":
+            if check_link(self.advisory, self.repository, one, self.ranking).verdict != "fail":
                 return one
         return None
 
@@ -176,7 +176,7 @@ class _Record:
             finding = "it is on no branch or tag" if commit else "the clone has no such commit"
             better = self._instead()
             return row | {"verdict": "unknown", "reachable": False, "better": better, "findings": [finding]}
-        report = check_link(self.advisory, self.repository, commit, self.ranking, self.settings)
+        report = check_link(self.advisory, self.repository, commit, self.ranking)
         status = {check.name: {"pass": True, "fail": False}.get(check.status) for check in report.checks}
         reverted = None if status["not reverted"] is None else not status["not reverted"]
         row |= {"verdict": report.verdict, "reachable": True, "reverted": reverted, "better": report.better}

@@ -175,7 +175,8 @@ def kin(repository: Repository) -> Signals:
 def _source_of(files: Sequence[FileDiff]) -> str:
     source = [file for file in files if kind_of(file.path) == "source"]
     text = "".join(file.path.rpartition("/")[2] + file.text[file.text.find("\n@@") :] for file in source)
-    return "" if any(file.truncated for file in source) else re.sub(r"(?m)^@@ .*? @@|[^\S\n]", "", text)
+    unplaced = re.sub(r"\n@@ .*? @@", "\n", text).replace("\n", "\0")
+    return "" if any(file.truncated for file in source) else "".join(unplaced.split())
 
 
 def _same_edits(repository: Repository, positions: Sequence[int]) -> _Pairs:

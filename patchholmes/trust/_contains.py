@@ -129,9 +129,8 @@ def _ends(path: str) -> list[str]:
 
 def _language(path: str) -> str:
     extension = extension_of(path)
-    return (
-        "js" if extension in SCRIPTS else "c" if extension in ("h", "cc", "cpp", "cxx", "hpp") else extension
-    )
+    is_c = extension in ("h", "cc", "cpp", "cxx", "hpp")
+    return "js" if extension in SCRIPTS else "c" if is_c else extension
 
 
 def _in_file(
@@ -183,9 +182,8 @@ _SPACES = bytes(byte if chr(byte).isalnum() or byte == ord("_") else 32 for byte
 def _rivals(files: Sequence[ChangedFile], path: str, content: bytes) -> list[ChangedFile]:
     "The files of the fix to compare with this one: those whose path ends most like it, or else by words."
     for end in _ends(path):
-        if some := [
-            file for file in files if any(f"/{own}".lower().endswith(f"/{end}") for own in file.paths)
-        ]:
+        some = [file for file in files if any(f"/{own}".lower().endswith(f"/{end}") for own in file.paths)]
+        if some:
             return [file for file in some if end in map(str.lower, file.paths)] or some
     words = set(content.replace(b"\0", b"").translate(_SPACES).split())
     some = [file for file in files if _language(file.diff.path) == _language(path)]
@@ -202,10 +200,8 @@ def _scan(files: dict[ChangedFile, str], target: Target, upstream: set[str]) -> 
         if content is None:
             target.unread.append(path)
             continue
-        known_as = next((end for end in _ends(path) if end in own or end in upstream), None)
-        sibling = (
-            known_as is not None and known_as not in own and (known_as == path.lower() or "/" in known_as)
-        )
+        known = next((end for end in _ends(path) if end in own or end in upstream), "")
+        sibling = known not in own and (known == path.lower() or "/" in known)
         later, taken = list[Sighting](), defaultdict[str, set[Any]](set)
         for file in reversed(_rivals(list(files), path, content)):
             for one in list(_in_file(file, path, content, sibling, taken[files[file]])):
@@ -237,19 +233,17 @@ def judge(commits: Sequence[Commit], repository: Repository | None, target: Targ
     "A row for each edit in each place, in the order of the commits."
     decide = deciding([file for one in commits for file in one.files])
     files, upstream = dict[ChangedFile, str](), set[str]()
+    objects = repository.index.objects if repository else None
     for commit in commits:
         diffs = [file for file in commit.files if file in decide]
-        files |= dict.fromkeys(
-            changed_files(diffs, repository.index.objects if repository else None), commit.id
-        )
+        files |= dict.fromkeys(changed_files(diffs, objects, ChangedFile), commit.id)  # none is shared
     if repository and commits and commits[0].parents:
         upstream = set(map(str.lower, revision(repository, commits[0].parents[0]).paths))
     rows = []
     for file, edit, state, path, line in _look_for(files, target, upstream):
         place = {"state": state, "commit": files[file], "source": file.diff.path, "path": path, "line": line}
-        rows.append(
-            place | {"deleted": [*edit.deleted] if edit else [], "added": [*edit.added] if edit else []}
-        )
+        deleted, added = (edit.deleted, edit.added) if edit else ((), ())
+        rows.append(place | {"deleted": [*deleted], "added": [*added]})
     return rows
 
 # %% ../../nbs/internals/trust/contains.ipynb #d5225cd3
@@ -327,9 +321,8 @@ def _older(introduced: Sequence[str], repository: Repository, commit: str | None
     if not tags or not introduced or "0" in introduced or None in starts:
         return False
     if starts:
-        return all(
-            tag.version.stage >= 0 and tag.version < start[1] for tag in tags for start in starts if start
-        )
+        first = min(start[1] for start in starts if start)
+        return all(tag.version.stage >= 0 and tag.version < first for tag in tags)
     return all(one in at and not graph.holders(at[one])[tags[0].ref] for one in ids)
 
 # %% ../../nbs/internals/trust/contains.ipynb #459b56d5

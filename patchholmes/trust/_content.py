@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from itertools import accumulate, chain, groupby, pairwise, repeat
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from .._history.git import Objects
 from .._history.path_kinds import kind_of, tag_of
@@ -28,10 +28,10 @@ _BRACES = {"c", "h", "cc", "cpp", "cxx", "hh", "hpp", "hxx", "inc", "m", "mm", "
 _BRACES |= {"kts", "scala", "cs", "swift", "dart", "sol", "zig", "php"}
 SCRIPTS, _PYTHON = {"js", "jsx", "mjs", "cjs", "ts", "tsx"}, {"py", "pyx", "pyi", "vy"}
 _HASHED = {"rb", "pl", "pm", "sh", "bash", "r", "ex", "exs", "yml", "yaml", "toml", "cmake", "php"} | _PYTHON
-_STRING = r""""(?:[^"\\\n]|\\.){0,500}"|'(?:[^'\\\n]|\\.){0,500}'"""
-_LONG_STRING = r"\"\"\"(?s:.*?)\"\"\"|'''(?s:.*?)'''"
+_STRINGS = r'"(?:[^"\\\n]|\\.){0,500}"', r"'(?:[^'\\\n]|\\.){0,500}'"
+_LONG_STRINGS = r'"""(?s:.*?)"""', r"'''(?s:.*?)'''"
 _SLASHES = r"/(?<![^\s;{}(),]/)(?:/(?!go:).*|\*[^*]*(?:\*(?!/)[^*]*)*(?:\*/)?)"
-_TOKEN = re.compile(rf"\w+|{_STRING}|\S")
+_TOKEN = re.compile("|".join([r"\w+", *_STRINGS, r"\S"]))
 _BUMP = re.compile(
     r"""\s*(?:(?:#\s*define\s+(?!\w*(?:MIN_|MAX_|TLS|SSL|PROTO))\w*VERSION\w*|__version__\s*=)[\s"'(]*v?\d"""
     r"""|(?:\w+ ){0,4}(?:(?:s|spec|self|exports)\.)?["']?(?i:version)["']?\s*[=:]\s*["']v?\d+\.\d+\.\d"""
@@ -45,11 +45,12 @@ def extension_of(path: str) -> str:
 
 def _without_comments(text: str, extension: str) -> str:
     "The same number of lines. Strings are matched too, so that no comment starts inside one."
-    choices = [rf"(?<=:\n)\s*r?(?:{_LONG_STRING})(?=\s*\n)"] * (extension in _PYTHON)
+    choices = [rf"\n(?<=:\n)\s*r?(?:{'|'.join(_LONG_STRINGS)})(?=\s*\n)"] * (extension in _PYTHON)
     choices += [_SLASHES] * (extension in _BRACES | SCRIPTS)
     choices += [r"#(?<!\S#)(?![{\[!]).*"] * (extension in _HASHED)
-    pattern = "|".join([*choices, f"({_LONG_STRING}|{_STRING})"])
-    return re.sub(pattern, lambda found: found[1] or "\n" * found[0].count("\n"), text) if choices else text
+    kept = [f"{string}()" for string in _LONG_STRINGS + _STRINGS]  # a group around them is far slower
+    pattern = "|".join(choices + kept)
+    return re.sub(pattern, lambda found: found[0] if found.lastindex else "\n" * found[0].count("\n"), text)
 
 # %% ../../nbs/5_trust/06_contains.ipynb #80f4a079
 Rows = list[tuple[str, ...]]
@@ -60,7 +61,9 @@ def _tokens(line: str, any_quote: bool, bumps: bool) -> tuple[str, ...]:
     if bumps and _BUMP.match(line[:200]):
         return ("a version",)
     found = _TOKEN.findall(line)
-    return tuple(f'"{one[1:-1]}"' if any_quote and one[0] == "'" and one[1:] else one for one in found)
+    if any_quote and "'" in line:
+        found = [f'"{one[1:-1]}"' if one[0] == "'" and one[1:] else one for one in found]
+    return tuple(found)
 
 
 @lru_cache(maxsize=8)
@@ -73,7 +76,7 @@ def tokens_by_line(text: str, path: str, exact: bool = False) -> Rows:
     if any_quote := extension in SCRIPTS | _PYTHON:  # their formatters add and drop these
         text = re.sub(r"(?m),(?=\s*[)\]}])|;[ \t]*$", "", text)
     lines = text.split("\n")
-    rows = [_tokens(line, any_quote, bumps) for line in lines]
+    rows = list(map(_tokens, lines, repeat(any_quote), repeat(bumps)))
     depth, last = 0, None
     for number, row in enumerate(rows if extension in _PYTHON | {"yml", "yaml"} else []):
         if row and not depth:  # not inside brackets
@@ -219,9 +222,7 @@ def verdict_of(found: Collection[State]) -> Verdict:
     return "present" if set(found) == {"present"} else "unknown"
 
 # %% ../../nbs/5_trust/06_contains.ipynb #8ce20244
-def _versions(
-    hunks: Sequence[Hunk], whole: list[str]
-) -> tuple[list[str], list[str], list[tuple[slice, slice]]]:
+def _versions(hunks: Sequence[Hunk], whole: list[str]) -> tuple[list[str], list[str], list[list[slice]]]:
     "The lines before and after, and the lines of each edit in both."
     before: list[str] = []
     after, spans = before.copy(), []
@@ -232,7 +233,7 @@ def _versions(
             lines, old, new = list(group), len(before), len(after)
             before += [line[1:] for line in lines if line[0] != "+"]
             after += [line[1:] for line in lines if line[0] != "-"]
-            spans += [] if same else [(slice(old, len(before)), slice(new, len(after)))]
+            spans += [] if same else [[slice(old, len(before)), slice(new, len(after))]]
     return before + whole[len(before) :], after + whole[len(before) :], spans
 
 
@@ -261,17 +262,14 @@ class ChangedFile:
         self.opaque = diff.truncated or not hunks
         whole = [line.removesuffix("\r") for line in git_text(content or b"").split("\n")]
         olds = [[line[1:] for line in hunk.lines if line[0] != "+"] for hunk in hunks]
-        fits = all(
-            whole[hunk.start : hunk.start + len(old)] == old for hunk, old in zip(hunks, olds, strict=True)
-        )
+        fits = olds == [whole[hunk.start :][: len(old)] for hunk, old in zip(hunks, olds, strict=True)]
         if not self.opaque and (diff.status == "A" or (content and fits)):
             self._cut(hunks, whole, "^$")
         elif not self.opaque:
             for hunk in hunks:
                 signs = "".join(line[0] for line in hunk.lines)
-                last = (
-                    " " in signs and not signs.endswith("   ") and signs.startswith("   " * bool(hunk.start))
-                )
+                led = signs.startswith("   ") or not hunk.start
+                last = led and " " in signs and not signs.endswith("   ")
                 self._cut([hunk], [], "!^"[not hunk.start] + "!$"[last])
 
     def _cut(self, hunks: Sequence[Hunk], whole: list[str], ends: str) -> None:
@@ -283,9 +281,8 @@ class ChangedFile:
 
         @cache
         def read(exact: bool) -> list[Code]:
-            return [
-                Code(tokens_by_line(text, self.diff.path, exact), self.alphabet, True, ends) for text in texts
-            ]
+            sides = (tokens_by_line(text, self.diff.path, exact) for text in texts)
+            return [Code(rows, self.alphabet, True, ends) for rows in sides]
 
         for deleted, added in spans:
             for exact in False, True:
@@ -293,9 +290,8 @@ class ChangedFile:
                 old = slice(was.starts[deleted.start], was.starts[deleted.stop])
                 new = slice(now.starts[added.start], now.starts[added.stop])
                 if was.letters[old] != now.letters[new]:
-                    self.edits.append(
-                        Edit(before[deleted], after[added], was, now, old, new, exact, bool(whole))
-                    )
+                    edit = Edit(before[deleted], after[added], was, now, old, new, exact, bool(whole))
+                    self.edits.append(edit)
                     break
                 if _cosmetic(before[deleted], after[added], self.diff.path, not was.letters[old]):
                     break
@@ -341,11 +337,16 @@ def deciding(files: Sequence[FileDiff]) -> list[FileDiff]:
     return [file for file in files if _ships(file.path)] or list(files)
 
 
-def changed_files(files: Sequence[FileDiff], objects: Objects | None) -> list[ChangedFile]:
+_shared = lru_cache(12)(ChangedFile)  # several checks ask about one commit
+
+
+def changed_files(
+    files: Sequence[FileDiff], objects: Objects | None, make: Any = _shared
+) -> list[ChangedFile]:
     "Those of `files` that change more than comments. Their old content is read from `objects`, if given."
     named = [re.search(r"(?m)^index ([0-9a-f]{7,64})\.\.", file.text) for file in files]
     names = [name[1] if name else "0" for name in named]
-    changed = map(ChangedFile, files, list(objects.contents(names)) if objects else repeat(None))
+    changed = map(make, files, list(objects.contents(names)) if objects else repeat(None))
     return [file for file in changed if file.edits or file.opaque]
 
 

@@ -79,9 +79,8 @@ def brought_the_flaw(
     commit: Commit, best: str | None, advisory: Advisory, repository: Repository
 ) -> Finding | None:
     "`best` is the ranker's choice, where that is another change."
-    if any(
-        len(one) >= 7 and commit.id.startswith(one) for one in {*advisory.introduced} - {*advisory.commits}
-    ):
+    introduced = {*advisory.introduced} - {*advisory.commits}
+    if any(len(one) >= 7 and commit.id.startswith(one) for one in introduced):
         return "fail", "the record gives it as the commit that introduced the flaw"
     at = repository.index.position
     if best is None or at[best] < at.get(commit.id, len(at)):
@@ -160,18 +159,10 @@ def _contradiction(commit: str, advisory: Advisory, repository: Repository) -> s
     return f"The record says that the flaw is {', and '.join(said)}. {ending}"
 
 # %% ../../nbs/internals/trust/doubts.ipynb #f382dd52
-def check_link(
-    advisory: Advisory,
-    repository: Repository,
-    commit: str,
-    ranking: Sequence[str] | None = None,
-    settings: Settings | None = None,
-) -> LinkReport:
-    "Check a commit against an advisory. `ranking` is the ranker's own, best first; without it we search."
+def check_link(advisory: Advisory, repository: Repository, commit: str, ranking: Sequence[str]) -> LinkReport:
+    "Check a commit against an advisory. `ranking` is the ranker's own, best first."
     with repository.index.objects.kept_open():
         change = repository.commit(commit)
-        if ranking is None:
-            ranking = unlinked_ranking(advisory, repository, settings)
         rivals = list(_rivals(change.id, ranking[:10], repository))
         best = rivals[0] if rivals and rivals[0] == ranking[0] else None
         checks, better, remarks = _checks(change, best, advisory, repository), None, []
@@ -184,12 +175,9 @@ def check_link(
     return LinkReport(checks, better, contradiction, [*remarks, contradiction] if contradiction else remarks)
 
 
-def unlinked_ranking(
-    advisory: Advisory, repository: Repository, settings: Settings | None = None
-) -> list[str]:
+def unlinked_ranking(advisory: Advisory, repository: Repository, settings: Settings) -> list[str]:
     "The default retriever's candidates when it takes no link on trust."
-    blind = (settings or Settings.load()).replace(ignore_links=True)
-    return list(evidence(advisory, repository, blind)["commit"])
+    return list(evidence(advisory, repository, settings.replace(ignore_links=True))["commit"])
 
 # %% ../../nbs/internals/trust/doubts.ipynb #a404cdce
 def _in_a_submodule(

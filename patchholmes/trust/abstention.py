@@ -12,7 +12,6 @@ import re
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -54,16 +53,11 @@ def fit(advisories: Sequence[Advisory], hits: Sequence[bool]) -> dict[str, float
     weights = zip(["base", *rows[0]], [*fitted.intercept_, *fitted.coef_[0]], strict=True)
     return {name: round(float(weight), 3) for name, weight in weights}
 
-# %% ../../nbs/5_trust/02_abstention.ipynb #c5a0d517
-@cache
-def _shipped_weights() -> dict[str, float]:
-    weights: dict[str, float] = json.loads(data_path("abstention.json").read_text())["weights"]
-    return weights
-
 # %% ../../nbs/5_trust/02_abstention.ipynb #8aac8bbd
 def by_features(advisory: Advisory, *, weights: Mapping[str, float] | None = None) -> float:
     "The chance that the first commit will be a fix, by `weights` from `fit` or else the shipped ones."
-    weights, features = weights or _shipped_weights(), report_features(advisory)
+    weights = weights or json.loads(data_path("abstention.json").read_text())["weights"]
+    features = report_features(advisory)
     log_odds = weights["base"] + sum(weights[name] * value for name, value in features.items())
     return 1 / (1 + math.exp(-log_odds))
 
@@ -77,17 +71,14 @@ _WORD = rf"(?P<word>{'|'.join(_MEANINGS)})\b(?!\W{{0,3}}(?:or|/)\W{{0,3}}no\b)"
 _LABEL = "(?:verdict|answer|judge?ment|is_fix|fixed)"
 _STANDS_ALONE = r"(?:(?<=(?-i:[A-Z]))|(?!-\w| +[a-z]))"
 _SHAPES = [
-    re.compile(shape, re.IGNORECASE | re.MULTILINE)
-    for shape in (
-        rf"\A\W{{0,20}}{_WORD}{_STANDS_ALONE}(?!\"\s*:)",
-        rf"\b{_LABEL}[\"* ]{{0,4}}(?::|=|is)\W{{0,9}}{_WORD}{_STANDS_ALONE}",
-        rf"^[^\w\n]{{0,9}}{_WORD}[^\w\n]{{0,9}}$",
-    )
+    rf"\A\W{{0,20}}{_WORD}{_STANDS_ALONE}(?!\"\s*:)",
+    rf"\b{_LABEL}[\"* ]{{0,4}}(?::|=|is)\W{{0,9}}{_WORD}{_STANDS_ALONE}",
+    rf"^[^\w\n]{{0,9}}{_WORD}[^\w\n]{{0,9}}$",
 ]
 
 
 def _find_answer(text: str) -> re.Match[str] | None:
-    return next(filter(None, (shape.search(text) for shape in _SHAPES)), None)
+    return next(filter(None, (re.search(shape, text, re.I | re.M) for shape in _SHAPES)), None)
 
 
 def without_thoughts(text: str) -> str:

@@ -73,25 +73,17 @@ def _lacking(repository: Repository, series: list[int], ports: list[int]) -> Ite
 
 # %% ../../nbs/internals/trust/fix_sets.ipynb #5001c8ce
 class FixSet:
-    "What `fix_set` returns."
+    """What `fix_set` returns.
+
+    `series` lists the commits to apply to a tree that has none of the fix, in order. `commits` is a table of
+    those, each branch's backports and the merges, and `possibly_also` one of the commits that may belong too.
+    """
 
     def __init__(self, repository: Repository, rows: list[Row], doubtful: list[Row]) -> None:
         self._repository, self._rows, self._doubtful = repository, rows, doubtful
-
-    @property
-    def commits(self) -> pd.DataFrame:
-        "The series and its follow-ups in order, then each branch's backports in order, then the merges."
-        return pd.DataFrame(self._rows, columns=COLUMNS, dtype=object)
-
-    @property
-    def possibly_also(self) -> pd.DataFrame:
-        "The commits that may belong too, the likeliest first."
-        return pd.DataFrame(self._doubtful, columns=COLUMNS, dtype=object)
-
-    @property
-    def series(self) -> list[str]:
-        "The commits to apply to a tree that has none of the fix, in order."
-        return [row["commit"] for row in self._rows if row["role"] in ("fix", "follow-up")]
+        self.series: list[str] = [row["commit"] for row in rows if row["role"] in ("fix", "follow-up")]
+        self.commits = pd.DataFrame(rows, columns=COLUMNS, dtype=object)
+        self.possibly_also = pd.DataFrame(doubtful, columns=COLUMNS, dtype=object)
 
     @cached_property
     def lacking_branches(self) -> list[Row]:

@@ -27,7 +27,7 @@ from ..select.render import render_commit
 from ..settings import Settings, with_changes
 from ._checks import Check, Status
 from ._doubts import OBJECTION
-from ._patches import propose, screen, sources
+from ._patches import A_PATCH, screen, sources
 from .abstention import Answer, read_answer, without_thoughts
 
 # %% ../../nbs/5_trust/04_validation.ipynb #5aa403a1
@@ -75,15 +75,13 @@ Begin your reply with one word, YES or NO (or UNSURE if you cannot tell). Then g
 three sentences. Cite only what you are shown, and say so if the answer rests on a part that is left out."""
 
 
-def _judge(
-    advisory: Advisory, so_far: "Validation", change: Commit, settings: Settings, model: Any
-) -> Answer:
+def _judge(advisory: Advisory, known: "Validation", change: Commit, settings: Settings, model: Any) -> Answer:
     "Whether the change meets the specification."
     diff = render_commit(change, advisory, budget=settings.file_budget)
     parts = [
         introduce(advisory, settings),
-        "The specification:\n" + as_data(so_far.specification or "", settings.commit_budget),
-        "Checks:\n" + as_data("\n".join(f"{one.name}: {one.status}, {one.detail}" for one in so_far.checks)),
+        "The specification:\n" + as_data(known.specification or "", settings.commit_budget),
+        "Checks:\n" + as_data("\n".join(f"{one.name}: {one.status}, {one.detail}" for one in known.checks)),
         "The change:\n" + diff.replace(NOT_SHOWN, " (not shown)"),
     ]
     messages = [{"role": "system", "content": f"{_JUDGE}\n{DATA_RULE}"}]
@@ -131,25 +129,21 @@ def _by_checks(checks: list[Check]) -> tuple[Status, str]:
 
 
 def _by_model(
-    so_far: Validation,
-    change: Commit,
-    before: dict[str, str],
-    advisory: Advisory,
-    settings: Settings,
-    model: Any,
+    known: Validation, change: Commit, repo: Repository, advisory: Advisory, settings: Settings, model: Any
 ) -> Validation:
+    before = sources(change, repo, [file for file, _ in by_priority(change.files, advisory)][:5])
     try:
-        so_far = replace(so_far, specification=_specify(advisory, before, settings, model) or None)
-        if not so_far.specification:
+        known = replace(known, specification=_specify(advisory, before, settings, model) or None)
+        if not known.specification:
             raise ModelError("The model wrote no specification")
-        yes, chance, why = _judge(advisory, so_far, change, settings, model)
+        yes, chance, why = _judge(advisory, known, change, settings, model)
     except ModelError as failure:
-        return replace(so_far, verdict="unknown", explanation="the model gave no verdict", error=str(failure))
-    if yes and any(check.status != "pass" for check in so_far.checks if check.name in ("applies", "tests")):
-        return replace(so_far, explanation=f"the judge accepts it, but {so_far.explanation}")
+        return replace(known, verdict="unknown", explanation="the model gave no verdict", error=str(failure))
+    if yes and any(check.status != "pass" for check in known.checks if check.name in ("applies", "tests")):
+        return replace(known, explanation=f"the judge accepts it, but {known.explanation}")
     verdict: Status = "unknown" if yes is None else "pass" if yes else "fail"
     sure = chance if yes or chance is None else 1 - chance
-    return replace(so_far, verdict=verdict, explanation=why or "the judge gave no reason", confidence=sure)
+    return replace(known, verdict=verdict, explanation=why or "the judge gave no reason", confidence=sure)
 
 # %% ../../nbs/5_trust/04_validation.ipynb #86b05c43
 def validate(
@@ -176,17 +170,13 @@ def validate(
     repository = Repository.open(repo, settings)
     judge = judge and blindfold(advisory, repository, settings)(judge)
 
-    proposal, checks, notes = screen(propose(fix, repository, base), advisory, repository, settings)
+    change, checks, notes = screen(fix, base, advisory, repository, settings)
     verdict, why = _by_checks(checks)
-    notes = (*chosen, *notes)
-    result = Validation(
-        verdict=verdict, explanation=why, checks=(*checks,), commit=proposal.commit, notes=notes
-    )
+    commit, said = None if change.id == A_PATCH else change.id, (*chosen, *repository.notes, *notes)
+    result = Validation(verdict=verdict, explanation=why, checks=(*checks,), commit=commit, notes=said)
     if judge is None or verdict == "fail":
         return result
-    files = [file for file, _ in by_priority(proposal.change.files, advisory)]
-    before = sources(proposal.change, repository, files[:5])
-    return _by_model(result, proposal.change, before, advisory, settings.replace(ignore_links=True), judge)
+    return _by_model(result, change, repository, advisory, settings.replace(ignore_links=True), judge)
 
 # %% ../../nbs/5_trust/04_validation.ipynb #17e6bb7b
 def after(
