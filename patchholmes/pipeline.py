@@ -99,7 +99,7 @@ def _after(result: Result, model: Any) -> Result:
 def _doubted(result: Result) -> Result:
     if not result.commit or not result.repository.has_history:
         return result
-    from patchholmes.trust._doubts import doubt
+    from patchholmes.trust._checks import doubt
 
     doubts, confidence = doubt(
         result.advisory, result.candidates, result.confidence, result.repository, result.settings

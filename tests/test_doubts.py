@@ -8,7 +8,7 @@ from histories import History
 import patchholmes as ph
 from patchholmes._cli.main import main
 from patchholmes.evidence.families import family, first_releases
-from patchholmes.trust._doubts import check_link
+from patchholmes.trust._checks import check_link
 
 TEXT = "A heap buffer overflow in read_label in label.c lets a crafted archive crash the reader."
 GUARD = '    if (size > LABEL_MAX)\n        return fail("label is to long");\n'
@@ -232,7 +232,7 @@ def test_a_fix_in_a_submodule(crate):
 
 def test_a_sweep_runs_no_checks(monkeypatch):
     asked, project = [], ph.practice()
-    monkeypatch.setattr("patchholmes.trust._doubts.doubt", lambda *given: asked.append(given) or ((), None))
+    monkeypatch.setattr("patchholmes.trust._checks.doubt", lambda *given: asked.append(given) or ((), None))
     ph.experiment({"gated": ph.Settings(min_confidence=1e-9)}, project.cases[:1])
     assert not asked
     ph.find(project.cases[0].advisory, project.repository)

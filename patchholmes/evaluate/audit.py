@@ -38,7 +38,7 @@ from .cases import clone_path, hidden
 from ..evidence.families import changes_code, with_copies
 from ..evidence.releases import parts_of
 from ..settings import Settings
-from ..trust._doubts import check_link, unlinked_ranking
+from ..trust._checks import check_link, unlinked_ranking
 from ..trust.fix_sets import fix_set
 
 # %% ../../nbs/internals/runs/audit.ipynb #254eddb1

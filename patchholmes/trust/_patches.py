@@ -28,9 +28,8 @@ from ..corpus.diff import Commit, FileDiff, parse_diff
 from ..corpus.repository import Repository
 from ..errors import InputError
 from ..settings import Settings
-from ._checks import Check, Finding, run_checks
+from ._checks import Check, Finding, check_link, run_checks, unlinked_ranking
 from ._content import changed_files, files_at, in_place, verdict_of
-from ._doubts import check_link, unlinked_ranking
 
 # %% ../../nbs/internals/trust/patches.ipynb #bb1cb830
 LARGEST = 20_000_000

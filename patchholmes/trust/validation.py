@@ -25,8 +25,7 @@ from ..select._prompts import DATA_RULE, NOT_SHOWN, as_data, blindfold, fit, int
 from ..select.priority import by_priority
 from ..select.render import render_commit
 from ..settings import Settings, with_changes
-from ._checks import Check, Status
-from ._doubts import OBJECTION
+from ._checks import OBJECTION, Check, Status
 from ._patches import A_PATCH, screen, sources
 from .abstention import Answer, read_answer, without_thoughts
 
