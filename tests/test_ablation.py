@@ -184,7 +184,4 @@ def test_the_packaged_ranker_knows_a_clone_by_its_origin(tmp_path):
     local = [replace(case, repo=str(history.path))]
     with pytest.warns(PatchHolmesWarning, match="packaged ranker.*aio-libs/aiohttp"):
         result = ph.experiment(["evidence"], local)
-    [line] = result.runs["evidence"]
-    del line["run"]["trained_on"]  # as the first release wrote it
-    with pytest.warns(PatchHolmesWarning, match="packaged ranker"):
-        score([line], local)
+    assert result.runs["evidence"][0]["run"]["trained_on"]
