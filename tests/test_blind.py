@@ -9,7 +9,7 @@ import pytest
 from mock_llm import MockLLM, call, picks, say
 
 import patchholmes as ph
-from patchholmes._cli._mcp_server import OpenCases, Session
+from patchholmes._cli._mcp_server import Session
 from patchholmes.errors import PatchHolmesWarning
 from patchholmes.evaluate.runs import load_run
 from patchholmes.select._prompts import Disguise
@@ -142,7 +142,7 @@ def test_an_assistant_over_mcp_is_blind(tmp_path):
     gone = dataclasses.replace(project.cases[0], repo=str(tmp_path / "gone"))
     messages = "\n".join(project.repository.commits["message"])
     cited = next(case for case in project.cases[1:] if case.id in messages)
-    session = Session(OpenCases([gone, cited], out, BLIND, None, "full"))
+    session = Session([gone, cited], out, BLIND, None, "full")
     replies = [session.call("open_case", {})]
     refused = session.call("open_case", {"case_id": cited.id})
     assert "is no case" in refused

@@ -14,8 +14,8 @@ from mock_embeddings import serve, vector
 
 from patchholmes._cli.main import main
 from patchholmes._history import store
-from patchholmes._models import encoder, hub
-from patchholmes._models.encoder import stored
+from patchholmes._models import hub
+from patchholmes._models.hub import stored
 from patchholmes.corpus.advisory import Advisory
 from patchholmes.corpus.practice import practice
 from patchholmes.corpus.repository import Repository
@@ -149,7 +149,7 @@ def test_an_interrupted_run_resumes(server):
 def test_two_processes_share_the_work(tmp_path):
     script = """if True:
         import pathlib, sys, time, numpy
-        from patchholmes._models.encoder import stored
+        from patchholmes._models.hub import stored
         def compute(keys):
             print(*keys); time.sleep(0.2)
             return numpy.array([[int(key)] for key in keys], dtype="f")
@@ -233,6 +233,6 @@ def test_a_folder_is_a_model_with_its_own_prompts(stock, tmp_path, monkeypatch):
         np.testing.assert_allclose(
             embed(["upload"], settings, query=query), stock.encode([prefixed]), atol=1e-5
         )
-    assert encoder.prompt(settings.replace(query_prompt=""), True, stock.prompts) == ""
+    assert hub.prompt(settings.replace(query_prompt=""), True, stock.prompts) == ""
     (tmp_path / "sentence_bert_config.json").write_text('{"max_seq_length": 64}')
     assert hub.fingerprint(str(tmp_path)) != name

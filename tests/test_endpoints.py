@@ -6,7 +6,7 @@ import pytest
 from mock_llm import MockLLM, Move, call, calls, fail, picks, say
 
 import patchholmes as ph
-from patchholmes._models.chat import chat, load_model
+from patchholmes._models.chat import load_model
 from patchholmes.errors import InputError, ModelAccessError, PatchHolmesWarning
 from patchholmes.select.agent import agent
 
@@ -125,7 +125,7 @@ def test_extra_fields_are_sent_and_checked(play):
 def test_a_403_for_logprobs_is_no_bad_key():
     refusal = fail(403, "You are not allowed to request logprobs from this model")
     with MockLLM(lambda request: refusal if "logprobs" in request else say("Yes")) as server:
-        reply = chat(load_model(ph.Settings(llm_url=server.url)), HELLO, logprobs=True)
+        reply = load_model(ph.Settings(llm_url=server.url)).ask(HELLO, logprobs=True)
     assert (reply.text, reply.logprobs) == ("Yes", None)
 
 

@@ -10,7 +10,7 @@ from histories import History, lines
 from mock_llm import MockLLM, call
 
 import patchholmes as ph
-from patchholmes._cli._mcp_server import OpenCases, Session
+from patchholmes._cli._mcp_server import Session
 from patchholmes.corpus.diff import Commit, parse_diff
 from patchholmes.retrieve.retrievers import bm25_time
 from patchholmes.select._extended import ExtendedToolbox
@@ -152,10 +152,10 @@ def test_none_of_these_is_an_abstention_and_the_record_is_shown(parts):
 
 @pytest.mark.parametrize(("toolset", "times"), [("extended", 1), ("paper", 2)])
 def test_an_assistant_is_instructed_once(toolset, times, tmp_path):
-    cases = OpenCases(
+    session = Session(
         ph.practice().cases[:2], tmp_path / "run.jsonl", LEXICAL.replace(toolset=toolset), None, "full"
     )
-    session, said = Session(cases), ""
+    said = ""
     for case in ph.practice().cases[:2]:
         said += session.call("open_case", {"case_id": case.id})
     assert said.count("Find the one commit") == times and "Find the one commit" in session.call(

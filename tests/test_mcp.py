@@ -8,7 +8,7 @@ import anyio
 import pytest
 from mcp import Client, StdioServerParameters
 
-from patchholmes._cli._mcp_server import OpenCases, Session
+from patchholmes._cli._mcp_server import Session
 from patchholmes._cli.main import main
 from patchholmes.corpus.practice import practice
 from patchholmes.errors import InputError
@@ -62,7 +62,7 @@ def test_an_assistant_plays_over_stdio_and_its_run_is_scored(tmp_path, capsys):
 
 
 def session(cases, out, settings=LEXICAL):
-    return Session(OpenCases(cases, out, settings, None, "full"))
+    return Session(list(cases), out, settings, None, "full")
 
 
 def test_no_reply_depends_on_the_key_or_on_a_link(tmp_path):

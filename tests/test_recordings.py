@@ -7,7 +7,7 @@ import pytest
 from mock_llm import MockLLM, picks
 
 import patchholmes as ph
-from patchholmes._models.replies import ReplayError, read_recording
+from patchholmes._models.chat import ReplayError, read_recording
 from patchholmes.errors import PatchHolmesWarning
 from patchholmes.retrieve.retrievers import bm25, bm25_time
 from patchholmes.select.rule_model import RuleModel

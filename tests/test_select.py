@@ -13,8 +13,7 @@ import pytest
 from mock_llm import MockLLM, Move, call, calls, fail, picks, say
 from smolagents import Model, OpenAIModel
 
-from patchholmes._models.chat import chat, configured, load_model
-from patchholmes._models.replies import ReplayError
+from patchholmes._models.chat import ReplayError, configured, load_model
 from patchholmes.corpus.practice import practice
 from patchholmes.errors import InputError, ModelAccessError, PatchHolmesWarning
 from patchholmes.retrieve.retrievers import bm25_time
@@ -312,8 +311,8 @@ def test_chat_gives_log_probabilities_or_none():
     token = {"token": "yes", "logprob": -0.1, "top_logprobs": [{"token": "no", "logprob": -2.4}]}
     with MockLLM(say("yes", logprobs=[token]), fail(400, "logprobs is not supported"), say("no")) as server:
         model = load_model(Settings(llm_url=server.url + "/chat/completions"))
-        assert chat(model, HELLO, logprobs=True).logprobs == [token]
-        assert chat(model, HELLO, logprobs=True).logprobs is None
+        assert model.ask(HELLO, logprobs=True).logprobs == [token]
+        assert model.ask(HELLO, logprobs=True).logprobs is None
 
 
 def test_no_large_model_is_fetched_unasked(job):
@@ -411,13 +410,13 @@ def test_concurrent_conversations_replay_with_no_endpoint(job, tmp_path):
 
 def test_recordings_old_new_and_damaged(tmp_path):
     sample = Path(__file__).parent / "samples" / "recording-v1.jsonl"
-    assert chat(load_model(Settings(replay=sample)), HELLO).text == "Good morning."
+    assert load_model(Settings(replay=sample)).ask(HELLO).text == "Good morning."
     path = tmp_path / "replies.jsonl"
     path.write_text(sample.read_text()[:50])
     with MockLLM(say("Hi.")) as server:
-        chat(load_model(Settings(llm_url=server.url, record=path)), HELLO)
+        load_model(Settings(llm_url=server.url, record=path)).ask(HELLO)
     with pytest.warns(PatchHolmesWarning, match="1 damaged"):
-        assert chat(load_model(Settings(replay=path)), HELLO).text == "Hi."
+        assert load_model(Settings(replay=path)).ask(HELLO).text == "Hi."
     for text, message in [('{"format": 3}', "format 3"), ("[]", "no recorded replies")]:
         path.write_text(text)
         with pytest.raises(ReplayError, match=message):

@@ -14,7 +14,7 @@ from mock_llm import MockLLM, fail, picks, say
 
 import patchholmes as ph
 from patchholmes._cli.main import main
-from patchholmes._models.replies import Reply
+from patchholmes._models.chat import Reply
 from patchholmes.corpus.diff import FileDiff, parse_diff
 from patchholmes.trust._checks import changes_source
 from patchholmes.trust._patches import run_command

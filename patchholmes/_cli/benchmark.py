@@ -192,8 +192,7 @@ def _growth(count: int, settings: Settings) -> _Figures:
 
 
 def _embedding(repository: "ph.Repository", settings: Settings, count: int) -> _Figures:
-    from patchholmes._models.encoder import prompt
-    from patchholmes._models.hub import load
+    from patchholmes._models.hub import load, prompt
     from patchholmes.retrieve.dense import commit_text, embed
 
     texts = [commit_text(commit) for commit in repository.read(repository.index.ids[-count:])]

@@ -16,8 +16,7 @@ from typing import Any
 import smolagents
 from smolagents.models import parse_json_if_needed
 
-from .chat import Meter, smolagents_tools
-from .replies import Message, Messages, ModelError
+from .chat import Message, Messages, Meter, ModelError, smolagents_tools
 
 # %% ../../nbs/internals/models/conversation.ipynb #4045a00f
 def _messages(prompt: str, task: str, trace: Sequence[dict[str, Any]]) -> list[Message]:

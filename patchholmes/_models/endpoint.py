@@ -12,7 +12,6 @@ import os
 import re
 import time
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
 from functools import reduce
 from operator import attrgetter, getitem
@@ -20,16 +19,8 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from .._advisories.lookup import connection
-from patchholmes._models.replies import (
-    ChatModel,
-    Message,
-    Messages,
-    ModelError,
-    Reply,
-    as_text,
-    failure,
-    without_keys,
-)
+from . import chat
+from .chat import ChatModel, Message, Messages, ModelError, Reply, without_keys
 from .._text import printable, short_line
 from ..errors import InputError, ModelAccessError, PatchHolmesWarning
 from ..settings import Settings
@@ -48,15 +39,9 @@ def _complaint(data: Any) -> str:
     places = [data, _at(data, 0), _at(data, "choices", 0)]
     return " ".join(part for one in places for path in paths if isinstance(part := _at(one, *path), str))
 
-
-def _real_status(data: Any) -> int:
-    "A gateway that has already sent 200 puts its provider's failure in the body."
-    code = _at(data, "error", "code") or _at(data, "choices", 0, "error", "code")
-    has_failed = _at(data, "choices", 0, "finish_reason") == "error"
-    return code if isinstance(code, int) else 502 if has_failed else 200
-
 # %% ../../nbs/internals/models/endpoint.ipynb #8a851a03
 _LARGEST_REPLY = 20_000_000
+_PROVIDER_KEYS = {"api.openai.com": "OPENAI_API_KEY", "openrouter.ai": "OPENROUTER_API_KEY"}
 
 
 def _send(resource: Any, request: dict[str, Any], timeout: float) -> tuple[int | None, str]:
@@ -91,9 +76,9 @@ class Response(NamedTuple):
 
 # %% ../../nbs/internals/models/endpoint.ipynb #7f49e044
 class Server:
-    "The `route` of the server in the setting `name`. `key_for` gives the key of a host."
+    "The `route` of the server in the setting `name`. With no `key`, a chat provider gets its own."
 
-    def __init__(self, settings: Settings, name: str, route: str, key_for: Callable[[str], str]) -> None:
+    def __init__(self, settings: Settings, name: str, route: str, key: str) -> None:
         import openai
 
         try:
@@ -104,7 +89,8 @@ class Server:
             raise InputError(f"The setting {name} is not a valid URL.") from None
         if settings.offline and url.hostname not in ("localhost", "127.0.0.1", "::1"):
             raise ModelAccessError(f"The setting offline is on, and {url.hostname} is another machine.")
-        key = key_for(url.hostname).strip()
+        own = os.environ.get(_PROVIDER_KEYS.get(url.hostname, "?"), "") if name == "llm_url" else ""
+        key = (key or own).strip()
         if not (key.isascii() and key.isprintable()):
             raise ModelAccessError("The API key has a character that cannot be sent, such as a line break.")
         query = dict(pair.partition("=")[::2] for pair in unquote(url.query).split("&") if pair)
@@ -130,7 +116,11 @@ class Server:
         with suppress(ValueError, RecursionError):
             data = json.loads(without_keys(body, self._keys))
         complaint = without_keys(_complaint(data) or body, self._keys)
-        return Response(_real_status(data) if status == 200 else status, data, complaint)
+        if status == 200:  # a gateway that has already sent 200 puts its provider's failure in the body
+            code = _at(data, "error", "code") or _at(data, "choices", 0, "error", "code")
+            has_failed = _at(data, "choices", 0, "finish_reason") == "error"
+            status = code if isinstance(code, int) else 502 if has_failed else 200
+        return Response(status, data, complaint)
 
 # %% ../../nbs/internals/models/endpoint.ipynb #bb9f9302
 _STANDARD = {"role", "content", "tool_calls", "refusal", "annotations", "id", "type", "function", "index"}
@@ -208,18 +198,10 @@ def _check_whole(reply: Reply, why: Any, settings: Settings) -> None:
 _ALWAYS_FITS = 5_000  # characters
 
 
-def _advisory_kept(messages: list[Message]) -> list[Message]:
-    if len(messages) <= 2 or _size(messages) <= _ALWAYS_FITS:
-        return messages
-    reminder = f"{messages[-1]['content']}\n\nYour task, again:\n{messages[1]['content']}"
-    return [*messages[:-1], messages[-1] | {"content": reminder}]
-
-
 def _size(messages: Messages) -> int:
     return sum(len(" ".join(message["content"].split())) for message in messages)
 
 # %% ../../nbs/internals/models/endpoint.ipynb #4624f2ef
-_PROVIDER_KEYS = {"api.openai.com": "OPENAI_API_KEY", "openrouter.ai": "OPENROUTER_API_KEY"}
 _REFUSALS = {
     "max_tokens": r"max_completion_tokens",
     "temperature": r"temperature",
@@ -227,17 +209,14 @@ _REFUSALS = {
     "tools": r"\btools?\b|tool_c|function.call|--jinja|roles must|thought_signature|reasoning_content",
 }
 
-
-def _key(host: str) -> str:
-    return os.environ.get("PATCHHOLMES_API_KEY") or os.environ.get(_PROVIDER_KEYS.get(host, "?"), "")
-
 # %% ../../nbs/internals/models/endpoint.ipynb #11096e54
 class ChatEndpoint(ChatModel):
     "The model `llm_model` at `llm_url`."
 
     def __init__(self, settings: Settings) -> None:
         self.name, self._settings = settings.llm_model, settings
-        self._server = Server(settings, "llm_url", "chat/completions", _key)
+        key = os.environ.get("PATCHHOLMES_API_KEY", "")
+        self._server = Server(settings, "llm_url", "chat/completions", key)
         self._refused = {"tools"} if settings.tools_as_text else set[str]()
         self._fields, self._previous = _ProviderFields(), (0, 0)
 
@@ -262,7 +241,9 @@ class ChatEndpoint(ChatModel):
     def _request(self, messages: Messages, tools: Messages, logprobs: bool) -> dict[str, Any]:
         settings, refused = self._settings, self._refused
         sent = list(messages) if refused & {"tools", "own fields"} else self._fields.restored(messages)
-        sent = _advisory_kept(sent) if tools else sent
+        if tools and len(sent) > 2 and _size(sent) > _ALWAYS_FITS:
+            reminder = f"{sent[-1]['content']}\n\nYour task, again:\n{sent[1]['content']}"
+            sent[-1] = sent[-1] | {"content": reminder}
         limit = "max_completion_tokens" if "max_tokens" in refused else "max_tokens"
         request = {"model": self.name or "default", "messages": sent, limit: settings.llm_max_tokens}
         if "temperature" not in refused:
@@ -270,7 +251,7 @@ class ChatEndpoint(ChatModel):
         if logprobs and "logprobs" not in refused:
             request |= {"logprobs": True, "top_logprobs": 5}
         if "tools" in refused:
-            request["messages"] = as_text(sent, tools)
+            request["messages"] = chat.as_text(sent, tools)
         elif tools:
             request["tools"] = [{"type": "function", "function": tool} for tool in tools]
         return request | ({"extra_body": json.loads(settings.llm_extra)} if settings.llm_extra else {})
@@ -286,7 +267,7 @@ class ChatEndpoint(ChatModel):
     def _do_without(self, request: dict[str, Any], response: Response) -> None:
         "Leave out from now on what the server refused. If it refused nothing, raise its failure."
         status, said = response.status, response.complaint
-        error = failure(status, f"not a chat completion: {said}" if status == 200 else said)
+        error = chat.failure(status, f"not a chat completion: {said}" if status == 200 else said)
         refused = {name for name, words in _REFUSALS.items() if re.search(words, said, re.IGNORECASE)}
         refused &= {"logprobs"} & set(request) if status == 403 else set(request)
         if "own fields" not in self._refused and any(name in said for name in self._fields.names):

@@ -35,7 +35,7 @@ from .. import pipeline
 from .._history.git import entries
 from .._history.store import PER_ADVISORY, fingerprint
 from .._models import hub
-from .._models.replies import ReplayError, without_keys
+from .._models.chat import ReplayError, without_keys
 from .scoring import RUN_FORMAT, Line, project_of, same_change
 from .._seams import System
 from .._text import data_path

@@ -18,8 +18,7 @@ import pandas as pd
 
 from .._advisories.values import describe
 from .._history.store import PER_REPOSITORY, Array
-from .._models.encoder import cross_encode
-from .._models.hub import load_lightgbm
+from .._models.hub import cross_encode, load_lightgbm
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
 from ..corpus.diff import Commit

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from .._history.store import PER_REPOSITORY, fingerprint
 from .._models import hub
-from .._models.encoder import Vectors, encode, prompt, stored
+from .._models.hub import Vectors, encode, prompt, stored
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository
 from ..errors import InputError, ModelAccessError, PatchHolmesError

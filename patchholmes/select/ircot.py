@@ -14,7 +14,6 @@ from typing import Any
 
 import pandas as pd
 
-from .._models.replies import Messages
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ._prompts import DATA_RULE, without_tools
@@ -54,14 +53,6 @@ def _answer(thought: str, shown: Iterable[str]) -> str | None:
     matches = [commit for commit in shown if prefixes and commit.startswith(prefixes[-1])]
     return matches[0] if len(matches) == 1 else None
 
-# %% ../../nbs/4_select/08_ircot.ipynb #8635f5d4
-def _question(toolbox: Toolbox, evidence: str, thoughts: list[str]) -> Messages:
-    last = len(thoughts) == toolbox.settings.ircot_rounds - 1
-    parts = [toolbox.opening()[1], "Commits:", evidence]
-    parts += [f"Thought {number}: {thought}" for number, thought in enumerate(thoughts, 1)]
-    parts += ["This is your last turn: give the answer." if last else "Write your next thought."]
-    return [{"role": "system", "content": _PROMPT}, {"role": "user", "content": "\n".join(parts)}]
-
 # %% ../../nbs/4_select/08_ircot.ipynb #ebd3191b
 def ircot(
     advisory: Advisory,
@@ -81,7 +72,12 @@ def ircot(
         found |= hits
         evidence = "\n".join(found.values()) if settings.ircot_embedder else toolbox.list_candidates()
         search = {"arguments": {"query": query}, "reply": "\n".join(hits)} if hits else {}
-        if (thought := toolbox.ask(meter, _question(toolbox, evidence, thoughts), **search)) is None:
+        parts = [toolbox.opening()[1], "Commits:", evidence]
+        parts += [f"Thought {number}: {thought}" for number, thought in enumerate(thoughts, 1)]
+        last = len(thoughts) == settings.ircot_rounds - 1
+        parts += ["This is your last turn: give the answer." if last else "Write your next thought."]
+        messages = [{"role": "system", "content": _PROMPT}, {"role": "user", "content": "\n".join(parts)}]
+        if (thought := toolbox.ask(meter, messages, **search)) is None:
             break
         thoughts.append(thought)
         toolbox.submitted = _answer(thought, found or toolbox.ids)

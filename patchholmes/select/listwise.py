@@ -13,7 +13,7 @@ from typing import Any
 
 import pandas as pd
 
-from .._models.replies import Message
+from .._models.chat import Message
 from ..corpus.advisory import Advisory
 from ..corpus.repository import Repository
 from ._extended import ExtendedToolbox

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from .._models import hub
-from .._models.encoder import cross_encode
+from .._models.hub import cross_encode
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
 from ..corpus.repository import Repository

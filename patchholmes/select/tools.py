@@ -17,14 +17,13 @@ from typing import Annotated, Any, get_args, get_origin
 
 import pandas as pd
 
-from .._models.chat import Meter, load_model
-from .._models.replies import Messages, ModelError, digest, read_recording
+from .._models.chat import Messages, Meter, ModelError, digest, load_model, read_recording
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit, FileDiff
 from ..corpus.repository import Repository
 from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
 from . import _prompts
-from ._prompts import DATA_RULE, as_data, introduce, key_facts, one_line, reasons_text
+from ._prompts import DATA_RULE, as_data, introduce, key_facts, one_line
 from .priority import BASE, Priority, by_priority, file_tag
 from .render import render_commit, render_file, render_overview
 from .selection import Selection, final_ranking
@@ -251,7 +250,7 @@ class Toolbox(ToolRunner):
         sampling = [settings.temperature, settings.llm_max_tokens, settings.seed]
         scope = digest(self.ids + variant, budgets, *sampling, *filter(None, [settings.llm_extra]))
         chosen = load_model(settings, model, scope=scope, **_shown(self))
-        return Meter(_prompts.blindfold(self.advisory, self.repository, settings)(chosen), settings)
+        return Meter(_prompts.blindfold(chosen, self.advisory, self.repository, settings), settings)
 
     def list_candidates(self) -> str:
         "List every candidate commit: rank, id, subject and a tally of the files it changes."
@@ -298,8 +297,13 @@ class Toolbox(ToolRunner):
         return Selection(self.submitted, ranking, self.reasoning, tuple(self.read), *ending)
 
     def _why(self, id: str, room: int) -> str:
+        "Those of a candidate's reasons that fit whole in `room`."
         why = self.candidates["reasons"].iloc[self.ids.index(id)] if self.explains else None
-        return f" -- {words}" if (words := reasons_text(why, room)) else ""
+        kept: list[str] = []
+        for reason in why if isinstance(why, list | tuple) else [why] if isinstance(why, str) else []:
+            if len("; ".join([*kept, line := one_line(str(reason))])) <= room:
+                kept.append(line)
+        return f" -- {words}" if (words := "; ".join(kept)) else ""
 
     def _opened(self, prefix: str) -> Commit:
         commit = self.repository.commit(_resolve(prefix, self._named))
