@@ -66,14 +66,6 @@ def selectors() -> dict[str, Function]:
     names = ("agent", "listwise", "pointwise", "ircot")
     return {name: getattr(importlib.import_module(f"patchholmes.select.{name}"), name) for name in names}
 
-
-def _built_in_name(phase: str, function: Any) -> str | None:
-    "The name of `function` among the built-ins of `phase`, which is `retriever` or `selector`."
-    if not str(getattr(function, "__module__", "")).startswith("patchholmes."):
-        return None
-    built_ins = retrievers() if phase == "retriever" else selectors()
-    return next((name for name, one in built_ins.items() if one is function), None)
-
 # %% ../nbs/internals/pipeline/seams.ipynb #bff731e3
 @dataclass(frozen=True)
 class System:
@@ -91,10 +83,12 @@ class System:
     def of(cls, settings: Settings | None = None, **keywords: Any) -> Self:
         "The system for `find`'s keywords. One that is not a part changes the setting of that name."
         parts = {field.name: keywords.pop(field.name, None) for field in dataclasses.fields(cls)[1:]}
-        for phase in ("retriever", "selector"):
+        for phase, built_ins in (("retriever", retrievers), ("selector", selectors)):
             given = parts[phase]
-            if (name := given if isinstance(given, str) else _built_in_name(phase, given)) is not None:
-                keywords[phase], parts[phase] = name, None
+            if str(getattr(given, "__module__", "")).startswith("patchholmes."):
+                given = next((name for name, one in built_ins().items() if one is given), given)
+            if isinstance(given, str):
+                keywords[phase], parts[phase] = given, None
         tools = () if parts["tools"] is None else parts["tools"]
         parts["tools"] = tuple(tools) if isinstance(tools, Iterable) else (tools,)
         return cls(with_changes(settings, keywords), **parts)
@@ -152,8 +146,8 @@ class System:
     @property
     def insists(self) -> bool:
         "Whether a built-in selector was asked for. The presets do without theirs when there is no model."
-        preset = Settings.small().changes().items() <= self.settings.changes().items()
-        return self.selector is None and self.settings.selector not in ("auto", "none") and not preset
+        named = self.selector is None and self.settings.selector not in ("auto", "none")
+        return named and not Settings.small().changes().items() <= self.settings.changes().items()
 
     @property
     def lacks_model(self) -> bool:
@@ -162,30 +156,25 @@ class System:
         return (self.insists or "llm" in gates) and not self.has_model
 
 # %% ../nbs/internals/pipeline/seams.ipynb #a5827910
-def _tidy(table: Any, repository: Repository, keep: int) -> pd.DataFrame:
-    "A user's table in the form of ours."
+def retrieve(advisory: Advisory, repository: Repository, system: System) -> pd.DataFrame:
+    "Phase 1's best `top_k`, with ranks from 1. A user's table is given the form of ours."
+    settings = system.settings
+    table = call(system.retrieve, advisory, repository, settings=settings, **system.parts("truncate"))
+    if system.retriever is None:
+        return table.iloc[: settings.top_k]
     if not isinstance(table, pd.DataFrame) or "commit" not in table:
         raise InputError("A retriever must return a DataFrame with the columns commit, score and rank.")
     if "rank" in table:
         table = table.sort_values("rank", kind="stable")
     elif "score" in table:
         table = table.sort_values("score", ascending=False, kind="stable")
-    table = table.drop_duplicates("commit").head(keep).reset_index(drop=True)
+    table = table.drop_duplicates("commit").head(max(settings.keep, settings.top_k))
     known = repository.index.position
     ids = [one if one in known else repository.resolve(str(one)) for one in table["commit"].tolist()]
     if strangers := [one for one in ids if one not in known]:
         raise InputError(f"The retriever returned {strangers[0]}, which is on no branch or tag.")
-    table = table.assign(commit=ids).drop_duplicates("commit", ignore_index=True)
+    table = table.assign(commit=ids).drop_duplicates("commit", ignore_index=True).iloc[: settings.top_k]
     return table.assign(score=table.get("score", np.nan), rank=range(1, len(table) + 1))
-
-
-def retrieve(advisory: Advisory, repository: Repository, system: System) -> pd.DataFrame:
-    "Phase 1's best `top_k`, with ranks from 1."
-    settings = system.settings
-    table = call(system.retrieve, advisory, repository, settings=settings, **system.parts("truncate"))
-    if system.retriever is not None:
-        table = _tidy(table, repository, max(settings.keep, settings.top_k))
-    return table.iloc[: settings.top_k]
 
 # %% ../nbs/internals/pipeline/seams.ipynb #f9e62c3b
 def confidence_of(table: pd.DataFrame) -> float | None:

@@ -24,7 +24,7 @@ from .corpus.advisory import Advisory
 from .corpus.diff import Commit
 from .corpus.repository import Repository
 from .errors import InputError, ModelAccessError
-from .select.priority import priority
+from .select.priority import by_priority
 from .select.selection import Selection
 from .settings import Settings
 
@@ -49,10 +49,8 @@ def _plain(value: Any) -> Any:
 
 # %% ../nbs/6_pipeline/02_result.ipynb #355342e8
 def _readable(commit: Commit, advisory: Advisory) -> dict[str, Any]:
-    def urgency(file: Any) -> float:
-        return -priority(file.path, file.added, file.deleted, advisory.description, binary=file.binary)
-
-    return dataclasses.asdict(dataclasses.replace(commit, files=tuple(sorted(commit.files, key=urgency))))
+    files = tuple(file for file, _ in by_priority(commit.files, advisory))
+    return dataclasses.asdict(dataclasses.replace(commit, files=files))
 
 # %% ../nbs/6_pipeline/02_result.ipynb #4b48c990
 def _verdict_files(report: str | os.PathLike[str], named: str | os.PathLike[str] | None) -> list[Any]:

@@ -14,7 +14,7 @@ from patchholmes.retrieve import dense
 def test_the_nearest_vectors_are_the_same_without_faiss(monkeypatch):
     vectors = np.random.default_rng(0).normal(size=(200, 8)).astype(np.float32)
     rows, cosines = dense.nearest(vectors, vectors[7], 20)
-    monkeypatch.setattr(dense, "copies_clash", lambda: True)
+    monkeypatch.setattr(hub, "copies_clash", lambda: True)
     monkeypatch.setitem(sys.modules, "faiss", None)
     same_rows, same_cosines = dense.nearest(vectors, vectors[7], 20)
     assert same_rows.tolist() == rows.tolist() and same_cosines == pytest.approx(cosines, abs=1e-5)

@@ -13,10 +13,9 @@ import patchholmes as ph
 from patchholmes._text import data_path
 from patchholmes.errors import InputError, PatchHolmesError, PatchHolmesWarning
 from patchholmes.evaluate.cases import save_cases
-from patchholmes.evaluate.recorded import candidates
+from patchholmes.evaluate.recorded import Recording, candidates, read
 from patchholmes.evidence.signals import SIGNALS
-from patchholmes.retrieve import _recorded, retrievers, time_rank
-from patchholmes.retrieve._recorded import Recording
+from patchholmes.retrieve import retrievers, time_rank
 from patchholmes.select.rule_model import RuleModel
 
 ROOT = Path(__file__).parents[1]
@@ -194,14 +193,14 @@ def test_it_is_small_and_holds_no_text():
 
 
 def test_the_sample_of_format_1_opens():
-    arrays = _recorded.read(ROOT / "tests" / "samples" / "recorded-v1.npz")
+    arrays = read(ROOT / "tests" / "samples" / "recorded-v1.npz")
     assert arrays["gaps"].tolist() == [1_700_000_000, -5, 60] and arrays["scores"].tolist() == [[0.5, 2.0]]
 
 
 def test_a_damaged_or_mismatched_file_is_refused(practice_recording, tmp_path, monkeypatch):
     data = shutil.copytree(practice_recording, tmp_path / "data")
     file = data / "recorded" / "lexical.npz"
-    arrays = _recorded.read(file)
+    arrays = read(file)
     write(file, arrays | {"checksum": np.zeros(1, np.uint32)})
     with pytest.raises(PatchHolmesError, match="of other histories"):
         Recording(data).part("lexical")

@@ -20,10 +20,10 @@ from patchholmes.corpus.case import Case
 from patchholmes.corpus.repository import Repository
 from patchholmes.evaluate.ablation import Example, live_example
 from patchholmes.evaluate.cases import clone_path
+from patchholmes.evaluate.recorded import DIGITS, FORMAT, LOWEST, SMALL, STEPS, Arrays, Recording
 from patchholmes.evidence.signals import LABELS, SIGNALS
 from patchholmes.retrieve import _legs
 from patchholmes.retrieve._legs import best, lexical_leg, lexical_signals
-from patchholmes.retrieve._recorded import DIGITS, FORMAT, LOWEST, SMALL, STEPS, Arrays, Recording
 from patchholmes.retrieve.lexical import bm25_scores, top_hits
 from patchholmes.settings import Settings
 

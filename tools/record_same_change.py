@@ -9,7 +9,7 @@ import patchholmes as ph
 from patchholmes._runs.scoring import same_change
 from patchholmes._text import data_path
 from patchholmes.evaluate.cases import clone_path
-from patchholmes.retrieve._recorded import DIGITS, Recording
+from patchholmes.evaluate.recorded import DIGITS, Recording
 
 
 def merges_near(repository: ph.Repository, fix: str) -> Iterator[str]:

@@ -185,8 +185,5 @@ def serve_cases(args: argparse.Namespace) -> None:
     cases = load_cases(args.cases, settings=settings, clone=not args.repos)
     _check(cases, args.repos, args.track, None)
     with sole_writer(out):
-        try:
-            out.open("ab").close()
-        except OSError as error:
-            raise InputError(f"Cannot write {out}: {error.strerror}.") from None
+        out.touch()
         _serve(Session(cases, out, settings, args.repos, args.track))

@@ -159,14 +159,10 @@ def _audit(args: argparse.Namespace) -> int:
         text = "".join(json.dumps(row) + "\n" for row in table.to_dict("records"))
     write_output(args.out, "audit", text)
     verdicts = table["verdict"].tolist()
-    counts = ", ".join(
-        f"{verdicts.count(name):,} {name}" for name in ("pass", "fail", "unknown", "unchecked")
-    )
+    counts = [f"{verdicts.count(name):,} {name}" for name in ("pass", "fail", "unknown", "unchecked")]
+    links = f"Links: {len(table):,} ({', '.join(counts)}). Records with links: {table['id'].nunique():,}."
     incomplete = table["id"][table["missing"].map(bool).astype(bool)].nunique()
-    say(
-        f"{args.out}: Links: {len(table):,} ({counts}). Records with links: {table['id'].nunique():,}. "
-        f"Records that may miss a part of the fix: {incomplete:,}."
-    )
+    say(f"{args.out}: {links} Records that may miss a part of the fix: {incomplete:,}.")
     return int(set(verdicts) == {"unchecked"})
 
 # %% ../../nbs/internals/cli/batch.ipynb #a8aecf24

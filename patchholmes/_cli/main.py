@@ -195,23 +195,18 @@ def _demo(args: argparse.Namespace) -> int:
     print("Next, on your own repository: patchholmes find CVE-ID --repo PATH_OR_URL")
     return status
 
-# %% ../../nbs/internals/cli/main.ipynb #627520e3
-def _issue(source: str) -> Any:
-    "The issue in a JSON file, if that is what `source` names."
-    if os.path.isfile(source):
-        with contextlib.suppress(ValueError, RecursionError):  # the advisory's reader will name the cause
-            data = json.loads(_text.read_text(source, 20_000_000))
-            if isinstance(data, dict) and isinstance(data.get("title"), str) and "body" in data:
-                return ph.Advisory(f"{data['title']}\n\n{data['body'] or ''}")
-    return None
-
 # %% ../../nbs/internals/cli/main.ipynb #e8cc649d
 def _files(args: argparse.Namespace) -> None:
     from patchholmes._advisories.records import given_or_chosen
     from patchholmes.retrieve.files import likely_files
 
-    settings = settings_from(args)
-    advisory = _issue(args.advisory) or ph.load_advisory(args.advisory, settings)
+    settings, source = settings_from(args), args.advisory
+    if os.path.isfile(source):
+        with contextlib.suppress(ValueError, RecursionError):  # the advisory's reader will name the cause
+            issue = json.loads(_text.read_text(source, 20_000_000))
+            if isinstance(issue, dict) and isinstance(issue.get("title"), str) and "body" in issue:
+                source = ph.Advisory(f"{issue['title']}\n\n{issue['body'] or ''}")
+    advisory = ph.load_advisory(source, settings)
     repo, why = given_or_chosen(args.repo, advisory, settings)
     for note in why:
         say(note)

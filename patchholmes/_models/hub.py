@@ -31,11 +31,6 @@ from ..errors import ModelAccessError, PatchHolmesError, PatchHolmesWarning
 from ..settings import Settings
 
 # %% ../../nbs/internals/models/hub.ipynb #7c12d21a
-def _stated_size(name: str) -> float:
-    stated = re.search(r"[-_](\d+(?:\.\d+)?)b(?![a-z0-9])", name, re.IGNORECASE)
-    return 2e9 * float(stated[1]) if stated else 0
-
-
 def _listed_size(name: str) -> int:
     from huggingface_hub import get_hf_file_metadata, hf_hub_url, model_info
 
@@ -47,7 +42,8 @@ def _listed_size(name: str) -> int:
 # %% ../../nbs/internals/models/hub.ipynb #129f8353
 def downloadable(name: str, settings: Settings, limit: float = 2e9) -> str:
     "`name`, if the hub has that model and it may be downloaded."
-    size, absent = _stated_size(name), f"The model {name} is not on this machine"
+    stated = re.search(r"[-_](\d+(?:\.\d+)?)b(?![a-z0-9])", name, re.IGNORECASE)
+    size, absent = 2e9 * float(stated[1]) if stated else 0, f"The model {name} is not on this machine"
     if size <= limit or settings.allow_large_download:
         if settings.offline:
             raise ModelAccessError(f"{absent}, and the setting offline is on.")

@@ -44,11 +44,10 @@ from ..corpus.diff import Commit, parse_diff
 from ..corpus.repository import Repository
 from ..errors import InputError, ModelAccessError, PatchHolmesError
 from ..evaluate.cases import clone_path
-from ..evaluate.recorded import _on_recording
+from ..evaluate.recorded import NotRecordedError, RecordedRepository, _on_recording, are_recorded
 from ..evidence.ranker import load_ranker
 from ..evidence.retriever import own_signals
 from ..result import Result, _plain
-from ..retrieve._recorded import NotRecordedError, RecordedRepository, are_recorded
 from ..settings import Settings
 
 # %% ../../nbs/internals/runs/engine.ipynb #e6acd05b
@@ -152,11 +151,8 @@ def stamped(line: Line, case: Case, run: Line, origin: Line | None = None) -> Li
     "`line` with the record of what made it: the system's `run`, and the repository's `origin`."
     searched = {"repo": scrubbed(case.repo), "trained_on": trained_on(run, case)}
     searched |= {"question": question_of(case, run["track"]), "state": None, "heads": {}}
-    return line | {
-        "id": case.id,
-        "repo": scrubbed(line.get("repo", case.repo)),
-        "run": run | searched | (origin or {}),
-    }
+    repo = scrubbed(line.get("repo", case.repo))
+    return line | {"id": case.id, "repo": repo, "run": run | searched | (origin or {})}
 
 # %% ../../nbs/internals/runs/engine.ipynb #d17ff609
 def blank_line(case: Case, error: BaseException) -> Line:
@@ -257,16 +253,14 @@ class Plan:
         "The line after Phase 2 and the gates."
         result, settings = first, self.system.settings
         if self._goes_on or not brief:
-            result = dataclasses.replace(
-                first, settings=settings, candidates=first.candidates[: settings.top_k]
-            )
+            shown = first.candidates[: settings.top_k]
+            result = dataclasses.replace(first, settings=settings, candidates=shown)
             result = pipeline._finish(result, self.system, checked=not brief)
         if result._refusal:
             raise result._refusal
-        ids = list(
-            dict.fromkeys([*result.candidates["commit"].tolist(), *first.candidates["commit"].tolist()])
-        )
-        line: Line = _brief(result) | {"candidates": ids} if brief else result.to_dict()
+        ids = first.candidates["commit"].tolist()
+        ids = ids if result is first else list(dict.fromkeys([*result.candidates["commit"].tolist(), *ids]))
+        line = _brief(result, ids) if brief else result.to_dict()
         listed = len(line["candidates"])
         line["candidates"] += [{"commit": one, "rank": n} for n, one in enumerate(ids[listed:], listed + 1)]
         if ids and (repository := first.repository).has_history:
@@ -275,11 +269,11 @@ class Plan:
         return line
 
 
-def _brief(result: Result) -> Line:
-    fields = ("commit", "outcome", "reason", "confidence", "attempt", "error", "notes")
-    line = {"format": RUN_FORMAT} | {name: getattr(result, name) for name in fields}
-    parts = {"selection": result.selection, "validation": result.validation}
-    return dict(_plain(line | {name: part and part.to_dict() for name, part in parts.items()}))
+def _brief(result: Result, ids: list[str]) -> Line:
+    fields = ("outcome", "reason", "confidence", "attempt", "error", "notes")
+    line = {name: getattr(result, name) for name in fields} | {"commit": None if result.reason else ids[0]}
+    line |= {name: (part := getattr(result, name)) and part.to_dict() for name in ("selection", "validation")}
+    return {"format": RUN_FORMAT, **_plain(line), "candidates": ids}
 
 # %% ../../nbs/internals/runs/engine.ipynb #d25827b9
 Folder = str | os.PathLike[str] | None

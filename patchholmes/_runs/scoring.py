@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['Line', 'RUN_FORMAT', 'METRICS', 'MISSES', 'warn', 'checked', 'read_lines', 'read_run', 'case_key', 'line_key',
-           'paired', 'require_key', 'ranking_and_key', 'project_of', 'same_change', 'tally', 'case_row', 'usage',
-           'summary']
+           'paired', 'require_key', 'same_commit', 'ranking_and_key', 'project_of', 'same_change', 'tally', 'case_row',
+           'usage', 'summary']
 
 # %% ../../nbs/internals/runs/scoring.ipynb #42fce011
 import codecs
@@ -103,13 +103,6 @@ def _by_score(rows: Iterable[Sequence[Any]], name: object) -> Iterator[Line]:
         yield checked({"id": id, "repo": repo or None, "candidates": list(found["commit"])}, str(name))
 
 
-def _trec_rows(path: str | os.PathLike[str]) -> Iterator[tuple[str, str, str]]:
-    for text, where in _texts(path):
-        if len(fields := text.split(maxsplit=5)) < 6:
-            raise InputError(f"{where} is not JSON, nor TREC's `query Q0 document rank score name`.")
-        yield fields[0], fields[2], fields[4]
-
-
 def read_run(run: Any) -> Iterator[Line]:
     "The lines of a run in any form: a file of ours, of TREC or of ranx, a frame, or a list of lines."
     if isinstance(run, pd.DataFrame):
@@ -121,7 +114,12 @@ def read_run(run: Any) -> Iterator[Line]:
     if not isinstance(run, str | os.PathLike):
         return (checked(line, f"Line {number} of the run") for number, line in enumerate(run, 1))
     if any(text.lstrip()[0] not in "{[" for text, _ in islice(_texts(run), 1)):
-        return _by_score(sorted(_trec_rows(run), reverse=True), run)
+        rows = []
+        for text, where in _texts(run):
+            if len(fields := text.split(maxsplit=5)) < 6:
+                raise InputError(f"{where} is not JSON, nor TREC's `query Q0 document rank score name`.")
+            rows.append((fields[0], fields[2], fields[4]))
+        return _by_score(sorted(rows, reverse=True), run)
     with suppress(ValueError, AttributeError):  # then it is not ranx's, and may be ours
         if Path(run).suffix.lower() == ".json":
             queries = json.loads("".join(text for text, _ in _texts(run)))
@@ -170,8 +168,10 @@ def require_key(cases: Sequence[Case]) -> None:
         warn(f"{unkeyed} of {len(cases)} cases have no recorded fix. They are misses.")
 
 # %% ../../nbs/internals/runs/scoring.ipynb #c2391ce6
-def _abbreviates(short: str, full: str) -> bool:
-    return len(short) >= 7 and full.startswith(short)
+def same_commit(one: str, other: str) -> bool:
+    "Whether two ids, of which one may be short, name one commit."
+    shorter, longer = sorted((one, other), key=len)
+    return one == other or (len(shorter) >= 7 and longer.startswith(shorter))
 
 
 def ranking_and_key(line: Line, case: Case) -> tuple[list[str], set[str]]:
@@ -182,7 +182,7 @@ def ranking_and_key(line: Line, case: Case) -> tuple[list[str], set[str]]:
     if len(set(map(len, [*ranking, *fixes]))) > 1:
         longest = sorted([*ranking, *fixes], key=len, reverse=True)
         fixes = {next(one for one in longest if one.startswith(fix)) for fix in fixes}
-        ranking = [next((fix for fix in fixes if _abbreviates(one, fix)), one) for one in ranking]
+        ranking = [next((fix for fix in fixes if same_commit(one, fix)), one) for one in ranking]
     return list(dict.fromkeys(ranking)), fixes
 
 
@@ -250,14 +250,6 @@ def tally(line: Line) -> Line:
         **(spent if ran else dict.fromkeys(spent)),
     }
 
-
-def _kind_of_miss(selection: Line, fixes: set[str]) -> str:
-    "Where a fix that was among the candidates was lost."
-    if any(_abbreviates(one, fix) for one in selection.get("read") or () for fix in fixes):
-        return "read but not chosen"
-    reports = selection.get("read") or selection.get("trace")
-    return "retrieved but not read" if reports else "retrieved but not chosen"
-
 # %% ../../nbs/internals/runs/scoring.ipynb #80a6a4f8
 def case_row(line: Line, case: Case) -> Line:
     "The metrics of one case, the kind of miss, and the cost."
@@ -267,7 +259,11 @@ def case_row(line: Line, case: Case) -> Line:
     scored = [] if line.get("error") else ranking
     rank = min(fix_ranks(scored, fixes), default=None)
     right = float(rank == 1) if rank == 1 or not scored else _is_right_change(line, case, scored[0])
-    miss = _kind_of_miss(line.get("selection") or {}, fixes) if in_pool else "not retrieved"
+    selection = line.get("selection") or {}
+    read, miss = selection.get("read") or (), "retrieved but not chosen" if in_pool else "not retrieved"
+    if in_pool and (read or selection.get("trace")):
+        was_read = any(same_commit(one, fix) for one in read for fix in fixes)
+        miss = "read but not chosen" if was_read else "retrieved but not read"
     miss = "error" if line.get("error") else "another copy of the fix" if right == 1 else miss
     return {
         "id": case.id,

@@ -12,7 +12,7 @@ import json
 import os
 import re
 from bisect import bisect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
@@ -33,10 +33,10 @@ from .._text import check_output, printable, suggestion, write_atomically
 from ..corpus.case import Case
 from ..corpus.diff import Commit
 from ..errors import InputError
+from ..evaluate.recorded import are_recorded
 from ..evaluate.runs import _queries
 from ..evaluate.significance import bootstrap_interval, holm, paired_test
 from ..evidence.retriever import evidence
-from ..retrieve._recorded import are_recorded
 from ..settings import Settings
 
 # %% ../../nbs/internals/runs/tables.ipynb #f49bf3aa
@@ -130,13 +130,6 @@ def one_of(name: Any, choices: Sequence[str], what: str) -> str:
     return str(name)
 
 # %% ../../nbs/internals/runs/tables.ipynb #c06d02fc
-def _deciding(terms: Mapping[str, Any], fix: str, rival: str) -> Any:
-    "The terms that differ most between two commits, with those that favour the rival first."
-    table = Table({"fix": terms[fix], "rival": terms[rival]}).fillna(0).rename_axis("signal")
-    table["gap"] = table["fix"] - table["rival"]
-    return table.sort_values("gap", key=abs).tail(8).sort_values("gap")
-
-
 @dataclass(repr=False)
 class Inspection:
     "Why one case went as it did."
@@ -243,7 +236,9 @@ def _inspection(bench: _Bench, trials: list[Trial], place: int, depth: int, fetc
             rows.append((trial.name, ranks.get(commit), commit, commit in fixes))
         known = _terms(trial, line, case, repository)
         if keyed and rivals and known.get(keyed[0]) and known.get(rivals[0]):
-            terms[trial.name] = _deciding(known, keyed[0], rivals[0])
+            both = Table({"fix": known[keyed[0]], "rival": known[rivals[0]]}).fillna(0).rename_axis("signal")
+            both["gap"] = both["fix"] - both["rival"]
+            terms[trial.name] = both.sort_values("gap", key=abs).tail(8).sort_values("gap")
         notes += [f"{trial.name}: {row['error'] or row['miss']}"] if row["miss"] else []
     table, commits = Table(rows, columns=["system", "rank", "commit", "is_fix"]), {}
     for commit in table["commit"].unique() if repository else ():
@@ -266,16 +261,6 @@ def _traits(case: Case, lines: Iterable[Line]) -> Line:
     traits = {"repo": repository_key(case.repo), "language": run.get("language") or "unknown", "size": size}
     given = {name: one for name, one in case.extra.items() if isinstance(one, str | Number) and one != ""}
     return traits | {"weakness": next(iter(case.advisory.cwes), "unknown")} | given
-
-
-def _profile(trial: Trial) -> Iterator[tuple[Any, ...]]:
-    held = pd.DataFrame([row for row in trial.rows if row["conversation"]])
-    if len(held):
-        for name, values in held[list(_COSTS)].astype(float).items():
-            yield trial.name, name, values.mean(), values.median(), values.quantile(0.9)
-        yield trial.name, "used_file_diff", held["used_file_diff"].mean(), np.nan, np.nan
-        for reason in ("context_full", "submitted"):
-            yield trial.name, reason, (held["stop_reason"] == reason).mean(), np.nan, np.nan
 
 # %% ../../nbs/internals/runs/tables.ipynb #157ba08d
 def _word(text: str) -> str:
@@ -407,7 +392,13 @@ class Experiment(Table):
 
     def costs(self) -> Table:
         "What a conversation took: the mean, the median, and the value that 90% stay under."
-        rows = [row for trial in self._bench.ran.values() for row in _profile(trial)]
+        rows = []
+        for system, trial in self._bench.ran.items():
+            if len(held := pd.DataFrame([row for row in trial.rows if row["conversation"]])):
+                spent, shares = held[list(_COSTS)].astype(float), {"used_file_diff": held["used_file_diff"]}
+                shares |= {reason: held["stop_reason"] == reason for reason in ("context_full", "submitted")}
+                rows += [(system, name, x.mean(), x.median(), x.quantile(0.9)) for name, x in spent.items()]
+                rows += [(system, name, share.mean(), np.nan, np.nan) for name, share in shares.items()]
         return Table(rows, columns=["system", "measure", "mean", "median", "p90"])
 
     def by(self, column: str, *, metric: str = "recall@1") -> Table:

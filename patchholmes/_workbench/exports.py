@@ -13,7 +13,6 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache, partial
-from itertools import count
 from pathlib import Path, PureWindowsPath
 from typing import Any
 from urllib.parse import quote
@@ -24,9 +23,9 @@ from .._advisories.links import FORGES
 from .._history.clones import commit_page, parse_remote, repository_key
 from .._history.index import graph_of
 from .._history.path_kinds import kind_of
-from .._runs.scoring import warn
+from .._runs.scoring import same_commit, warn
 from .._text import first_few, write_output
-from .review import QueueItem, Verdicts, same_commit
+from .review import QueueItem, Verdicts
 from ..corpus.repository import Repository
 from ..display._markup import members_of
 from ..errors import InputError
@@ -183,19 +182,17 @@ def _checksum(record: Data) -> str:
     return hashlib.sha256(json.dumps(record).encode()).hexdigest()[:16]
 
 
-def _is_untouched(path: Path) -> bool:
-    with suppress(ValueError, LookupError, TypeError, AttributeError):
-        record = json.loads(path.read_bytes())
-        return bool(record["database_specific"].pop("checksum") == _checksum(record))
-    return False
-
-
 def save_osv(record: Data, stem: Path, inputs: Collection[Path]) -> Path:
     "Write `record` as `STEM.osv.json`, or as `STEM.2.osv.json` and so on."
-    paths = (Path(f"{stem}{f'.{number}' * (number > 1)}.osv.json") for number in count(1))
-    free = (one for one in paths if not one.exists() or (_is_untouched(one) and one.resolve() not in inputs))
+    path, number = Path(f"{stem}.osv.json"), 1
+    while path.exists():
+        with suppress(ValueError, LookupError, TypeError, AttributeError):  # then it is no export of ours
+            old = json.loads(path.read_bytes())
+            if old["database_specific"].pop("checksum") == _checksum(old) and path.resolve() not in inputs:
+                break
+        path = Path(f"{stem}.{(number := number + 1)}.osv.json")
     record["database_specific"]["checksum"] = _checksum(record)
-    write_output(path := next(free), "OSV record", json.dumps(record, indent=2) + "\n")
+    write_output(path, "OSV record", json.dumps(record, indent=2) + "\n")
     return path
 
 # %% ../../nbs/internals/workbench/exports.ipynb #c70b8eba

@@ -307,7 +307,7 @@ def _complete(placed: list[_Placed], published: bool = False) -> list[Case]:
 
 def _named(name: str, settings: Settings | None, key_only: bool, clone: bool) -> list[Case]:
     if name.startswith("recorded") or (key_only and name in ("dev", "small")):
-        from patchholmes.retrieve._recorded import packaged
+        from patchholmes.evaluate.recorded import packaged
 
         return packaged().cases(small=name.endswith("small"))
     if key_only:

@@ -9,6 +9,7 @@ __all__ = ['experiment']
 import dataclasses
 import itertools
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -22,9 +23,9 @@ from .._text import first_few
 from ..corpus.case import Case
 from ..errors import InputError
 from .cases import load_cases
+from .recorded import are_recorded
 from .runs import _check, _lines_for, _warn_of_overlap
 from .studies import _STUDIES, study
-from ..retrieve._recorded import are_recorded
 from ..settings import CHOICES, Settings
 
 # %% ../../nbs/7_evaluate/03_experiment.ipynb #ed365179
@@ -165,7 +166,7 @@ def _ready(planned: _Planned, cases: list[Case]) -> _Planned:
 def _carry_out(ready: _Planned, cases: list[Case], repos: engine.Folder, track: str) -> None:
     "Give each trial its lines, in the cases' order."
     plans = [engine.Plan(system, track, are_recorded(cases)) for _, system in ready]
-    lines, notices = {}, dict[str, list[str]]()
+    lines, notices = {}, defaultdict[str, list[str]](list)
     with engine.progress(len(cases) * len(ready)) as bar:
         for plan, case, line in engine.answers(plans, cases, repos, brief=True):
             lines[plan, id(case)] = line
@@ -173,24 +174,20 @@ def _carry_out(ready: _Planned, cases: list[Case], repos: engine.Folder, track: 
     for (trial, system), plan in zip(ready, plans, strict=True):
         if all(one.refusal for one in plans) and plan.refusal and system.settings.llm_url:
             raise plan.refusal  # most likely a wrong key
-        trial.lines = [] if plan.refusal else [lines[plan, id(case)] for case in cases]
         if plan.refusal:
-            trial.status, notice = "needs a model", f"not run. {plan.refusal}"
-        else:
-            notice = _failures(trial, system)
-            _warn_of_overlap([line["run"] for line in trial.lines], cases)
-        notices.setdefault(notice, []).append(trial.name)
-    for notice in filter(None, notices):
-        warn(f"{first_few(notices[notice])}: {notice}")
-
-
-def _failures(trial: Trial, system: System) -> str:
-    failed = [f"{line['id']}: {line['error']}" for line in trial.lines if line["error"]]
-    if len(failed) == len(trial.lines):
-        trial.status = "failed"
-        if system.retriever and not system.selector:
-            failed[0] += ' (Your function ran as a retriever. Give a selector as {"selector": function}.)'
-    return f"{len(failed)} of {len(trial.lines)} cases failed and are misses. {failed[0]}" if failed else ""
+            trial.status = "needs a model"
+            notices[f"not run. {plan.refusal}"].append(trial.name)
+            continue
+        trial.lines = [lines[plan, id(case)] for case in cases]
+        _warn_of_overlap([line["run"] for line in trial.lines], cases)
+        if failed := [f"{line['id']}: {line['error']}" for line in trial.lines if line["error"]]:
+            trial.status = "failed" if len(failed) == len(cases) else trial.status
+            if trial.status == "failed" and system.retriever and not system.selector:
+                failed[0] += ' (Your function ran as a retriever. Give a selector as {"selector": function}.)'
+            notice = f"{len(failed)} of {len(cases)} cases failed and are misses. {failed[0]}"
+            notices[notice].append(trial.name)
+    for notice, names in notices.items():
+        warn(f"{first_few(names)}: {notice}")
 
 
 def _baseline(trials: list[Trial], name: str | None) -> str | None:

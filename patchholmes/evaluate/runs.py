@@ -24,7 +24,7 @@ from .._advisories.links import hide_links
 from .._history.clones import repository_key
 from .._runs import engine, scoring
 from .._runs.engine import Folder
-from .._runs.scoring import Line, line_key, read_lines, warn
+from .._runs.scoring import Line, line_key, read_lines, read_run, warn
 from .._seams import System
 from .._text import check_output, first_few, printable, write_atomically
 from ..corpus.case import Case
@@ -194,22 +194,17 @@ def _task(*arguments: Any) -> tuple[list[Line], str | None]:
     return lines, None
 
 
-def _connect(address: str) -> Any:
+def _on_cluster(address: str, run: Line, cases: list[Case], *how: Any) -> Iterator[Line]:
+    "The lines, as each repository ends."
     try:
-        from distributed import Client
+        from distributed import Client, as_completed
 
-        return Client(address, timeout=10, set_as_default=False)
+        client = Client(address, timeout=10, set_as_default=False)
     except ImportError:
         raise PatchHolmesError('A scheduler needs Dask: pip install "patchholmes[dask]".') from None
     except (OSError, ValueError):
         raise PatchHolmesError(f"No Dask scheduler answered at {address}. Give tcp://HOST:8786.") from None
-
-
-def _on_cluster(address: str, run: Line, cases: list[Case], *how: Any) -> Iterator[Line]:
-    "The lines, as each repository ends."
-    with _connect(address) as client:
-        from distributed import as_completed
-
+    with client:
         groups = sorted(engine.by_repository(cases), key=len, reverse=True)
         tasks = {client.submit(_task, group, *how, pure=False): group for group in groups}
         for task in as_completed(tasks, loop=client.loop):
@@ -291,9 +286,7 @@ def batch(
 # %% ../../nbs/7_evaluate/04_runs.ipynb #af4f9434
 def _lines_for(run: Any, cases: Sequence[Case]) -> list[Line]:
     "A line of the run for each case. Only the ids of its candidates are kept, since a run can be large."
-    slim = (
-        line | {"candidates": [c["commit"] for c in line["candidates"]]} for line in scoring.read_run(run)
-    )
+    slim = (line | {"candidates": [c["commit"] for c in line["candidates"]]} for line in read_run(run))
     lines = scoring.paired(slim, cases)
     runs = [line.get("run") or {} for line in lines]
     ours = [one for one in runs if isinstance(one.get("settings"), dict)]

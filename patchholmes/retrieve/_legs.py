@@ -142,5 +142,5 @@ def dense_leg(
 def table(repository: Repository, ranking: Ranking) -> pd.DataFrame:
     "A retriever's answer, in which positions have become commit ids."
     ids = repository.commits["commit"].array[ranking.positions]
-    columns = {"commit": ids, "score": ranking.scores, "rank": np.arange(1, len(ids) + 1)}
-    return pd.DataFrame({**columns, **ranking.columns})
+    columns = {"commit": ids, "score": ranking.scores.copy(), "rank": np.arange(1, len(ids) + 1)}
+    return pd.DataFrame({**columns, **ranking.columns}, copy=False)
