@@ -18,7 +18,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 import patchholmes as ph
-from patchholmes._cli.validate import save_plots
+from patchholmes._cli.batch import save_plots
 from patchholmes._text import data_path
 from patchholmes.evaluate.cases import clone_path
 from patchholmes.evaluate.funnel import calibration_error, funnel

@@ -27,12 +27,12 @@ from ..corpus.case import Case
 from ..corpus.repository import Repository
 from ..errors import InputError
 from .cases import clone_path, load_cases
+from .recorded import RecordedRepository, are_recorded, explaining_text, not_recorded
 from .runs import _check
 from ..evidence.candidates import history
 from ..evidence.ranker import Ranker, columns_of, fit, summary
 from ..evidence.retriever import demotions
 from ..evidence.signals import LABELS, SIGNALS, SignalFunction, named, shortlist, with_signals
-from ..retrieve._recorded import RecordedRepository, are_recorded, explaining_text, not_recorded
 from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/09_ablation.ipynb #ebc38726

@@ -24,10 +24,10 @@ from . import ablation
 from .ablation import Example, Folder, fixes_in, folds_of, live_example, outcome
 from .cases import load_cases
 from .funnel import calibration_error
+from .recorded import are_recorded
 from .significance import bootstrap_interval
 from ..evidence.ranker import Ranker, Weights, calibrated
 from ..evidence.signals import SIGNALS, SignalFunction, named
-from ..retrieve._recorded import are_recorded
 from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/11_training.ipynb #c1bd44c9

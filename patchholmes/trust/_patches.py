@@ -21,7 +21,7 @@ from typing import IO, Any
 from .._advisories.links import commit_in
 from .._history import git
 from .._history.git import GitError, export
-from .._models.replies import without_keys
+from .._models.chat import without_keys
 from .._text import decode, git_text, printable, read_bytes, short_line
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit, FileDiff, parse_diff

@@ -16,8 +16,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from .._advisories.links import linked_commits
-from .._models.chat import chat, load_model
-from .._models.replies import ModelError, Reply
+from .._models.chat import ModelError, Reply, load_model
 from .._text import data_path, printable
 from ..corpus.advisory import Advisory
 from ..errors import InputError
@@ -173,8 +172,7 @@ def by_llm(
     if versions := ", ".join(advisory.fixed_versions[:20]):
         report += f"\nFixed in:\n{as_data(versions, 500)}"
     messages = [{"role": "system", "content": rules}, {"role": "user", "content": report}]
-    blind = blindfold(advisory, None, settings)
-    reply = chat(blind(load_model(settings, model)), messages, logprobs=True)
+    reply = blindfold(load_model(settings, model), advisory, None, settings).ask(messages, logprobs=True)
     answer = read_answer(reply)
     estimates = answer.chance, _stated_chance(without_thoughts(reply.text)), answer.yes
     return next((float(estimate) for estimate in estimates if estimate is not None), None)

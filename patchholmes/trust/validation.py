@@ -13,8 +13,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from .._models.chat import chat, configured, load_model
-from .._models.replies import ModelError
+from .._models.chat import ModelError, configured, load_model
 from .._text import printable
 from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
@@ -64,7 +63,7 @@ def _specify(advisory: Advisory, before: dict[str, str], settings: Settings, mod
         parts.append(as_data(f"File {path}\n{text}"))
         room -= len(text)
     messages = [{"role": "system", "content": f"{_SPECIFY}\n{DATA_RULE}"}]
-    return without_thoughts(chat(model, [*messages, {"role": "user", "content": "\n".join(parts)}]).text)
+    return without_thoughts(model.ask([*messages, {"role": "user", "content": "\n".join(parts)}]).text)
 
 # %% ../../nbs/5_trust/04_validation.ipynb #c230eaf2
 _JUDGE = """You review security fixes. Decide whether the change fixes the reported vulnerability.
@@ -84,7 +83,7 @@ def _judge(advisory: Advisory, known: "Validation", change: Commit, settings: Se
         "The change:\n" + diff.replace(NOT_SHOWN, " (not shown)"),
     ]
     messages = [{"role": "system", "content": f"{_JUDGE}\n{DATA_RULE}"}]
-    return read_answer(chat(model, [*messages, {"role": "user", "content": "\n".join(parts)}], logprobs=True))
+    return read_answer(model.ask([*messages, {"role": "user", "content": "\n".join(parts)}], logprobs=True))
 
 # %% ../../nbs/5_trust/04_validation.ipynb #7247e6d5
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -167,7 +166,7 @@ def validate(
     advisory = load_advisory(advisory, settings)
     repo, chosen = given_or_chosen(repo, advisory, settings)
     repository = Repository.open(repo, settings)
-    judge = judge and blindfold(advisory, repository, settings)(judge)
+    judge = judge and blindfold(judge, advisory, repository, settings)
 
     change, checks, notes = screen(fix, base, advisory, repository, settings)
     verdict, why = _by_checks(checks)
