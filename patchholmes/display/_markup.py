@@ -376,14 +376,6 @@ def review_chip(data: Data) -> str:
     words = {"open": "not yet accepted"}.get(review["state"], review["state"])
     return chip(words, {"accepted": "green", "no fix found": "red"}.get(words, "grey")) + " &ensp;"
 
-
-def _answer_html(data: Data, best: Data) -> str:
-    review, confidence = data.get("review"), data.get("confidence")
-    verdict = review_chip(data) or f"{chip('best guess')} " * (data.get("outcome") == "abstained")
-    tone = "green" if review and review["accepted"] else "grey" if verdict else "sky"
-    verdict += "" if review and confidence is None else confidence_html(confidence)
-    return candidate_html(best, verdict + releases_html(data.get("releases")), tone=tone)
-
 # %% ../../nbs/internals/display/markup.ipynb #a7aae5c7
 def result_body(data: Data, commits: Iterable[Data], *, top: int = 20) -> str:
     "The first `top` candidates, with the diffs of those among `commits`. A `review` puts the accepted first."
@@ -402,7 +394,11 @@ def result_body(data: Data, commits: Iterable[Data], *, top: int = 20) -> str:
     for one in candidates[1:leading]:
         also += candidate_html(one, chip("accepted", "green"), tone="green")
         also += change_html(changes.pop(one["commit"]), opened=0) if one["commit"] in changes else ""
-    html = head + _answer_html(data, best) + _process_html(data) + fix_set_html(data, best)
+    verdict = review_chip(data) or f"{chip('best guess')} " * (data.get("outcome") == "abstained")
+    tone = "green" if review.get("accepted") else "grey" if verdict else "sky"
+    verdict += "" if review and data.get("confidence") is None else confidence_html(data.get("confidence"))
+    html = head + candidate_html(best, verdict + releases_html(data.get("releases")), tone=tone)
+    html += _process_html(data) + fix_set_html(data, best)
     html += section("The change", change_html(own) if own else "") + section("Also accepted", also) + rejected
     html += section("Runners-up", _candidates_html(candidates[leading:top]))
     folded = ""

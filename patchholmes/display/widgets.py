@@ -200,12 +200,6 @@ def _column(x: int, title: str, texts: Iterable[tuple[str, bool]], tone: str) ->
         words = _text(6, 15, text, bold=is_fix)
         yield f'<svg x="{x}" y="{y}" width="{_WIDTH - 3}" height="21">{words}</svg>'  # clips long text
 
-
-def _curve(x: int, start: int, end: int, tone: str, bold: bool) -> str:
-    a, b = (34.5 + number * _PITCH for number in (start, end))
-    look = f'fill="none" stroke="{TONES[tone]}" stroke-width="{3.5 if bold else 1.3}"'
-    return f'<path d="M{x} {a}C{x + 47} {a} {x + 47} {b} {x + 94} {b}" {look}/>'
-
 # %% ../../nbs/8_display/02_widgets.ipynb #cc22506d
 def _fusion_html(legs: dict[str, Any], k: int, name: Callable[[Any], str], fixes: Collection[Any]) -> str:
     scores = rrf(legs.values(), k=k)
@@ -225,8 +219,10 @@ def _fusion_html(legs: dict[str, Any], k: int, name: Callable[[Any], str], fixes
         tallest = max(tallest, len(shown))
         for commit in (commit for commit in fused if commit in shown):
             own, joint = shown.index(commit), fused.index(commit)
-            ends = (x + _WIDTH, own, joint) if x == 2 else (332 + _WIDTH, joint, own)
-            shapes.append(_curve(*ends, tone, commit in fixes))
+            at, *ends = (x + _WIDTH, own, joint) if x == 2 else (332 + _WIDTH, joint, own)
+            a, b = (34.5 + number * _PITCH for number in ends)
+            look = f'fill="none" stroke="{TONES[tone]}" stroke-width="{3.5 if commit in fixes else 1.3}"'
+            shapes.append(f'<path d="M{at} {a}C{at + 47} {a} {at + 47} {b} {at + 94} {b}" {look}/>')
     picture = _svg(28 + tallest * _PITCH, shapes, "Two rankings joined to the fused one")
     if not fused:
         return picture
