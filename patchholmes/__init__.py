@@ -7,12 +7,10 @@ __all__ = []
 
 # %% ../nbs/0_base/04_package.ipynb #9103274b
 import importlib
-import time
 from typing import Any
 
 # %% ../nbs/0_base/04_package.ipynb #fe9cb420
-__version__ = "0.2.0"
-_IMPORTED_AT = time.time()  # a module that is written later may differ from the code that runs
+__version__ = "0.3.0"
 
 _HOMES = {
     "find": "pipeline",

@@ -8,8 +8,7 @@ import pytest
 import patchholmes as ph
 from patchholmes._cli.main import main
 from patchholmes._runs.engine import question_of
-from patchholmes.errors import PatchHolmesWarning
-from patchholmes.evaluate.runs import batch, load_run, score
+from patchholmes.evaluate.runs import load_run, score
 
 SAMPLES = Path(__file__).parent / "samples"
 RUN = SAMPLES / "run-fix-set-v1.jsonl"
@@ -35,17 +34,6 @@ def test_a_run_with_a_fix_set_is_scored_and_reported(case, tmp_path):
 def test_a_case_still_has_the_hash_that_a_run_stored(case):
     "Otherwise every stored run would be answered again."
     assert load_run(RUN)[0]["run"]["question"] == question_of(case, "full")
-
-
-def test_a_run_of_the_older_ranker_resumes_with_a_warning(tmp_path):
-    line = json.loads(RUN.read_text("utf-8"))
-    del line["run"]["files"], line["run"]["question"]
-    line["run"]["repo"] = ph.practice().cases[0].repo
-    (out := tmp_path / "run.jsonl").write_text(json.dumps(line) + "\n")
-    batch(ph.practice().cases[:1], out)
-    with pytest.warns(PatchHolmesWarning, match="1 of this run's lines come from the ranker of version 0.1"):
-        batch(ph.practice().cases[:2], out)
-    assert load_run(out)[0] == line and len(load_run(out)) == 2
 
 
 def test_contains_gives_every_stored_field(case):

@@ -355,13 +355,6 @@ class Graph:
         bits = np.unpackbits(self._packed[self._group[position]], bitorder="little")
         return bits[: len(self.tips)].astype(bool)
 
-    def first_holder(self, refs: Sequence[int]) -> Array:
-        "For each commit, the first of these refs that holds it, or -1."
-        first = np.full(len(self._packed), -1, np.int32)
-        for ref in reversed(refs):
-            first[self._packed[:, ref // 8] >> ref % 8 & 1 > 0] = ref
-        return first[self._group]
-
     def apart(self, one: int, other: int) -> bool:
         "Whether two commits were made on different lines of development."
         if self.brought_by[one] != self.brought_by[other]:
