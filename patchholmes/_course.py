@@ -29,9 +29,8 @@ _PLUMBING = re.compile(r"internals/|0_base/|7_evaluate/\d+_(runs|cases)|8_displa
 
 def pages() -> list[str]:
     "Every lesson, lab and page of the manual."
-    found = [path.relative_to(_NBS) for path in _NBS.rglob("*") if path.suffix in (".ipynb", ".qmd")]
-    visible = [path.as_posix() for path in found if not any(part.startswith(".") for part in path.parts)]
-    return sorted(page for page in visible if not _PLUMBING.match(page))
+    found = [path.relative_to(_NBS).as_posix() for kind in ("*.ipynb", "*.qmd") for path in _NBS.rglob(kind)]
+    return sorted(page for page in found if not _PLUMBING.match(page) and "/." not in f"/{page}")
 
 # %% ../nbs/internals/course/course.ipynb #c726fe0f
 def _markdown(name: str, source: str) -> Cell:
