@@ -87,8 +87,11 @@ def test_revisions_forks_and_advisories(upstream, tmp_path):
     ]
     upstream.git("clone", "--bare", "--branch=v1.0", ".", tmp_path / "fork")
     assert ph.contains(upstream.fix, upstream.path, tmp_path / "fork").verdict == "absent"
-    answer = ph.contains("Path traversal in open_upload before 1.1", upstream.path, "v1.0")
-    assert (answer.verdict, answer.commits) == ("absent", (upstream.fix,))
+    text = "Path traversal in open_upload before 1.1"
+    linked = ph.contains(ph.Advisory(text, commits=(upstream.fix,)), upstream.path, "v1.0")
+    assert (linked.verdict, linked.commits) == ("absent", (upstream.fix,))
+    guessed = ph.contains(text, upstream.path, "v1.0")  # among two commits the ranker is not sure
+    assert (guessed.verdict, guessed.commits) == ("unknown", (upstream.fix,))
 
 
 def test_what_is_no_sign_of_the_fix(upstream, tmp_path):

@@ -10,6 +10,7 @@ from patchholmes._history.path_kinds import kind_of
 from patchholmes.corpus.tokens import code_words
 from patchholmes.evidence.families import family, first_releases
 from patchholmes.evidence.releases import match_releases, new_in
+from patchholmes.evidence.timing import windows
 
 KINDS = {
     "source": """src/com/example/A.java app/src/main/java/org/example/A.java src/main/java/a/lang/A.java
@@ -72,11 +73,11 @@ def weekly(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("text", "role", "day"), [("before 2020-01-20", "fixed", 20), ("through 20200125", "last", 25)]
+    ("text", "new"), [("before 2020-01-20", ["Week 2"]), ("through 20200125", ["Week 3", "Week 4"])]
 )
-def test_a_date_stands_in_for_a_version(weekly, text, role, day):
-    matches = match_releases(ph.Advisory(f"A flaw {text}."), weekly)
-    assert [found[:2] for found in matches.days] == [(role, datetime(2020, 1, day, tzinfo=UTC).timestamp())]
+def test_a_date_stands_in_for_a_version(weekly, text, new):
+    [window], matches = windows(ph.Advisory(f"A flaw {text}."), weekly)
+    assert weekly.commits["subject"][window.new].tolist() == new
     assert not matches.fixed and not matches.notes
 
 

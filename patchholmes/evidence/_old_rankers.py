@@ -19,23 +19,16 @@ from .._history.store import Array
 from .._text import data_path
 from ..errors import InputError
 from .candidates import pooled
-from .ranker import Ranker, load_ranker, softmax
+from .ranker import Ranker, columns_of, load_ranker, softmax
 from .signals import ROUGH
 
 # %% ../../nbs/internals/evidence/old_rankers.ipynb #29086b4d
-def _matrix(columns: Signals, names: list[str]) -> Array:
-    if unknown := [name for name in names if name not in columns]:
-        raise InputError(f"The ranker reads the signal {unknown[0]!r}, which this version lacks.")
-    return np.array([columns[name] for name in names], np.float32).T
-
-
 def _trees(stored: dict[str, Any], columns: Signals) -> Array:
-    values = _matrix(columns, stored["features"])
+    values = columns_of(pd.DataFrame(columns), stored["features"]).to_numpy(np.float32)
     scores = np.zeros(len(values))
     for tree in stored["trees"]:
-        feature, threshold, left, right = (
-            np.array(tree[key]) for key in ("feature", "threshold", "left", "right")
-        )
+        feature, threshold = np.array(tree["feature"]), np.array(tree["threshold"])
+        left, right = np.array(tree["left"]), np.array(tree["right"])
         node = np.full(len(values), 0 if len(feature) else ~0)
         while len(rows := np.flatnonzero(node >= 0)):
             at = node[rows]
@@ -47,7 +40,7 @@ def _trees(stored: dict[str, Any], columns: Signals) -> Array:
 
 
 def _network(stored: dict[str, Any], columns: Signals) -> Array:
-    values = _matrix(columns, stored["features"])
+    values = columns_of(pd.DataFrame(columns), stored["features"]).to_numpy(np.float32)
     missing = values < -1e8
     known = np.where(missing, 0, values)
     inputs = np.hstack([np.sign(known) * np.log1p(np.abs(known)), missing])[:, stored["inputs"]]
@@ -86,12 +79,9 @@ def _in_context(columns: Signals, family: Array, names: list[str]) -> Signals:
         "pooled": best,
         "lack": lambda values: np.where(size > 1, best(values) - values, -1e9),
     }
-    parts = {name: name.rpartition(".") for name in names if name not in columns}
-    found = {
-        name: derive[end](columns[one])
-        for name, (one, _, end) in parts.items()
-        if one in columns and end in derive
-    }
+    split = [name.rpartition(".") for name in names if name not in columns]
+    parts = [(one, how) for one, _, how in split if one in columns and how in derive]
+    found = {f"{one}.{how}": derive[how](columns[one]) for one, how in parts}
     found |= {"rough.gap": rough - rough.max(), "rough.place": places(rough, source), "family.size": size}
     found |= {"rough.in_family": rough - best(rough), "rough.of_family": best(rough) - rough.max()}
     return columns | found | {"rough.of_merge": found["rough.of_family"]}

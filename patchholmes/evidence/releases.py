@@ -4,20 +4,19 @@
 
 # %% auto #0
 __all__ = ['Preference', 'Claims', 'Tag', 'version_tags', 'package_preference', 'parts_of', 'paths_of', 'package_of',
-           'package_tags', 'tag_of', 'StatedDay', 'FixedRelease', 'Matches', 'match_releases', 'earlier_tags',
-           'releases_before', 'new_in']
+           'package_tags', 'tag_of', 'FixedRelease', 'Matches', 'match_releases', 'earlier_tags', 'releases_before',
+           'new_in']
 
 # %% ../../nbs/internals/evidence/releases.ipynb #3497dd83
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from difflib import SequenceMatcher
 from itertools import pairwise
 from typing import NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
-import pandas as pd
 
 from .._history.index import DAY, Graph, graph_of
 from .._history.path_kinds import kind_of
@@ -183,19 +182,6 @@ def _claims(advisory: Advisory, prose: bool) -> Claims:
     read_fixed = {version: text for version, text in guessed.items() if version not in last}
     return claims | {"fixed": read_fixed | fixed, "last": read_last | last}
 
-# %% ../../nbs/internals/evidence/releases.ipynb #741959ef
-class StatedDay(NamedTuple):
-    role: str  # `fixed` or `last`
-    start: float  # its first second, in UTC
-    text: str
-
-
-def _days(claims: Claims) -> Iterator[StatedDay]:
-    role = "fixed" if any(re.match(DATE, text) for text in claims["fixed"].values()) else "last"
-    for text in claims[role].values():
-        if re.match(DATE, text) and pd.notna(day := pd.to_datetime(text[:10], errors="coerce", utc=True)):
-            yield StatedDay(role, day.timestamp(), text)
-
 # %% ../../nbs/internals/evidence/releases.ipynb #7e09bde5
 class FixedRelease(NamedTuple):
     tag: Tag
@@ -209,7 +195,6 @@ class Matches(NamedTuple):
     fixed: list[FixedRelease]
     affected: list[Tag]
     claims: Claims
-    days: list[StatedDay]  # the dates that stand in for versions, if no version has a tag
     notes: list[str]
 
 # %% ../../nbs/internals/evidence/releases.ipynb #8b22aef5
@@ -250,7 +235,7 @@ def _match_affected(matches: Matches, tags: list[Tag], preference: Preference) -
 def match_releases(advisory: Advisory, repository: Repository, prose: bool = True) -> Matches:
     "The tags that an advisory means. Without `prose`, only the record's fields count."
     tags = version_tags(graph_of(repository.index))
-    matches = Matches([], [], _claims(advisory, prose), [], [])
+    matches = Matches([], [], _claims(advisory, prose), [])
     preference, notes = package_preference(tags, advisory), matches.notes
     _match_fixed(matches, tags, preference)
     _match_affected(matches, tags, preference)
@@ -260,7 +245,7 @@ def match_releases(advisory: Advisory, repository: Repository, prose: bool = Tru
     if best in (1, 3):
         notes.append("The advisory names no fixed release, so the fix may be later than the next one.")
     fixed = sorted({match.tag: match for match in matches.fixed if match.trust == best}.values())
-    return matches._replace(fixed=fixed[-12:], days=[] if fixed else list(_days(matches.claims))[:3])
+    return matches._replace(fixed=fixed[-12:])
 
 # %% ../../nbs/internals/evidence/releases.ipynb #b91dcc1f
 def earlier_tags(tag: Tag, tags: list[Tag], graph: Graph) -> list[Tag]:

@@ -145,9 +145,8 @@ def evidence(advisory: Advisory, repository: Repository, settings: Settings | No
     terms["link.stated"] = linked * (np.ptp(scores) + 1)
 
     each = [{name: term for name, term in row.items() if term} for row in terms.to_dict("records")]
-    rows = table.assign(score=terms.sum(axis=1), terms=each).sort_values(
-        "score", ascending=False, kind="stable"
-    )
+    rows = table.assign(score=terms.sum(axis=1), terms=each)
+    rows = rows.sort_values("score", ascending=False, kind="stable")
     notes, agrees = windows(advisory, repository)[1].notes + links.notes, rows.index[0] == scores.argmax()
     if not agrees:
         notes.append("The advisory's link overrules the ranker, so there is no calibrated confidence.")

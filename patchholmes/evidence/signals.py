@@ -112,13 +112,10 @@ def _numbers(values: Any, candidates: pd.DataFrame) -> Array:
 
 
 def with_signals(
-    functions: Mapping[str, SignalFunction],
-    advisory: Advisory,
-    repository: Repository,
-    candidates: pd.DataFrame,
+    functions: Mapping[str, SignalFunction], advisory: Advisory, repository: Repository, rows: pd.DataFrame
 ) -> pd.DataFrame:
-    "The candidates, with a further column for each of these signals."
-    table = candidates.reset_index(drop=True)
+    "The candidates in `rows`, with a further column for each of these signals."
+    table = rows.reset_index(drop=True)
     for name, function in functions.items():
         try:
             table[name] = _numbers(function(advisory, repository, table.copy(deep=False)), table)

@@ -10,6 +10,7 @@ __all__ = ['Window', 'windows', 'new_in_release', 'why_new', 'copy_in_release', 
 
 # %% ../../nbs/3_evidence/02_releases.ipynb #ab42eed5
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import NamedTuple
@@ -24,13 +25,14 @@ from ..corpus.repository import Repository
 from .candidates import at, pooled
 from .families import kin
 from patchholmes.evidence.releases import (
+    Claims,
     Matches,
-    StatedDay,
     earlier_tags,
     match_releases,
     releases_before,
     version_tags,
 )
+from .versions import DATE
 
 # %% ../../nbs/3_evidence/02_releases.ipynb #8521a841
 class Window(NamedTuple):
@@ -41,21 +43,23 @@ class Window(NamedTuple):
     words: str
 
 
-def _around(day: StatedDay, time: Array) -> Window:
-    if day.role == "fixed":
-        start, end, words = day.start - DAY, day.start + 2 * DAY, "made within a day of"
-    else:
-        start, words = day.start, "one of the first commits since"
-        end = np.sort(time[time >= start])[:20].max(initial=int(start))
-    held = time <= end
-    return Window(held & (time >= start), held, end, False, f"{words} {day.text}, a date in the advisory")
+def _around_days(claims: Claims, time: Array) -> Iterator[Window]:
+    role = "fixed" if any(re.match(DATE, text) for text in claims["fixed"].values()) else "last"
+    for text in claims[role].values():
+        if re.match(DATE, text) and pd.notna(day := pd.to_datetime(text[:10], errors="coerce", utc=True)):
+            start, end, words = day.timestamp() - DAY, day.timestamp() + 2 * DAY, "made within a day of"
+            if role == "last":
+                start, words = day.timestamp(), "one of the first commits since"
+                end = np.sort(time[time >= start])[:20].max(initial=int(start))
+            held = time <= end
+            yield Window(held & (time >= start), held, end, False, f"{words} {text}, a date in the advisory")
 
 
 @lru_cache(maxsize=2)
 def windows(advisory: Advisory, repository: Repository) -> tuple[list[Window], Matches]:
     "A window for each fixed release, lowest first, and how the advisory's versions were matched to tags."
     graph, matches = graph_of(repository.index), match_releases(advisory, repository)
-    found = [_around(day, graph.time) for day in matches.days]
+    found = [] if matches.fixed else list(_around_days(matches.claims, graph.time))[:3]
     for tag, trust, words in matches.fixed:
         before = releases_before(tag, earlier_tags(tag, version_tags(graph), graph), graph)
         end = graph.time[tag.position]
