@@ -14,23 +14,9 @@ from itertools import compress, pairwise
 from typing import Any
 from urllib.parse import unquote
 
+from . import values
 from .links import commit_in, longest, repository_url
-from patchholmes._advisories.values import (
-    advisory_id,
-    any_id,
-    bounds,
-    check_shape,
-    commit_id,
-    cwe_id,
-    documents_in,
-    first,
-    instant,
-    is_hash,
-    texts,
-    unique,
-    version,
-    walk,
-)
+from .values import first, texts, unique, version, walk
 from ..corpus.advisory import Advisory
 from ..errors import InputError
 
@@ -58,8 +44,8 @@ def _english(entries: Any) -> str:
     return first(ranked, "value")
 
 
-def _having(nodes: Iterable[Any], key: str, *values: str) -> list[Any]:
-    return [node for node in nodes if first(node, key).lower() in values]
+def _having(nodes: Iterable[Any], key: str, *wanted: str) -> list[Any]:
+    return [node for node in nodes if first(node, key).lower() in wanted]
 
 
 def _anywhere(node: Any, key: str) -> Iterator[Any]:
@@ -72,7 +58,7 @@ def _anywhere(node: Any, key: str) -> Iterator[Any]:
 
 def _date(node: Any, *path: str) -> datetime | None:
     try:
-        return instant(first(node, *path))
+        return values.instant(first(node, *path))
     except InputError as error:
         raise InputError(f"{path[-1]}: {error}") from None
 
@@ -102,10 +88,15 @@ def with_report(advisory: Advisory, title: str = "", severity: Iterable[str] = (
 
 
 def _advisory(name: str, text: str, title: str = "", severity: Any = (), **fields: Any) -> Advisory:
-    tidy = {"fixed_versions": version, "last_affected": version, "cwes": cwe_id, "commits": commit_id}
+    tidy = {
+        "fixed_versions": version,
+        "last_affected": version,
+        "cwes": values.cwe_id,
+        "commits": values.commit_id,
+    }
     for field in fields.keys() - {"reserved", "published"}:
         fields[field] = unique(map(tidy.get(field, str), filter(None, fields[field])))
-    fields["aliases"] = unique(one for one in map(any_id, fields.get("aliases", ())) if one != name)
+    fields["aliases"] = unique(one for one in map(values.any_id, fields.get("aliases", ())) if one != name)
     return with_report(Advisory(checked(text, name), name or None, **fields), title, texts(list(severity)))
 
 # %% ../../nbs/internals/advisories/formats.ipynb #3473e75a
@@ -146,15 +137,15 @@ def _cve_versions(products: Iterable[Any]) -> _Fields:
             stops = texts(_having(walk(entry, "changes"), "status", "unaffected"), "at")
             in_git, ranged = first(entry, "versionType").lower() == "git", ranged or "lessThan" in str(entry)
             if first(entry, "status").lower() == "affected":
-                fixed, last = bounds(" ".join([start, below, through]))
+                fixed, last = values.bounds(" ".join([start, below, through]))
                 stops += re.findall(r"(?:<|before|prior to) ?(?:commit )?([0-9a-f]{7,64})\b(?!\.\w)", start)
                 stops += [below, *fixed]
-                lasts += [one for one in (through, *last) if one and not (in_git and commit_id(one))]
+                lasts += [one for one in (through, *last) if one and not (in_git and values.commit_id(one))]
                 starts.append(start)
                 is_range = (below or through or fixed or last) and start not in (below, through)
                 found["introduced"].append(_lower_bound(start) if is_range else "0")
-            found["commits"] += [one for one in stops if in_git or is_hash(one)]
-            ends += [one for one in stops if one and not (in_git and commit_id(one))]
+            found["commits"] += [one for one in stops if in_git or values.is_hash(one)]
+            ends += [one for one in stops if one and not (in_git and values.commit_id(one))]
         ends += filter(None, list(_turning_points(product, starts + lasts, ends)))
         numbered = [start for start in starts if re.fullmatch(r"v?\d+(\.\d+)+", start)]
         found["fixed_versions"] += filter(version, ends)
@@ -210,7 +201,7 @@ def _read_cve(record: Any) -> Advisory:
         _anywhere(list(walk([cna, adp], "metrics")), "vectorString"),
         reserved=_date(record, "cveMetadata", "dateReserved"),
         published=_date(record, "cveMetadata", "datePublished") or _date(cna, "datePublic"),
-        aliases=map(advisory_id, ids_of(record)),
+        aliases=map(values.advisory_id, ids_of(record)),
         cwes=[first(problem, "cweId") or first(problem, "description") for problem in problems],
         references=texts([cna, adp], "references", "url"),
         repositories=[*texts([products, added], "repo"), *homes],
@@ -255,7 +246,7 @@ def _read_osv(record: Any) -> Advisory:
         converted = (name.startswith("CVE-") and linked) or _events(list(walk(span, "database_specific")))
         commits += [end for end in texts(span, "events", "fixed") if not converted or end[:7] in linked]
     specific = list(walk([record, list(walk(record, "affected"))], "database_specific"))
-    _, last = bounds(" ".join(texts(specific, "last_known_affected_version_range")))
+    _, last = values.bounds(" ".join(texts(specific, "last_known_affected_version_range")))
     homes = texts(_having(walk(record, "references"), "type", "package"), "url")
     return _advisory(
         name,
@@ -297,7 +288,7 @@ def _read_github(record: Any) -> Advisory:
         raise Retracted(name, "withdrawn", f"since {withdrawn[:10]}")
     patched = texts(affected, "first_patched_version") + texts(affected, "patched_versions")
     spans = texts(affected, "vulnerable_version_range")
-    fixed, last = bounds(", ".join(spans))
+    fixed, last = values.bounds(", ".join(spans))
     return _advisory(
         name,
         first(record, "description") or first(record, "summary"),
@@ -338,7 +329,7 @@ def _read_csaf(record: Any) -> Advisory:
         first(flaw, "title") or first(document, "title"),
         _anywhere(flaw, "vectorString"),
         published=_date(flaw, "release_date") or _date(document, "tracking", "initial_release_date"),
-        aliases=map(advisory_id, texts(flaw, "ids", "text")),
+        aliases=map(values.advisory_id, texts(flaw, "ids", "text")),
         fixed_versions=map(numbers.get, texts(status, "first_fixed") or texts(status, "fixed")),
         last_affected=map(numbers.get, texts(status, "last_affected")),
         cwes=texts(flaw, "cwe", "id") + texts(flaw, "cwes", "id"),
@@ -368,7 +359,7 @@ def records_in(document: Any) -> list[Any]:
 
 
 def records_of(text: str) -> list[Any]:
-    return records_in(documents_in(text))
+    return records_in(values.documents_in(text))
 
 
 def ids_of(record: Any) -> list[str]:
@@ -376,13 +367,15 @@ def ids_of(record: Any) -> list[str]:
     own = "cveMetadata.cveId ghsa_id id vulnerability_id vulnerabilities.cve document.tracking.id"
     name = next(filter(None, (first(record, *path.split(".")) for path in own.split())), "")
     others = texts(record, "aliases") + texts(record, "cve_id")
-    return list(map(any_id, [name, *others, *texts(record, "containers", "cna", "source", "advisory")]))
+    return list(
+        map(values.any_id, [name, *others, *texts(record, "containers", "cna", "source", "advisory")])
+    )
 
 # %% ../../nbs/internals/advisories/formats.ipynb #37fd16c8
 def reader_for(record: Any) -> Callable[[Any], Advisory] | None:
     "The reader of a database's record, or None for anything else."
     keys = set(map(str, record)) if isinstance(record, Mapping) else set()
-    check_shape(record)
+    values.check_shape(record)
     if keys & {"CVE_data_meta", "CVE_Items"}:
         raise InputError("This is a retired format (CVE JSON 4 or NVD 1.1). Use CVE JSON 5 or NVD 2.0.")
     if "cveMetadata" in keys:

@@ -21,31 +21,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from patchholmes._advisories.formats import (
-    Retracted,
-    case_id,
-    checked,
-    merge,
-    reader_for,
-    records_in,
-    records_of,
-)
+from . import formats, values
 from .links import commit_in, linked_commits, links, repository_address, repository_url
 from .lookup import Unavailable, download, look_up, public, record_files, sources_of
 from .sheets import passed_over, read_case, split_row
-from patchholmes._advisories.values import (
-    ADVISORY_ID,
-    MAX_FILE_BYTES,
-    MAX_RECORD_BYTES,
-    advisory_id,
-    any_id,
-    documents_in,
-    kind_of_binary,
-    quoted,
-    trimmed,
-    unique,
-    unwrapped,
-)
+from .values import ADVISORY_ID, MAX_RECORD_BYTES
 from .._text import decode, read_bytes, read_text, suggestion
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
@@ -198,47 +178,47 @@ def _is_yaml(text: str) -> bool:
 
 
 def _from_document(document: Any) -> Advisory:
-    records = records_in(document)
-    if len(records) == 1 and (reader := reader_for(records[0])):
+    records = formats.records_in(document)
+    if len(records) == 1 and (reader := formats.reader_for(records[0])):
         return reader(records[0])
     if len(records) == 1 and isinstance(records[0], Mapping):
         known, extra = split_row(records[0], passed_over(records))
         if isinstance(known.get("description"), str):
             case = read_case(known, extra)
-            checked(case.advisory.description, case.id)
-            homes = unique([case.repo]) or case.advisory.repositories
+            formats.checked(case.advisory.description, case.id)
+            homes = values.unique([case.repo]) or case.advisory.repositories
             return dataclasses.replace(case.advisory, repositories=homes)
     cause = f"It holds {len(records):,} records, and one is needed."
     if len(records) == 1:
         cause = "It is not a CVE JSON 5, OSV, NVD 2.0, GitHub or CSAF record, nor a case with a description."
-    ids = unique(map(any_id, ADVISORY_ID.findall(str(document))))
+    ids = values.unique(map(values.any_id, ADVISORY_ID.findall(str(document))))
     named = f" It names {', '.join(ids[:20])}{', ...' * (len(ids) > 20)}. Give one id, or use `batch`."
     raise InputError(cause + named * bool(ids))
 
 # %% ../../nbs/internals/advisories/records.ipynb #05242e62
 def _from_text(text: str, suffix: str = "") -> Advisory:
-    text = unwrapped(text)
+    text = values.unwrapped(text)
     if _is_json(text) or _is_yaml(text) or (text and re.search("json|ya?ml", suffix)):
-        return _from_document(documents_in(text))
+        return _from_document(values.documents_in(text))
     if text and suffix in (".csv", ".tsv"):
         raise InputError("It is a table. Use `batch` for a list of cases, and a .txt file for plain text.")
     heading = ADVISORY_ID.match(text.lstrip("#*[ "))
     if heading and not re.search(r"\w", ADVISORY_ID.sub("", text)):
         raise InputError("These are ids with no description. Give one id at a time.")
     description = "\n".join(line.rstrip() for line in text.strip().split("\n"))
-    return Advisory(checked(description, None), advisory_id(heading[0]) if heading else None)
+    return Advisory(formats.checked(description, None), values.advisory_id(heading[0]) if heading else None)
 
 # %% ../../nbs/internals/advisories/records.ipynb #fcda83c0
 def _from_file(data: bytes, name: str, settings: Settings | None) -> Advisory:
     if len(data) > MAX_RECORD_BYTES:
         raise InputError(f"{name} is larger than the limit of {MAX_RECORD_BYTES:,} bytes.")
-    if kind := kind_of_binary(text := decode(data, name)):
+    if kind := values.kind_of_binary(text := decode(data, name)):
         raise InputError(f"{name} is {kind}. Give a JSON or YAML record, plain text or an id.")
-    if len(text := trimmed(text)) < 40 and advisory_id(text):
+    if len(text := values.trimmed(text)) < 40 and values.advisory_id(text):
         return load_advisory(text, settings)
     try:
         return _from_text(text, os.path.splitext(name)[1].lower())
-    except Retracted:
+    except formats.Retracted:
         raise
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
@@ -266,7 +246,9 @@ def _refuse_a_slip(text: str, is_path: bool) -> None:
         hint = suggestion(name, nearby) or " If that is a description, write a sentence or save it in a file."
         raise InputError(f"There is no file {text}.{hint}")
     if _MALFORMED.fullmatch(text):
-        raise InputError(f"{quoted(text)} is not a valid id, such as CVE-2021-12345 or GHSA-2c3f-4g5h-6j7m.")
+        raise InputError(
+            f"{values.quoted(text)} is not a valid id, such as CVE-2021-12345 or GHSA-2c3f-4g5h-6j7m."
+        )
 
 # %% ../../nbs/internals/advisories/records.ipynb #5e8d8d30
 def _from_id(name: str, settings: Settings) -> Advisory:
@@ -286,7 +268,7 @@ def _from_url(url: str, settings: Settings) -> Advisory:
     found = ADVISORY_ID.search(unquote(url)) or re.search(rf"(?<=/vulnerability/){_ANY_ID.pattern}", url)
     if not found:
         raise InputError(f"{public(url)} names no CVE, GHSA or OSV id. Give the id, a file or the text.")
-    return _from_id(any_id(found[0]), settings)
+    return _from_id(values.any_id(found[0]), settings)
 
 # %% ../../nbs/internals/advisories/records.ipynb #52d4cdde
 def load_advisory(
@@ -297,7 +279,7 @@ def load_advisory(
         return source if isinstance(source, Advisory) else _from_document(source)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"An advisory is text, an id, a file or a dictionary, not {type(source).__name__}.")
-    text, is_path = trimmed(os.fspath(source)), not isinstance(source, str)
+    text, is_path = values.trimmed(os.fspath(source)), not isinstance(source, str)
     if text == "-":
         return _from_file(sys.stdin.buffer.read(MAX_RECORD_BYTES + 1), "Standard input", settings)
     if "\n" in text or len(text) > 4_000 or _JSON.match(text) or not text:
@@ -306,7 +288,7 @@ def load_advisory(
     for path in (os.fspath(source), os.path.expanduser(bare)):
         if os.path.exists(path) and not os.path.isdir(path):
             return _from_file(read_bytes(path, MAX_RECORD_BYTES), path, settings)
-    name = advisory_id(bare.rstrip(".,;:"))
+    name = values.advisory_id(bare.rstrip(".,;:"))
     if not is_path and (name or _ANY_ID.fullmatch(bare)):
         return _from_id(name or (bare.upper() if bare.islower() else bare), settings or Settings.load())
     is_page = re.fullmatch(r"([\w-]+\.)+(com|org|gov|dev|io|net)/\S+", bare) and not _SUFFIX.search(bare)
@@ -323,16 +305,16 @@ def read_records(source: Path, skipped: dict[str, str]) -> Iterator[tuple[str, A
     files = record_files(source, skipped) if source.is_dir() else [str(source)]
     for path in tqdm(files, "Reading", unit=" files", leave=False, delay=2, disable=None):
         try:
-            records = records_of(read_text(path, MAX_FILE_BYTES))
+            records = formats.records_of(read_text(path, values.MAX_FILE_BYTES))
         except InputError as error:
             skipped[path], records = f"unreadable: {error}", []
         for record in records:
             try:
-                if (reader := reader_for(record)) and (advisory := reader(record)).id:
+                if (reader := formats.reader_for(record)) and (advisory := reader(record)).id:
                     yield path, advisory
                 else:
                     skipped[path] = "not a record"
-            except Retracted as retracted:
+            except formats.Retracted as retracted:
                 skipped[retracted.id] = retracted.state
             except InputError as error:
                 skipped[path] = f"unreadable: {error}"
@@ -356,7 +338,7 @@ def by_vulnerability(records: list[Advisory], skipped: dict[str, str]) -> dict[s
         ids = {record.id or "", *record.aliases}
         chain = ids.union(*(chains.get(one, ()) for one in ids))
         chains |= dict.fromkeys(chain, chain)
-    groups, names = defaultdict(list), [case_id(record) or "" for record in records]
+    groups, names = defaultdict(list), [formats.case_id(record) or "" for record in records]
     taken = set(names)
     for name, record in zip(names, records, strict=True):
         if sum(one.startswith("CVE-") for one in chains[name]) < 2:
@@ -369,7 +351,7 @@ def by_vulnerability(records: list[Advisory], skipped: dict[str, str]) -> dict[s
 # %% ../../nbs/internals/advisories/records.ipynb #39e9e8ea
 def case_of(name: str, records: list[Advisory], repo: str = "") -> Case:
     "The case of one vulnerability. Its `repo` is empty where the records do not settle one."
-    advisory = merge(records, name)
+    advisory = formats.merge(records, name)
     with suppress(InputError):
         repo = repo or choose_repository(advisory).url
     homes: dict[str, set[str]] = defaultdict(set)

@@ -20,24 +20,10 @@ from functools import lru_cache
 from itertools import islice, zip_longest
 from typing import Any
 
+from . import values
 from .formats import checked, with_report
 from .links import commit_in, longest, repository_address
-from patchholmes._advisories.values import (
-    MAX_FILE_BYTES,
-    Number,
-    any_id,
-    check_shape,
-    cwe_id,
-    instant,
-    is_blank,
-    json_values,
-    kind_of_binary,
-    quoted,
-    trimmed,
-    unique,
-    unwrapped,
-    walk,
-)
+from .values import quoted, unique
 from .._text import CASE_FORMAT, decode
 from ..corpus.advisory import Advisory
 from ..corpus.case import Case
@@ -77,14 +63,14 @@ def passed_over(rows: Sequence[Mapping[Any, Any]]) -> set[str]:
     headings = dict.fromkeys(heading for row in rows for heading in row)
     keys = [squashed(heading) for heading in headings_of("fix_commits", headings)]
     ids = headings_of("id", headings)
-    numbers = [one for one in ids if all(trimmed(row.get(one) or 0).isdecimal() for row in rows)]
+    numbers = [one for one in ids if all(values.trimmed(row.get(one) or 0).isdecimal() for row in rows)]
     return (set(keys) - set(keys[:1])) | set(map(squashed, numbers if numbers != ids else []))
 
 
 def split_row(row: Mapping[Any, Any], unused: Collection[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     "The filled cells of a row: those we know, under our names, and the rest. `unused` is from `passed_over`."
-    check_shape(row)
-    extra = {str(heading).strip(): value for heading, value in row.items() if not is_blank(value)}
+    values.check_shape(row)
+    extra = {str(heading).strip(): value for heading, value in row.items() if not values.is_blank(value)}
     usable = [heading for heading in extra if squashed(heading) not in unused]
     fields = unique(FIELDS.get(squashed(heading)) for heading in usable)
     known = {field: extra.pop(headings_of(field, usable)[0]) for field in fields}
@@ -122,7 +108,7 @@ def _rows(table: Iterable[Sequence[Any]]) -> Iterator[Row]:
 
 
 def _delimited(text: str) -> Iterator[list[str]]:
-    csv.field_size_limit(MAX_FILE_BYTES)  # a cell can hold a whole diff
+    csv.field_size_limit(values.MAX_FILE_BYTES)  # a cell can hold a whole diff
     top = (line[:10_000] for line in islice(io.StringIO(text), 50))
     if not (header := next((line for line in top if _is_header(re.split("[,;\t|]", line))), "")):
         raise InputError(_NO_HEADER)
@@ -157,8 +143,8 @@ def _workbook(data: bytes) -> list[Sequence[Any]]:
     return list(islice(tables[0].iter_rows(max_col=width, values_only=True), 1_048_576))
 
 
-def _objects(values: Iterable[tuple[int, Any]]) -> Iterator[Row]:
-    for line, value in values:
+def _objects(documents: Iterable[tuple[int, Any]]) -> Iterator[Row]:
+    for line, value in documents:
         if isinstance(value, dict) and not _is_header(value):
             lists = [one for one in value.values() if isinstance(one, list) and dict in map(type, one)]
             value = lists[0] if len(lists) == 1 else value
@@ -183,26 +169,26 @@ def read_rows(data: bytes, name: str = "The list") -> list[Row]:
         raise InputError("Reading Parquet needs pyarrow: pip install pyarrow.") from None
     except Exception:  # a damaged file can fail anywhere in these libraries
         raise InputError("It is not a readable .xlsx workbook or Parquet file.") from None
-    text = unwrapped(decode(data, name).rstrip("\x1a"))
-    if kind := kind_of_binary(text):
+    text = values.unwrapped(decode(data, name).rstrip("\x1a"))
+    if kind := values.kind_of_binary(text):
         raise InputError(f"It is {kind}. Save the cases as CSV, .xlsx or JSON Lines.")
     in_json = re.match(r"""[\s\ufeff]*(\{|\[\s*([\[\]{"]|$)|\Z)""", text)
-    return list(_objects(json_values(text)) if in_json else _rows(_delimited(text)))
+    return list(_objects(values.json_values(text)) if in_json else _rows(_delimited(text)))
 
 # %% ../../nbs/internals/advisories/sheets.ipynb #5262c716
 def _text(value: Any) -> str:
     if isinstance(value, Mapping | list | tuple | bool | date):
         raise InputError(f"{quoted(value)} is not text. In a spreadsheet, format the column as text.")
-    return "" if value is None else trimmed(value)
+    return "" if value is None else values.trimmed(value)
 
 
 def _items(value: Any, separator: str = r"[\s|;,]+") -> tuple[str, ...]:
     if isinstance(value, str) and re.match(r"\s*[\[(]\s*['\"\])]", value):
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             value = ast.literal_eval(value.strip()[:1_000_000])
-    parts = re.split(separator, value) if isinstance(value, str) else walk(value)
+    parts = re.split(separator, value) if isinstance(value, str) else values.walk(value)
     parts = (part.get("url", part) if isinstance(part, Mapping) else part for part in parts)
-    return unique(_text(part) for part in parts if not is_blank(part))
+    return unique(_text(part) for part in parts if not values.is_blank(part))
 
 
 def _commits(value: Any) -> tuple[str, ...]:
@@ -214,7 +200,7 @@ def _commits(value: Any) -> tuple[str, ...]:
 
 
 def _versions(value: Any) -> tuple[str, ...]:
-    if isinstance(value, float) and not isinstance(value, Number):
+    if isinstance(value, float) and not isinstance(value, values.Number):
         raise InputError(f"{value} is stored as a number, where 1.1 and 1.10 are the same. Store it as text.")
     if isinstance(value, str) and re.fullmatch(r"\s*\d+,\d+\s*", value):
         raise InputError(f"{quoted(value)} can be one version or two. Use a point, or `|` between versions.")
@@ -223,7 +209,7 @@ def _versions(value: Any) -> tuple[str, ...]:
 
 def _cwes(value: Any) -> tuple[str, ...]:
     named = re.findall(r"\bCWE[-_ :]{0,2}\d+", " ".join(_items(value, r"\|")), re.I)
-    return unique(map(cwe_id, named or _items(value)))
+    return unique(map(values.cwe_id, named or _items(value)))
 
 # %% ../../nbs/internals/advisories/sheets.ipynb #91b76507
 def read_case(known: dict[str, Any], extra: dict[str, Any], orders: Collection[str] = ()) -> Case:
@@ -238,9 +224,9 @@ def read_case(known: dict[str, Any], extra: dict[str, Any], orders: Collection[s
     stored = str(known.get("format", CASE_FORMAT)).strip().removesuffix(".0")
     if stored.isdecimal() and stored != str(CASE_FORMAT):
         raise InputError(f"The format is {quoted(stored)}; this PatchHolmes reads format {CASE_FORMAT}.")
-    name, description = any_id(cell("id")), cell("description")
+    name, description = values.any_id(cell("id")), cell("description")
     lists = {
-        "aliases": unique(map(any_id, cell("aliases", _items, r"[\n|;,]|\s(?=[A-Za-z]+-)"))),
+        "aliases": unique(map(values.any_id, cell("aliases", _items, r"[\n|;,]|\s(?=[A-Za-z]+-)"))),
         "fixed_versions": cell("fixed_versions", _versions),
         "last_affected": cell("last_affected", _versions),
         "cwes": cell("cwes", _cwes),
@@ -249,7 +235,7 @@ def read_case(known: dict[str, Any], extra: dict[str, Any], orders: Collection[s
         "repositories": cell("repositories", _items),
         "commits": cell("linked_commits", _commits),
     }
-    dates = {field: cell(field, instant, orders) for field in ("reserved", "published")}
+    dates = {field: cell(field, values.instant, orders) for field in ("reserved", "published")}
     advisory = Advisory(description and checked(description, name), name or None, **dates, **lists)
     advisory = with_report(advisory) if any(lists.values()) else advisory
     repo = str(known["repo"]).strip() if os.path.isabs(cell("repo")) else cell("repo")

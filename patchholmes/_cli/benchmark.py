@@ -53,23 +53,16 @@ def _command(settings: Settings, *args: str) -> tuple[float, str]:
     "The seconds and the peak memory of one `patchholmes` process."
     import psutil
 
-    command = [
-        sys.executable,
-        "-c",
-        "from patchholmes._cli.main import main; raise SystemExit(main())",
-        *args,
-    ]
-    command += [
-        f"--set={name}={getattr(settings, name)}" for name in ("cache", "workers", "ranker", "selector")
-    ]
+    program_text = "from patchholmes._cli.main import main; raise SystemExit(main())"
+    options = [f"--set={name}={getattr(settings, name)}" for name in ("cache", "workers", "ranker")]
+    command = [sys.executable, "-c", program_text, *args, *options, "--set=selector=none"]
     sizes = [0]
 
     def watch(process: Any) -> None:
         while process.poll() is None:
             with suppress(psutil.Error):
-                sizes.append(
-                    sum(one.memory_info().rss for one in (process, *process.children(recursive=True)))
-                )
+                family = [process, *process.children(recursive=True)]
+                sizes.append(sum(one.memory_info().rss for one in family))
                 process.wait(0.1)
 
     with tempfile.TemporaryFile() as errors:

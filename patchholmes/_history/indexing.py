@@ -165,9 +165,8 @@ def _gather(folder: Folder, kinds: list[str], ids: list[str]) -> Iterator[tuple[
     if wanted:
         raise InputError(f"{folder.name} changed while it was being indexed. Try again.")
     head = {"keys": np.array(keys), "packs": _packs(folder.objects)}
-    return chain(
-        head.items(), folder.graph[1].items() if kind == "commits" else (), merge(segments, source, row)
-    )
+    graph = folder.graph[1] if kind == "commits" else {}
+    return chain(head.items(), graph.items(), merge(segments, source, row))
 
 # %% ../../nbs/internals/history/indexing.ipynb #3bb9ab83
 def _current(folder: Folder, kind: str) -> Arrays | None:
@@ -225,17 +224,13 @@ def entries(cache: Path) -> Iterator[Entry]:
         holds |= {what for what, pattern in _HOLDS.items() if any(folder.glob(pattern))}
         name = max((user["name"] for user in users), key=lambda name: "/" in name, default=folder.name)
         yield Entry("index", name, (folder,), tuple(user["source"] for user in users), tuple(sorted(holds)))
-    for folder in sorted(
-        [*cache.glob(f"clones/*-{_HEX * 12}.git"), *cache.glob(f"clones/*-{_HEX * 12}.part")]
-    ):
-        remote = None
+    for folder in sorted(one for one in cache.glob(f"clones/*-{_HEX * 12}.*") if one.is_dir()):
+        address = b""
         with suppress(GitError):
-            remote = parse_remote(
-                git_text(run("config", "--file", str(folder / "config"), "remote.origin.url"))
-            )
-        yield Entry(
-            "clone", remote.name if remote else folder.stem, (folder,), (remote.public,) if remote else ()
-        )
+            address = run("config", "--file", str(folder / "config"), "remote.origin.url")
+        remote = parse_remote(git_text(address))
+        sources = (remote.public,) if remote else ()
+        yield Entry("clone", remote.name if remote else folder.stem, (folder,), sources)
     if paths := sorted(cache.glob(f"practice/{_HEX * 12}*")):
         yield Entry("practice", "the practice project", tuple(paths))
     if paths := sorted(cache.glob(f"replies/{_HEX * 32}*")):

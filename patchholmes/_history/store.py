@@ -199,9 +199,8 @@ def _written(steps: list[dis.Instruction]) -> set[str]:
 def _is_installed(thing: Any) -> bool:
     "Whether a function, a class or a module is Python's own or a library's, and so known by its name."
     module = thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
-    installed = (
-        "site-packages" in str(getattr(sys.modules.get(module), "__file__", "")) and module != "__main__"
-    )
+    file = str(getattr(sys.modules.get(module), "__file__", ""))
+    installed = "site-packages" in file and module != "__main__"
     return installed or module.partition(".")[0] in {"patchholmes", *sys.stdlib_module_names}
 
 # %% ../../nbs/internals/history/store.ipynb #3579aa75
@@ -213,12 +212,8 @@ def _function_parts(function: FunctionType) -> list[Any]:
     steps = list(_instructions(function.__code__))
     values |= {s.argval: function.__globals__.get(s.argval) for s in steps if s.opname == "LOAD_GLOBAL"}
     read = {name: values[name] for name in values.keys() - _written(steps)}
-    return [
-        [(step.opname, step.argval) for step in steps],
-        function.__defaults__,
-        function.__kwdefaults__,
-        read,
-    ]
+    code = [(step.opname, step.argval) for step in steps]
+    return [code, function.__defaults__, function.__kwdefaults__, read]
 
 
 def _parts(thing: Any) -> Any:
@@ -236,9 +231,8 @@ def _parts(thing: Any) -> Any:
         return thing.__wrapped__
     if hasattr(thing, "__dict__") and not _is_installed(type(thing)):
         methods = [one for name, one in vars(type(thing)).items() if not name.endswith("init__")]
-        steps = [
-            step for one in methods if isinstance(one, FunctionType) for step in _instructions(one.__code__)
-        ]
+        codes = [one.__code__ for one in methods if isinstance(one, FunctionType)]
+        steps = [step for code in codes for step in _instructions(code)]
         return [type(thing), {name: vars(thing)[name] for name in vars(thing).keys() - _written(steps)}]
     try:
         return hashlib.sha256(pickle.dumps(thing)).hexdigest()

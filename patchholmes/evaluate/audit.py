@@ -52,10 +52,9 @@ class Findings:
 
 
 def _benchmark_case(case: Case, source: str) -> Case:
-    days: dict[str, Any] = {"reserved": case.advisory.reserved, "published": case.advisory.published}
-    days = {
-        name: day and day.replace(hour=0, minute=0, second=0, microsecond=0) for name, day in days.items()
-    }
+    dates = {"reserved": case.advisory.reserved, "published": case.advisory.published}
+    midnight: dict[str, Any] = dict.fromkeys(["hour", "minute", "second", "microsecond"], 0)
+    days: dict[str, Any] = {name: date and date.replace(**midnight) for name, date in dates.items()}
     advisory = replace(case.advisory, packages=(), repositories=(), **days)
     return hidden(replace(case, advisory=advisory, extra={"source": source}))
 
@@ -71,9 +70,8 @@ def build_cases(sources: Iterable[str], findings: Findings, only: Iterable[Case]
     if wanted:
         groups = {name: [one for one in records if name == one.id or name in one.aliases] for name in wanted}
         broken = {file: why for file, why in skipped.items() if why.startswith("unreadable")}
-        findings.skipped = skipped = broken | {
-            n: skipped.get(n, "no record") for n in wanted if not groups[n]
-        }
+        lacking = {name: skipped.get(name, "no record") for name in wanted if not groups[name]}
+        findings.skipped = skipped = broken | lacking
     for name, group in ((name, group) for name, group in groups.items() if group):
         repo, folder = (wanted[name].repo, wanted[name].extra.get("source")) if wanted else ("", None)
         group = [one for one in group if folder_of[id(one)] == folder] or group

@@ -20,20 +20,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .._advisories import sheets
 from .._advisories.formats import with_report
 from .._advisories.links import longest, without_links
 from .._advisories.lookup import download, look_up, public
 from .._advisories.records import folder_cases, skipped_lines
-from patchholmes._advisories.sheets import (
-    FIELDS,
-    Row,
-    headings_of,
-    passed_over,
-    read_case,
-    read_rows,
-    split_row,
-    squashed,
-)
+from .._advisories.sheets import FIELDS, squashed
 from .._advisories.values import MAX_FILE_BYTES, any_id, is_blank, quoted, readings, trimmed, unique
 from .._history.clones import clone_folder, parse_remote
 from .._text import data_path, printable, read_bytes, suggestion, write_output
@@ -60,22 +52,22 @@ def _date_orders(rows: list[dict[str, Any]]) -> set[str]:
     return orders
 
 
-def _read(rows: list[Row], unused: set[str]) -> Iterator[_Placed]:
-    halves = [(place, *split_row(row, unused)) for place, row in rows]
+def _read(rows: list[sheets.Row], unused: set[str]) -> Iterator[_Placed]:
+    halves = [(place, *sheets.split_row(row, unused)) for place, row in rows]
     headings = {squashed(heading): heading for _, row in rows for heading in row}
     absent = [name for name, field in FIELDS.items() if field not in map(FIELDS.get, headings)]
     for name in sorted(headings.keys() - FIELDS.keys()):
         if close := difflib.get_close_matches(name, absent, n=1, cutoff=0.86):
             _warn(f"The column {headings[name]!r} is not used. Did you mean {FIELDS[close[0]]!r}?")
     keyless = [name for _, known, extra in halves if "fix_commits" not in known for name in extra]
-    for heading in headings_of("fix_commits", set(keyless)):
+    for heading in sheets.headings_of("fix_commits", set(keyless)):
         _warn(f"The column {heading!r} is not used, though the answer key is empty in some of its rows.")
     orders = _date_orders([known for _, known, _ in halves])
     for place, known, extra in (half for half in halves if any(half[1:])):
         try:
             if "id" not in known:
                 raise InputError("There is no id.")
-            yield place, read_case(known, extra, orders)
+            yield place, sheets.read_case(known, extra, orders)
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
 
@@ -125,9 +117,9 @@ def _collapse(rows: list[_Placed]) -> Case:
     return _joined([case for _, case in rows])
 
 
-def _grouped(rows: list[Row]) -> list[_Placed]:
+def _grouped(rows: list[sheets.Row]) -> list[_Placed]:
     groups = defaultdict(list)
-    for place, case in _read(rows, passed_over([row for _, row in rows])):
+    for place, case in _read(rows, sheets.passed_over([row for _, row in rows])):
         groups[case.id].append((place, case))
     is_pool = bool(rows) and {"label", "commitid"} <= set(map(squashed, rows[0][1]))
     return [(group[0][0], _pool(group) if is_pool else _collapse(group)) for group in groups.values()]
@@ -149,8 +141,12 @@ def _content(source: str, settings: Settings | None) -> bytes:
 
 
 def _located(row: dict[str, Any], folder: Path) -> dict[str, Any]:
-    heading = next((heading for heading in headings_of("repo", row) if not is_blank(row[heading])), None)
-    if isinstance(value := row.get(heading or ""), str) and ("/" in value or not headings_of("owner", row)):
+    heading = next(
+        (heading for heading in sheets.headings_of("repo", row) if not is_blank(row[heading])), None
+    )
+    if isinstance(value := row.get(heading or ""), str) and (
+        "/" in value or not sheets.headings_of("owner", row)
+    ):
         for path in (folder / os.path.expanduser(value.strip()), Path(value.strip())):
             if os.path.exists(path / ".git") or os.path.isfile(path / "HEAD"):
                 return row | {str(heading): os.path.abspath(path)}
@@ -163,9 +159,9 @@ def _from_files(sources: list[str], settings: Settings | None) -> list[_Placed]:
     for source in sources:
         data, name, folder = _content(source, settings), public(source), Path(source).expanduser().parent
         try:
-            rows = [(place, _located(row, folder)) for place, row in read_rows(data, name)]
-            unused = passed_over([row for _, row in rows])
-            ids = (any_id(trimmed(split_row(row, unused)[0].get("id"))) for _, row in rows)
+            rows = [(place, _located(row, folder)) for place, row in sheets.read_rows(data, name)]
+            unused = sheets.passed_over([row for _, row in rows])
+            ids = (any_id(trimmed(sheets.split_row(row, unused)[0].get("id"))) for _, row in rows)
             wanted = [row for row, id in zip(rows, ids, strict=True) if id in places] if places else []
             for place, case in _read(wanted, unused) if places else _grouped(rows):
                 places.setdefault(case.id, f"{name}, {place}")
