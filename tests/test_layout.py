@@ -17,9 +17,13 @@ def imports(module):
     "The modules of the package that this one imports when it loads."
     found = set()
     for node in ast.parse(MODULES[module].read_text("utf-8")).body:
-        if isinstance(node, ast.ImportFrom) and node.level:
-            source = module.split(".")[: -node.level] + (node.module.split(".") if node.module else [])
-            found |= {".".join(source), *(".".join([*source, alias.name]) for alias in node.names)}
+        if isinstance(node, ast.ImportFrom):
+            start = ["patchholmes", *module.split(".")][: -node.level] if node.level else []
+            package, *source = start + (node.module.split(".") if node.module else [])
+            for name in (alias.name for alias in node.names if package == "patchholmes"):
+                found |= (
+                    {".".join(source), ".".join([*source, name])} if source else {ph._HOMES.get(name, name)}
+                )
     return found & MODULES.keys()
 
 
