@@ -240,21 +240,16 @@ def _candidate(pick: Any, ids: list[str], known: Container[str]) -> str:
     return matches[0]
 
 # %% ../nbs/internals/pipeline/seams.ipynb #433df214
-def _needs_disguise(system: System) -> bool:
-    if not system.settings.blind or system.selector is None or hasattr(system.selector, "_disguises_itself"):
-        return False
-    if not takes(system.selector, _third(system.selector)):
-        return True
-    problem = "blind cannot disguise the repository that your selector takes"
-    if not takes(system.selector, "settings"):
-        raise InputError(f"{problem}. Do without it, or pass `settings` on to a built-in selector.")
-    warnings.warn(f"{problem}. Only the built-in selectors that it calls are blind.", PatchHolmesWarning, 2)
-    return False
-
-
 def select(advisory: Advisory, candidates: pd.DataFrame, repository: Repository, system: System) -> Selection:
     "Phase 2's choice, with full ids."
-    if _needs_disguise(system):
+    own: Any = system.selector
+    is_blind = system.settings.blind and own is not None and not hasattr(own, "_disguises_itself")
+    if is_blind and takes(own, _third(own)):
+        is_blind, problem = False, "blind cannot disguise the repository that your selector takes"
+        if not takes(own, "settings"):
+            raise InputError(f"{problem}. Do without it, or pass `settings` on to a built-in selector.")
+        warnings.warn(f"{problem}. Only the built-ins that it calls are blind.", PatchHolmesWarning, 2)
+    if is_blind:
         from patchholmes.select._prompts import disguise_for, hidden_case, revealed
 
         disguise = disguise_for(advisory, repository, system.settings)

@@ -133,7 +133,7 @@ def test_a_selector_that_takes_the_repository_is_told_that_it_is_not_blind():
     asked = (ph.practice().cases[0].advisory, ph.practice().repository, BLIND)
     with pytest.raises(ph.InputError, match="cannot disguise the repository"):
         ph.find(*asked, selector=lambda advisory, candidates, repository: None)
-    with pytest.warns(PatchHolmesWarning, match="Only the built-in selectors"):
+    with pytest.warns(PatchHolmesWarning, match="Only the built-ins"):
         ph.find(*asked, selector=lambda advisory, candidates, repository, settings: None)
 
 

@@ -25,7 +25,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._history.store import Memo, Store
-from .endpoint import Response, Server
+from .endpoint import Server
 from .._text import printable
 from ..errors import ModelAccessError, PatchHolmesError, PatchHolmesWarning
 from ..settings import Settings
@@ -63,11 +63,9 @@ def downloadable(name: str, settings: Settings, limit: float = 2e9) -> str:
 
 # %% ../../nbs/internals/models/hub.ipynb #c101af3c
 def _opened(kind: str, name: str, *, local: bool) -> Any:
-    try:
-        import sentence_transformers
-        from transformers.utils import logging
-    except ImportError as error:
-        raise PatchHolmesError(f"A local model needs sentence-transformers: {error}.") from None
+    import sentence_transformers
+    from transformers.utils import logging
+
     bars = logging.is_progress_bar_enabled()
     if local:
         logging.disable_progress_bar()
@@ -276,27 +274,27 @@ def _vectors(reply: Any, count: int) -> list[Any]:
 _TOO_LONG = re.compile(r"too (long|large|many)|context|maximum|exceed|less than \d+ tokens|batch size", re.I)
 
 
-def _failure(response: Response, host: str, model: str) -> PatchHolmesError:
-    where, said = f"The embeddings endpoint at {host}", printable(response.complaint)[:300]
-    if not response.status:
+def _failure(status: int | None, complaint: str, host: str, model: str) -> PatchHolmesError:
+    where, said = f"The embeddings endpoint at {host}", printable(complaint)[:300]
+    if not status:
         return PatchHolmesError(f"{where} did not answer: {said}")
-    if response.status == 200:
+    if status == 200:
         return PatchHolmesError(f"{where} did not reply with one vector for each text.")
-    message = f"{where} answered {response.status} for the model {model}: {said}"
-    if response.status in (401, 403, 404) or (response.status == 400 and "model" in said.lower()):
+    message = f"{where} answered {status} for the model {model}: {said}"
+    if status in (401, 403, 404) or (status == 400 and "model" in said.lower()):
         advice = "Check PATCHHOLMES_EMBED_API_KEY, the embedder, and that embed_url ends in /v1."
         return ModelAccessError(f"{message} {advice}")
     return PatchHolmesError(message)
 
 # %% ../../nbs/internals/models/hub.ipynb #62d71122
 def _request(server: Server, model: str, texts: list[str]) -> list[Any]:
-    response = server.post({"model": model, "input": texts, "encoding_format": "float"})
-    if response.status == 200:
+    status, data, complaint = server.post({"model": model, "input": texts, "encoding_format": "float"})
+    if status == 200:
         with suppress(AttributeError, KeyError, TypeError, ValueError):
-            return _vectors(response.data, len(texts))
-    complains = response.status in (400, 422, 500) and _TOO_LONG.search(response.complaint)
-    if not (complains or response.status == 413) or (len(texts) == 1 and len(texts[0]) < 200):
-        raise _failure(response, server.host, model)
+            return _vectors(data, len(texts))
+    complains = status in (400, 422, 500) and _TOO_LONG.search(complaint)
+    if not (complains or status == 413) or (len(texts) == 1 and len(texts[0]) < 200):
+        raise _failure(status, complaint, server.host, model)
     if half := len(texts) // 2:
         return _request(server, model, texts[:half]) + _request(server, model, texts[half:])
     notice = "Some texts were too long for the embeddings endpoint and were cut. Try a lower diff_budget."

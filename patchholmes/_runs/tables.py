@@ -27,7 +27,7 @@ from .._advisories.links import hide_links
 from .._advisories.records import load_advisory
 from .._history.clones import commit_page, parse_remote, repository_key
 from . import scoring
-from .engine import Folder, local_clone, open_repository
+from .engine import local_clone, open_repository
 from .scoring import METRICS, MISSES, Line, case_row, ranking_and_key
 from .._text import check_output, printable, suggestion, write_atomically
 from ..corpus.case import Case
@@ -59,10 +59,6 @@ def _for_markdown(text: str) -> str:
     text = " ".join(text.split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*\[\]|$~^{}]|(?<![^\W_])[_@]|_(?![^\W_])", r"\\\g<0>", text)
 
-
-def _rounded(number: Any) -> str:
-    return format(number, ".1e" if 0 < abs(number) < 0.001 else ".3f" if abs(number) < 1000 else ".0f")
-
 # %% ../../nbs/internals/runs/tables.ipynb #8d88d26d
 class Table(pd.DataFrame):  # type: ignore[misc]
     "A DataFrame whose text stays text in `to_csv`, `to_markdown` and `to_latex`."
@@ -72,7 +68,7 @@ class Table(pd.DataFrame):  # type: ignore[misc]
         return Table
 
     def _export(self, method: str, escape: Callable[[str], str], /, *args: Any, **options: Any) -> Any:
-        style = options.pop("float_format", None) or (float if method == "to_csv" else _rounded)
+        style = options.pop("float_format", None) or (float if method == "to_csv" else None)
 
         def label(value: Any) -> Any:
             return value if value is None or isinstance(value, Number) else escape(printable(str(value)))
@@ -81,7 +77,8 @@ class Table(pd.DataFrame):  # type: ignore[misc]
             if pd.api.types.is_scalar(value) and pd.isna(value):
                 return ""
             if isinstance(value, float | np.floating):
-                return style(value) if callable(style) else style % value
+                usual = "%.1e" if 0 < abs(value) < 0.001 else "%.3f" if abs(value) < 1000 else "%.0f"
+                return style(value) if callable(style) else (style or usual) % value
             return label(value)
 
         cells = [[cell(value) for value in row] for row in self.astype(object).itertuples(index=False)]
@@ -166,15 +163,10 @@ class Inspection:
         return view(*parts, *(f"<p>{dim(note)}</p>" for note in self.notes))
 
 # %% ../../nbs/internals/runs/tables.ipynb #a1960c29
-@dataclass
 class _Bench:
-    trials: list[Trial]
-    cases: list[Case]
-    seed: int
-    repos: Folder
-    settings: Settings
-
-    def __post_init__(self) -> None:
+    def __init__(self, trials: list[Trial], cases: list[Case], seed: int, repos: Any, settings: Any) -> None:
+        self.trials, self.cases, self.seed = trials, cases, seed
+        self.repos, self.settings = repos, settings or Settings.load()
         self.projects = np.array([scoring.project_of(case.repo) for case in self.cases])
         self.ran = {trial.name: trial for trial in self.trials if trial.lines}
         for trial in self.ran.values():
@@ -208,19 +200,9 @@ class _Bench:
         return {name: test | {"p_holm": p} for name, test, p in corrected}
 
 # %% ../../nbs/internals/runs/tables.ipynb #0729ff39
-def _terms(trial: Trial, line: Line, case: Case, repository: Any) -> Mapping[str, Any]:
-    "Each candidate's terms, if its retriever has any."
-    if trial.ranked_with and are_recorded([case]):
-        from patchholmes.evaluate.ablation import recorded_terms
-
-        return dict(recorded_terms(case).to_dict("index")) if line["run"]["track"] == "full" else {}
-    if not trial.ranked_with or not repository or case.pool:
-        return {}
-    table = evidence(hide_links(case.on_track(line["run"]["track"])), repository, trial.ranked_with)
-    return dict(zip(table["commit"], table["terms"], strict=True))
-
-
 def _inspection(bench: _Bench, trials: list[Trial], place: int, depth: int, fetch: bool) -> Inspection:
+    from patchholmes.evaluate.ablation import recorded_terms
+
     case, rows, terms, notes = bench.cases[place], [], {}, []
     description = vars(case.advisory).get("description")  # a recorded advisory has none
     if fetch and description is None:
@@ -234,7 +216,12 @@ def _inspection(bench: _Bench, trials: list[Trial], place: int, depth: int, fetc
         rivals = [one for one in ranking[: max(row["rank"] or depth, 2)] if one not in fixes][:depth]
         for commit in sorted([*rivals, *keyed], key=lambda one: ranks.get(one, np.inf)):
             rows.append((trial.name, ranks.get(commit), commit, commit in fixes))
-        known = _terms(trial, line, case, repository)
+        known: Mapping[Any, Any] = {}  # each candidate's terms, if its retriever has any
+        if trial.ranked_with and are_recorded([case]):
+            known = recorded_terms(case).to_dict("index") if line["run"]["track"] == "full" else {}
+        elif trial.ranked_with and repository and not case.pool:
+            found = evidence(hide_links(case.on_track(line["run"]["track"])), repository, trial.ranked_with)
+            known = dict(zip(found["commit"], found["terms"], strict=True))
         if keyed and rivals and known.get(keyed[0]) and known.get(rivals[0]):
             both = Table({"fix": known[keyed[0]], "rival": known[rivals[0]]}).fillna(0).rename_axis("signal")
             both["gap"] = both["fix"] - both["rival"]
@@ -447,7 +434,7 @@ def report(
     trials: list[Trial], cases: list[Case], baseline: Any, seed: int, repos: Any = None, settings: Any = None
 ) -> Experiment:
     "Score the trials' lines, and make the main table."
-    bench = _Bench(trials, cases, seed, repos, settings or Settings.load())
+    bench = _Bench(trials, cases, seed, repos, settings)
     tests, rows = bench.tests(baseline, "recall@1"), []
     for trial in trials:
         row = {"system": trial.name, "base": trial.base, **trial.point, "status": trial.status}

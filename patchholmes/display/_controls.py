@@ -182,17 +182,6 @@ def _step_html(step: Mapping[str, Any]) -> str:
     heading = " · ".join([f"Reply: {len(reply):,} characters", *sizes]).replace("_", " ")
     return html + section(heading, reply and _markup.patch_html(reply))
 
-
-def _timeline(trace: Sequence[Mapping[str, Any]], current: int) -> str:
-    chips = []
-    for number, step in enumerate(trace, start=1):
-        tool = str(step.get("tool") or "no call")
-        look = "opacity:.45" * (number > current)
-        look += "font-weight:700;border-radius:1em;outline:2px solid" * (number == current)
-        tag = chip(f"{number} {tool[:30]}", _TOOLS.get(tool, "grey"))
-        chips.append(f'<span style="{look}">{tag}</span>')
-    return f'<div style="display:flex;flex-wrap:wrap;gap:6px;margin:4px 2px">{"".join(chips)}</div>'
-
 # %% ../../nbs/internals/display/controls.ipynb #371f2069
 def trace_player(run: Any = None, *, settings: Settings | None = None) -> Any:
     "Step through an agent's run: a selection, a result, or a line of a saved run."
@@ -211,7 +200,14 @@ def trace_player(run: Any = None, *, settings: Settings | None = None) -> Any:
     ending = f"<b>Stop:</b> {escape(why)}. <b>Answer:</b> {answer} {escape(selection.error)}"
 
     def draw() -> str:
-        page = heading + _timeline(trace, step.value) + _step_html(trace[step.value - 1])
+        chips = ""
+        for number, one in enumerate(trace, start=1):
+            tool, look = str(one.get("tool") or "no call"), "opacity:.45" * (number > step.value)
+            look += "font-weight:700;border-radius:1em;outline:2px solid" * (number == step.value)
+            tag = chip(f"{number} {tool[:30]}", _TOOLS.get(tool, "grey"))
+            chips += f'<span style="{look}">{tag}</span>'
+        timeline = f'<div style="display:flex;flex-wrap:wrap;gap:6px;margin:4px 2px">{chips}</div>'
+        page = heading + timeline + _step_html(trace[step.value - 1])
         return page + card(ending) if step.value == len(trace) else page
 
     play = w.Play(value=1, min=1, max=len(trace), interval=1_500, show_repeat=False)

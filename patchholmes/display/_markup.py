@@ -254,22 +254,6 @@ def candidate_html(candidate: Data, verdict: str = "", *, tone: str = "sky") -> 
     status = verdict + _flags_html(candidate)
     return card(head + (f"<p>{status}</p>" if status else "") + _reasons_html(candidate, _bullets), tone)
 
-# %% ../../nbs/internals/display/markup.ipynb #a484e801
-def _members_html(members: Sequence[Data], candidate: Data) -> str:
-    "The row of `candidate` stands out. A copy's subject would only repeat its original's."
-    tones = {"fix": "sky", "follow-up": "orange", "backport": "green", "revert": "red"}
-    rows, subjects = [], set()
-    for member in members:
-        commit, subject = member["commit"], str(member.get("subject") or "")[:200]
-        url = str(candidate.get("url")).replace(candidate["commit"], commit)
-        role = chip(member["role"], tones.get(member["role"], "grey")) + " " + escape(member.get("judged"))
-        why = escape(subject) * (subject not in subjects) + small(member.get("reason"))
-        release, branches = member.get("release") or "none", first_few(member.get("branches") or [])
-        rows.append([role, link(url, code(commit[:12])), why, escape(release), escape(branches[:60])])
-        subjects.add(subject)
-    own = [number for number, member in enumerate(members) if member["commit"] == candidate["commit"]]
-    return table(["Role", "Commit", "Why", "First release", "Branches"], rows, wide=2, marked=own)
-
 # %% ../../nbs/internals/display/markup.ipynb #94b98873
 def members_of(data: Data) -> list[Data]:
     "The commits of the fix set and any reverts. A run from before there were sets has only the family."
@@ -285,8 +269,19 @@ def lacking_words(row: Data) -> str:
 
 def fix_set_html(data: Data, candidate: Data) -> str:
     "The fix of `candidate`, and the branches that lack it. A lone commit needs no table."
-    members = members_of(data)
-    html = section("Every commit of the fix", _members_html(members, candidate) * (len(members) > 1))
+    tones = {"fix": "sky", "follow-up": "orange", "backport": "green", "revert": "red"}
+    members, rows, subjects = members_of(data), [], set()
+    for member in members if len(members) > 1 else ():
+        commit, subject = member["commit"], str(member.get("subject") or "")[:200]
+        url = str(candidate.get("url")).replace(candidate["commit"], commit)
+        role = chip(member["role"], tones.get(member["role"], "grey")) + " " + escape(member.get("judged"))
+        why = escape(subject) * (subject not in subjects) + small(member.get("reason"))
+        release, branches = member.get("release") or "none", first_few(member.get("branches") or [])
+        rows.append([role, link(url, code(commit[:12])), why, escape(release), escape(branches[:60])])
+        subjects.add(subject)  # a copy's would only repeat its original's
+    heads = ["Role", "Commit", "Why", "First release", "Branches"]
+    own = [number for number, member in enumerate(members) if member["commit"] == candidate["commit"]]
+    html = section("Every commit of the fix", table(heads, rows, wide=2, marked=own))
     if lacking := data.get("lacking_branches"):
         chips = [chip(lacking_words(b), "grey" if b["verdict"] == "unknown" else "red") for b in lacking]
         html += f"<p>{dim('Maintained branches that lack it:')} {' '.join(chips)}</p>"

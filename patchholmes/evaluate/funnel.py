@@ -102,14 +102,6 @@ def _fraction(value: Any, line: scoring.Line) -> float:
         raise InputError(f"The run gives {line['id']} a score of {value!r}, which is not from 0 to 1.")
     return np.nan if value is None else float(value)
 
-
-def _validation_score(line: scoring.Line) -> float:
-    validation = line.get("validation")
-    if not isinstance(validation, dict) or validation.get("verdict") not in ("pass", "fail"):
-        return np.nan
-    sure = float(np.nan_to_num(_fraction(validation.get("confidence"), line), nan=1))
-    return sure if validation["verdict"] == "pass" else 1 - sure
-
 # %% ../../nbs/7_evaluate/10_funnel.ipynb #7c57ed12
 def outcomes(run: str | os.PathLike[str] | Iterable[dict[str, Any]], cases: Any) -> pd.DataFrame:
     "For each case: the rank of its fix, whether it was answered, and the three scores. An error is a miss."
@@ -119,6 +111,9 @@ def outcomes(run: str | os.PathLike[str] | Iterable[dict[str, Any]], cases: Any)
     for line, case in zip(_lines_for(run, listed), listed, strict=True):
         row = scoring.case_row(line, case)
         scores = {name: _fraction(line.get(name), line) for name in ("attempt", "confidence")}
-        scores["validation"] = _validation_score(line)
+        judged, scores["validation"] = line.get("validation"), np.nan
+        if isinstance(judged, dict) and judged.get("verdict") in ("pass", "fail"):
+            sure = float(np.nan_to_num(_fraction(judged.get("confidence"), line), nan=1))
+            scores["validation"] = sure if judged["verdict"] == "pass" else 1 - sure
         rows.append({"id": case.id, "rank": row["rank"], "answered": row["commit"] is not None, **scores})
     return pd.DataFrame(rows).astype({"rank": float})

@@ -299,17 +299,6 @@ def candidates(case: Case, settings: Settings | None = None) -> pd.DataFrame:
         raise InputError('This needs one case of the recorded benchmark: ph.load_cases("recorded")[0].')
     return _table(RecordedRepository(case.advisory), settings or Settings.load())
 
-# %% ../../nbs/internals/recorded/stand_ins.ipynb #9454f7de
-def _scored(scores: Any, table: pd.DataFrame) -> pd.DataFrame:
-    "A retriever's answer, from a number for each row. NaN comes last, and a tie goes to the older commit."
-    if isinstance(scores, pd.DataFrame):
-        return scores
-    if isinstance(scores, pd.Series) and scores.index.isin(table.index).all():
-        scores = scores.reindex(table.index)  # one that was sorted or filtered still belongs to its rows
-    if np.shape(scores) != (len(table),):
-        raise InputError(f"A function of the candidates must give {len(table)} numbers, one for each row.")
-    return pd.DataFrame({"commit": table["commit"], "score": np.asarray(scores, dtype=float)})
-
 # %% ../../nbs/internals/recorded/stand_ins.ipynb #0cdd19bd
 def _on_recording(system: System) -> System:
     "The system for recorded cases: its functions get the recorded columns, and its ranker is held out."
@@ -326,7 +315,14 @@ def _on_recording(system: System) -> System:
             return call(own, advisory, repository, settings=settings)
         table = _table(repository, settings)
         given = [table.copy()] if alone else [advisory, repository]
-        return _scored(call(own, *given, candidates=table.copy(), settings=settings), table)
+        scores = call(own, *given, candidates=table.copy(), settings=settings)
+        if isinstance(scores, pd.DataFrame):
+            return scores
+        if isinstance(scores, pd.Series) and scores.index.isin(table.index).all():
+            scores = scores.reindex(table.index)  # one that was sorted or filtered still belongs to its rows
+        if np.shape(scores) != (len(table),):
+            raise InputError(f"A function of candidates must give {len(table)} numbers, one for each row.")
+        return pd.DataFrame({"commit": table["commit"], "score": np.asarray(scores, dtype=float)})
 
     @explaining_text()
     def selector(advisory: Any, shown: pd.DataFrame, repository: Any) -> Any:

@@ -117,11 +117,6 @@ def _stored(out: Path, run: Line, retry: bool) -> dict[Any, Line]:
             raise InputError(f"{out} was run with other settings: {changed}. Name another file.{advice}")
     return lines
 
-
-def _is_stale(run: Line, case: Case, state: Any) -> bool:
-    updated = bool(state and run.get("state")) and state != run["state"]
-    return updated or run.get("question") != engine.question_of(case, run["track"])
-
 # %% ../../nbs/7_evaluate/04_runs.ipynb #d4b8bdf9
 class Checkpoint:
     "A run seen from a list of cases: the tallies of those that are `done`, and the cases `left`."
@@ -142,7 +137,9 @@ class Checkpoint:
                     self._moved[old], lines[key] = case.repo, lines[old]
                 else:
                     elsewhere.append(case.id)
-            if key in lines and _is_stale(lines[key]["run"], case, states[case.repo]):
+            then, state = lines.get(key, {}).get("run", {}), states.get(case.repo)
+            updated = state and then.get("state") and state != then["state"]
+            if then and (updated or then.get("question") != engine.question_of(case, then["track"])):
                 stale.append(case.id)
             elif key in lines:
                 (self._retried if retry and lines[key]["error"] else self.done)[key] = lines[key]
