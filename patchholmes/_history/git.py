@@ -11,13 +11,12 @@ import os
 import re
 import shutil
 import tempfile
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from subprocess import DEVNULL, PIPE, Popen
-from typing import IO, Any, NamedTuple
+from subprocess import PIPE, Popen
+from typing import IO, NamedTuple
 
 from .._text import git_text
 from ..errors import InputError, PatchHolmesError
@@ -93,19 +92,8 @@ _CONFIG = """\
     packedGitLimit = 128m
     deltaBaseCacheLimit = 64m
 """
-_kept_open = threading.local()
 
 
-def _next_object(output: IO[bytes]) -> bytes | None:
-    "One answer of `git cat-file --batch`."
-    header = output.readline().split()
-    if header and not header[-1].isdigit():
-        return None
-    if not header or len(content := output.read(int(header[-1]) + 1)) <= int(header[-1]):
-        raise EOFError
-    return content[:-1]
-
-# %% ../../nbs/internals/history/git.ipynb #8d3c8825
 @dataclass(frozen=True)
 class Objects:
     "The object store of a repository."
@@ -114,7 +102,8 @@ class Objects:
     algorithm: str
 
     @contextmanager
-    def _environment(self, **env: str) -> Iterator[dict[str, str]]:
+    def stream(self, args: Sequence[str], lines: Iterable[str] = (), **env: str) -> Iterator[IO[bytes]]:
+        "The output of a git command that sees these objects and nothing else of the repository."
         env["GIT_OBJECT_DIRECTORY"] = os.path.join(self.folder, "objects")
         env["GIT_SHALLOW_FILE"] = os.path.join(self.folder, "shallow")
         extension = "" if self.algorithm == "sha1" else f"[extensions]\nobjectFormat = {self.algorithm}\n"
@@ -122,28 +111,8 @@ class Objects:
             Path(empty, "config").write_text(_CONFIG + extension)
             Path(empty, "HEAD").write_text("ref: refs/heads/none\n")
             Path(empty, "refs").mkdir()
-            yield environment(GIT_DIR=empty, **env)
-
-    @contextmanager
-    def stream(self, args: Sequence[str], lines: Iterable[str] = (), **env: str) -> Iterator[IO[bytes]]:
-        "The output of a git command that sees these objects and nothing else of the repository."
-        with self._environment(**env) as whole, stream(args, whole, lines) as output:
-            yield output
-
-    @contextmanager
-    def kept_open(self) -> Iterator[None]:
-        "Meanwhile, one git process serves this thread's short calls of `contents`."
-        processes, command = vars(_kept_open), [program(), "cat-file", "--batch"]
-        if self.folder in processes:
-            yield
-            return
-        pipes: dict[str, Any] = {"stdin": PIPE, "stdout": PIPE, "stderr": DEVNULL}
-        with self._environment() as env, Popen(command, env=env, **pipes) as git:
-            processes[self.folder] = git
-            try:
-                yield
-            finally:
-                processes.pop(self.folder).kill()
+            with stream(args, environment(GIT_DIR=empty, **env), lines) as output:
+                yield output
 
     def run(self, args: Sequence[str], lines: Iterable[str] = ()) -> bytes:
         "Its whole output."
@@ -157,17 +126,14 @@ class Objects:
 
     def contents(self, ids: Sequence[str]) -> Iterator[bytes | None]:
         "The content of each object. None where it is missing."
-        done = 0
-        if len(ids) <= 50 and (process := vars(_kept_open).get(self.folder)):
-            with suppress(OSError, EOFError):  # if it has died, a new process will say why
-                for name in ids:
-                    os.write(process.stdin.fileno(), f"{name}\n".encode("utf-8", "replace"))
-                    yield _next_object(process.stdout)
-                    done += 1
-        if rest := ids[done:]:
-            with self.stream(["cat-file", "--batch", "--buffer"], rest) as output, suppress(EOFError):
-                while True:
-                    yield _next_object(output)
+        if not ids:
+            return
+        with self.stream(["cat-file", "--batch", "--buffer"], ids) as output:
+            while header := output.readline().split():
+                if not header[-1].isdigit():
+                    yield None
+                elif len(content := output.read(int(header[-1]) + 1)) > int(header[-1]):  # or else git died
+                    yield content[:-1]
 
     def boundary(self) -> frozenset[str]:
         "The commits whose parents a shallow clone left out."

@@ -71,18 +71,14 @@ def _credit(repository: Repository, table: pd.DataFrame, fixes: set[str]) -> Arr
 
 
 def live_example(case: Case, track: str, repository: Repository, own: dict[str, SignalFunction]) -> Example:
-    advisory = hide_links(case.on_track(track))
-
-    def search() -> pd.DataFrame:
-        return shortlist(advisory, repository)[0][[*LABELS, *SIGNALS]]
-
+    advisory, columns = hide_links(case.on_track(track)), [*LABELS, *SIGNALS]
     # Two clones of one history can hold different contents, and a clone with notes may lack some for now.
     key = "signals", advisory, repository.index.identity, repository.index.objects, tuple(repository.notes)
-    signals = PER_ADVISORY.get(key, search, size=60_000)
+    signals = PER_ADVISORY.get(key, lambda: shortlist(advisory, repository)[0][columns], size=60_000)
     commits = history(repository).iloc[signals["position"]].drop(columns="position").reset_index(drop=True)
     table = with_signals(own, advisory, repository, commits.join(signals))
     credit = _credit(repository, table, fixes_in(repository, case))
-    numbers = table[["commit", "commit_time", *LABELS, *SIGNALS, *own]]
+    numbers = table[["commit", "commit_time", *columns, *own]]
     return Example(case, track, numbers, credit, repository.cache_dir.name)
 
 

@@ -330,17 +330,16 @@ def _contradiction(commit: str, advisory: Advisory, repository: Repository) -> s
 # %% ../../nbs/5_trust/03_checks.ipynb #f382dd52
 def check_link(advisory: Advisory, repository: Repository, commit: str, ranking: Sequence[str]) -> LinkReport:
     "Check a commit against an advisory. `ranking` is the ranker's own, best first."
-    with repository.index.objects.kept_open():
-        change = repository.commit(commit)
-        rivals = list(_rivals(change.id, ranking[:10], repository))
-        best = rivals[0] if rivals and rivals[0] == ranking[0] else None
-        report = _report(change, best, advisory, repository)
-        for rival in map(repository.commit, rivals[:3] if report.doubts else []):
-            if not _report(rival, None, advisory, repository).doubts:
-                report.better, subject = rival.id, short_line(rival.subject, 80)
-                report.remarks.append(f"A better candidate may be {rival.id[:12]} ({subject}).")
-                break
-        report.contradiction = _contradiction(change.id, advisory, repository)
+    change = repository.commit(commit)
+    rivals = list(_rivals(change.id, ranking[:10], repository))
+    best = rivals[0] if rivals and rivals[0] == ranking[0] else None
+    report = _report(change, best, advisory, repository)
+    for rival in map(repository.commit, rivals[:3] if report.doubts else []):
+        if not _report(rival, None, advisory, repository).doubts:
+            report.better, subject = rival.id, short_line(rival.subject, 80)
+            report.remarks.append(f"A better candidate may be {rival.id[:12]} ({subject}).")
+            break
+    report.contradiction = _contradiction(change.id, advisory, repository)
     report.remarks += [report.contradiction] if report.contradiction else []
     return report
 

@@ -312,8 +312,7 @@ class FixSet:
             return []
         backports = [row for row in self._rows if row["role"] == "backport"]
         ports = [at[row["commit"]] for row in backports if not row["reason"].startswith("a copy")]
-        with self._repository.index.objects.kept_open():
-            return list(_lacking(self._repository, [at[commit] for commit in self.series], ports))
+        return list(_lacking(self._repository, [at[commit] for commit in self.series], ports))
 
     def to_dict(self) -> dict[str, Any]:
         "Plain values, as a result has them."
@@ -408,8 +407,19 @@ def _merge_rows(repository: Repository, rows: dict[int, Row], given: int) -> Ite
             release = next((rows[one]["release"] for one in reversed(parts) if one in rows), None)
             yield merge, _row(repository, merge, "merge", "merged the fix", {}) | {"release": release}
 
-# %% ../../nbs/5_trust/07_fix_sets.ipynb #263d746c
-def _find(advisory: Advisory, repository: Repository, given: int) -> FixSet:
+# %% ../../nbs/5_trust/07_fix_sets.ipynb #e0090fd9
+def fix_set(advisory: Advisory | str, repo: Repository | str | os.PathLike[str], commit: str) -> FixSet:
+    "Every commit of the fix that `commit` is part of. `advisory` may be just an id, which is not looked up."
+    if isinstance(advisory, str) and re.fullmatch(r"\w+(?:[-:]\w+)+", advisory.strip()):
+        advisory = Advisory("", any_id(advisory.strip()))
+    if not isinstance(advisory, Advisory):
+        raise InputError("fix_set takes an id or an Advisory. `load_advisory` reads a file or text.")
+    repository = Repository.open(repo)
+    if (given := repository.index.position.get(repository.resolve(commit))) is None:
+        read = repository.commit(commit)
+        values: Any = read.id, "fix", "on no branch or tag", read.subject, [], None
+        return FixSet(repository, [dict(zip(COLUMNS, values, strict=True))], [])
+
     start = _start(advisory, repository, given)
     joined, doubtful = grow(advisory, repository, start)
     found = [_Change(repository, one, joined.get(one, {})) for one in [*start, *joined]]
@@ -427,18 +437,3 @@ def _find(advisory: Advisory, repository: Repository, given: int) -> FixSet:
         return group, rows[one]["branches"][:1] if group == 1 else [], one
 
     return FixSet(repository, [rows[one] for one in sorted(rows, key=place)], possible)
-
-# %% ../../nbs/5_trust/07_fix_sets.ipynb #e0090fd9
-def fix_set(advisory: Advisory | str, repo: Repository | str | os.PathLike[str], commit: str) -> FixSet:
-    "Every commit of the fix that `commit` is part of. `advisory` may be just an id, which is not looked up."
-    if isinstance(advisory, str) and re.fullmatch(r"\w+(?:[-:]\w+)+", advisory.strip()):
-        advisory = Advisory("", any_id(advisory.strip()))
-    if not isinstance(advisory, Advisory):
-        raise InputError("fix_set takes an id or an Advisory. `load_advisory` reads a file or text.")
-    repository = Repository.open(repo)
-    if (position := repository.index.position.get(repository.resolve(commit))) is None:
-        read = repository.commit(commit)
-        values: Any = read.id, "fix", "on no branch or tag", read.subject, [], None
-        return FixSet(repository, [dict(zip(COLUMNS, values, strict=True))], [])
-    with repository.index.objects.kept_open():
-        return _find(advisory, repository, position)

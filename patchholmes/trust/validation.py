@@ -106,9 +106,7 @@ class Validation:
 
     def __repr__(self) -> str:
         sure = "" if self.confidence is None else f" (confidence {self.confidence:.2f})"
-        rows = [
-            f"  {check.status:<8} {check.name:<27} {' '.join(check.detail.split())}" for check in self.checks
-        ]
+        rows = [f"  {one.status:<8} {one.name:<27} {' '.join(one.detail.split())}" for one in self.checks]
         return printable("\n".join([f"{self.verdict}{sure}: {self.explanation}", *rows]))
 
     def _repr_html_(self) -> str:
