@@ -8,7 +8,7 @@ import pytest
 
 import patchholmes as ph
 from patchholmes.evaluate.runs import batch, load_run
-from patchholmes.select.rerank import MODEL, load_reader
+from patchholmes.select.rerank import MODEL, load_reader, recorded_scores
 
 
 class Scripted:
@@ -117,3 +117,12 @@ def test_the_lab_trains(monkeypatch):
             exec(cell.source.replace("TRAIN = False", "TRAIN = True"), space)
     results = space["results"]
     assert results["after, training"]["reader"] >= results["before, training"]["reader"]
+
+
+def test_the_recorded_scores_are_those_of_the_recorded_top_six():
+    scores = recorded_scores()
+    result = ph.experiment({"ranker": "evidence"}, "recorded")
+    assert scores.groupby("id").size().tolist() == [6] * 299 and scores.notna().all(axis=None)
+    assert scores.groupby("id")["label"].first().mean() == pytest.approx(
+        result["same_change@1"][0], abs=0.005
+    )

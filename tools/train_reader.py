@@ -148,11 +148,9 @@ def report(test: pd.DataFrame, column: str, weight: float) -> None:
 
     ranker, joined = right_first(test["score"]), right_first(test["score"] + weight * test[column])
     gap = paired_test(joined, ranker, test["repo"][ranker.index])
-    print(
-        f"{column}: alone {right_first(test[column]).mean():.1%}, weight {weight}, {ranker.mean():.1%} to "
-        f"{joined.mean():.1%} ({gap.low:+.1%} to {gap.high:+.1%}), {gap.wins} wins, {gap.losses} losses",
-        flush=True,
-    )
+    change = "({low:+.1%} to {high:+.1%}), {wins} wins, {losses} losses".format(**gap)
+    alone = right_first(test[column]).mean()
+    print(f"{column}: alone {alone:.1%}, weight {weight}, {ranker.mean():.1%} to {joined.mean():.1%}", change)
 
 
 def main() -> None:
@@ -175,29 +173,31 @@ def main() -> None:
     is_test, is_tuning = rows["id"].isin([case.id for case in first]), rows["block"] >= BLOCKS - 2
     print(rows.groupby("block")[["id", "repo"]].nunique().T, flush=True)
 
-    def measure(column: str, weight: float | None = None) -> float:
-        rows[column] = scored(model, rows[is_test | (is_tuning & (weight is None))])
-        weight = best_weight(rows[is_tuning], column) if weight is None else weight
-        report(rows[is_test], column, weight)
+    def measure(column: str, wanted: "pd.Series[bool]") -> None:
+        rows[column] = scored(model, rows[wanted])
         rows.drop(columns=["flaw", "change"]).to_csv(args.work / "scores.csv", index=False)
-        return weight
 
-    model = opened(MODEL)
-    measure("untrained")
+    model, columns = opened(MODEL), ["untrained"]
+    measure("untrained", is_test | is_tuning)
     if not args.no_pretraining:
         if not (folder := args.work / "pretrained").exists():
             pretrain(cases, args.repos, tests, folder)
-        model = opened(str(folder))
-        measure("pre-trained")
-    optimiser, weight = optimiser_for(model), 0.0
+        model, columns = opened(str(folder)), [*columns, "pre-trained"]
+        measure("pre-trained", is_test | is_tuning)
+    weights = {column: best_weight(rows[is_tuning], column) for column in columns}
+
+    optimiser, stages = optimiser_for(model), []
     for start, end in ((0, 3), (3, BLOCKS - 2), (BLOCKS - 2, BLOCKS)):
         teach(model, optimiser, rows[rows["block"].between(start, end - 1)], 0.5)
-        column = f"{rows['id'][rows['block'].between(0, end - 1)].nunique()} CVEs"
-        weight = measure(column, weight if end == BLOCKS else None)
-    model.save(str(args.work / "reader"))
+        model.save(str(args.work / "reader"))
+        stages.append(f"{rows['id'][rows['block'].between(0, end - 1)].nunique()} CVEs")
+        measure(stages[-1], is_test | (is_tuning & (end == BLOCKS - 2)))
+    weights |= dict.fromkeys(stages, best_weight(rows[is_tuning], stages[-2]))
+    for column, weight in weights.items():
+        report(rows[is_test], column, weight)
 
     table = rows[is_test].assign(
-        trained=rows[column], commit=rows["commit"].str[:10], label=rows["right"] * 1
+        trained=rows[stages[-1]], commit=rows["commit"].str[:10], label=rows["right"] * 1
     )
     table = table[["id", "commit", "label", "score", "untrained", "trained"]].round(
         {"untrained": 2, "trained": 2}
