@@ -7,7 +7,15 @@ __all__ = []
 
 # %% ../nbs/0_base/04_package.ipynb #9103274b
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # the vocabulary, for editors and type checkers
+    from patchholmes.corpus.advisory import Advisory as Advisory
+    from patchholmes.corpus.case import Case as Case
+    from patchholmes.corpus.repository import Repository as Repository
+    from patchholmes.errors import InputError as InputError
+    from patchholmes.select.selection import Selection as Selection
+    from patchholmes.settings import Settings as Settings
 
 # %% ../nbs/0_base/04_package.ipynb #fe9cb420
 __version__ = "0.3.0"
@@ -25,6 +33,7 @@ _HOMES = {
     "load_cases": "evaluate.cases",
     "practice": "corpus.practice",
     "Advisory": "corpus.advisory",
+    "Case": "corpus.case",
     "Repository": "corpus.repository",
     "Result": "result",
     "Selection": "select.selection",

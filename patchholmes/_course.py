@@ -7,7 +7,6 @@ __all__ = ['Cell', 'pages', 'read_page', 'prose', 'main_path', 'blank', 'lab_fil
 
 # %% ../nbs/internals/course/course.ipynb #37d665e5
 import json
-import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -17,7 +16,7 @@ from urllib.parse import quote
 
 import yaml
 
-from ._text import data_path
+from ._text import StrPath, data_path
 from .errors import InputError
 
 Cell = dict[str, Any]  # a notebook's cell, whose source is one string
@@ -269,7 +268,7 @@ def _create(path: Path, content: bytes) -> bool:
     return True
 
 
-def write_files(folder: str | os.PathLike[str], files: Mapping[str, bytes]) -> dict[Path, bool]:
+def write_files(folder: StrPath, files: Mapping[str, bytes]) -> dict[Path, bool]:
     "Write `files` under `folder`. Maps each path to True if written, or False if it was there."
     target = Path(folder).expanduser()
     try:

@@ -11,7 +11,6 @@ import dataclasses
 import functools
 import importlib
 import inspect
-import warnings
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from numbers import Real
@@ -20,11 +19,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from .corpus.advisory import Advisory
-from .corpus.repository import Repository
-from .errors import InputError, PatchHolmesWarning
+from . import Advisory, Repository, Selection
+from .errors import InputError, warn
 from .evidence.retriever import evidence
-from .select.selection import Selection
 from .settings import Settings, with_changes
 
 # %% ../nbs/internals/pipeline/seams.ipynb #54aa5f17
@@ -248,7 +245,7 @@ def select(advisory: Advisory, candidates: pd.DataFrame, repository: Repository,
         is_blind, problem = False, "blind cannot disguise the repository that your selector takes"
         if not takes(own, "settings"):
             raise InputError(f"{problem}. Do without it, or pass `settings` on to a built-in selector.")
-        warnings.warn(f"{problem}. Only the built-ins that it calls are blind.", PatchHolmesWarning, 2)
+        warn(f"{problem}. Only the built-ins that it calls are blind.")
     if is_blind:
         from patchholmes.select._prompts import disguise_for, hidden_case, revealed
 

@@ -7,7 +7,6 @@ __all__ = ['NotYet', 'check', 'task', 'write_labs']
 
 # %% ../nbs/8_display/20_labs.ipynb #a94945c7
 import math
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ._course import lab_files, write_files
+from ._text import StrPath
 
 # %% ../nbs/8_display/20_labs.ipynb #320fe868
 class NotYet(AssertionError):
@@ -77,6 +77,6 @@ def task(number: int, hint: str) -> Iterator[None]:
     print(f"Task {number} passes.")
 
 # %% ../nbs/8_display/20_labs.ipynb #fca09342
-def write_labs(folder: str | os.PathLike[str]) -> dict[Path, bool]:
+def write_labs(folder: StrPath) -> dict[Path, bool]:
     "Write the student copies into `folder`. Maps each path to True if written, or False if it was there."
     return write_files(folder, lab_files())

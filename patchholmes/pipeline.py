@@ -8,21 +8,17 @@ __all__ = ['find']
 # %% ../nbs/6_pipeline/01_pipeline.ipynb #7a308e7a
 import dataclasses
 import math
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
 
-from . import _seams
+from . import Advisory, Repository, Selection, Settings, _seams
 from ._advisories.links import hide_links
 from ._seams import System
-from .corpus.advisory import Advisory
-from .corpus.repository import Repository
+from ._text import StrPath
 from .errors import InputError, ModelAccessError
 from .result import Result
-from .select.selection import Selection
-from .settings import Settings
 
 # %% ../nbs/6_pipeline/01_pipeline.ipynb #b137636f
 def _phase_one(advisory: Advisory, repository: Repository, system: System) -> Result:
@@ -118,8 +114,8 @@ def _finish(result: Result, system: System, checked: bool = True) -> Result:
 
 # %% ../nbs/6_pipeline/01_pipeline.ipynb #772e52db
 def find(
-    advisory: Advisory | str | os.PathLike[str] | dict[str, Any],
-    repo: Repository | str | os.PathLike[str] | None = None,
+    advisory: Advisory | StrPath | dict[str, Any],
+    repo: Repository | StrPath | None = None,
     settings: Settings | None = None,
     *,
     retriever: str | Callable[..., pd.DataFrame] | None = None,

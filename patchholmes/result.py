@@ -9,7 +9,6 @@ __all__ = ['Result']
 import dataclasses
 import json
 import math
-import os
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -19,14 +18,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ._text import _content_of, printable, result_kind, write_output
-from .corpus.advisory import Advisory
+from . import Advisory, Repository, Selection, Settings
+from ._text import StrPath, _content_of, printable, result_kind, write_output
 from .corpus.diff import Commit
-from .corpus.repository import Repository
 from .errors import InputError, ModelAccessError
 from .select.priority import by_priority
-from .select.selection import Selection
-from .settings import Settings
 
 # %% ../nbs/6_pipeline/02_result.ipynb #55327d02
 _FORMAT = 1
@@ -53,7 +49,7 @@ def _readable(commit: Commit, advisory: Advisory) -> dict[str, Any]:
     return dataclasses.asdict(dataclasses.replace(commit, files=files))
 
 # %% ../nbs/6_pipeline/02_result.ipynb #4b48c990
-def _verdict_files(report: str | os.PathLike[str], named: str | os.PathLike[str] | None) -> list[Any]:
+def _verdict_files(report: StrPath, named: StrPath | None) -> list[Any]:
     if named and not Path(named).expanduser().is_file():
         raise InputError(f"There is no file {named}.")
     files = [file for folder in (Path(), Path(report).expanduser().parent) for file in folder.glob("*.jsonl")]
@@ -159,7 +155,7 @@ class Result:
         }
         return dict(_plain(data | self._whole.to_dict()))
 
-    def save(self, path: str | os.PathLike[str], *, verdicts: str | os.PathLike[str] | None = None) -> None:
+    def save(self, path: StrPath, *, verdicts: StrPath | None = None) -> None:
         "Write an `.html` report or the `.json` of `to_dict`. It follows `verdicts`, or any that are nearby."
         from patchholmes._workbench import exports, review
         from patchholmes.display._markup import report_html

@@ -10,7 +10,6 @@ import configparser
 import json
 import os
 import re
-import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,8 +18,8 @@ from typing import Any, Self, get_args
 
 import platformdirs
 
-from ._text import decode, read_bytes, read_text, suggestion
-from .errors import InputError, PatchHolmesWarning
+from ._text import StrPath, decode, read_bytes, read_text, suggestion
+from .errors import InputError, warn
 
 # %% ../nbs/0_base/03_settings.ipynb #742304ad
 def _setting(default: Any, stage: str = "phase 1", operational: bool = False) -> Any:
@@ -108,7 +107,7 @@ class Settings:
         vars(self).update(_all_checked(values))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str] | None = None, **values: Any) -> Self:
+    def load(cls, path: StrPath | None = None, **values: Any) -> Self:
         "Arguments beat `PATCHHOLMES_*` variables, which beat the file, which beats the defaults."
         return cls(**{"offline": False} | _from_file(path) | from_environment() | values)
 
@@ -162,7 +161,7 @@ def _is_retired(name: str, value: Any) -> bool:
     written = f"{name}={str(value).strip().lower()}"
     if re.fullmatch("siblings=(true|yes|on|1)|toolset=guided", written):
         advice = "For a small model, use selector=listwise." if name == "toolset" else "Remove it."
-        warnings.warn(f"{written} no longer exists, and is ignored. {advice}", PatchHolmesWarning, 2)
+        warn(f"{written} no longer exists, and is ignored. {advice}")
     return name in ("siblings", "edition") or written in ("toolset=auto", "toolset=guided")
 
 
@@ -247,7 +246,7 @@ def _read_ini(path: Path) -> dict[str, str]:
     return {name: re.sub(r"""(?s)\A(["'])(.*)\1\Z""", r"\2", value) for name, value in sorted(pairs)}
 
 # %% ../nbs/0_base/03_settings.ipynb #83a2b202
-def _from_file(path: str | os.PathLike[str] | None = None) -> dict[str, Any]:
+def _from_file(path: StrPath | None = None) -> dict[str, Any]:
     named = path or os.environ.get("PATCHHOLMES_SETTINGS")
     file = Path(named or "settings.ini")
     values = _read_ini(file) if named or (file.is_file() and _is_ours(file)) else {}
@@ -257,8 +256,7 @@ def _from_file(path: str | os.PathLike[str] | None = None) -> dict[str, Any]:
         raise InputError(f"{file} sets {keys[0]}. Keys belong in the environment (PATCHHOLMES_API_KEY).")
     ignored = [] if named else sorted(filter(_TRUSTED_ONLY.fullmatch, values.keys() & _TYPES))
     if ignored:
-        message = f"Ignoring {', '.join(ignored)} in {file}. To trust that file, name it with --settings."
-        warnings.warn(message, PatchHolmesWarning, stacklevel=1)
+        warn(f"Ignoring {', '.join(ignored)} in {file}. To trust that file, name it with --settings.")
     try:
         return _all_checked({name: value for name, value in values.items() if name not in ignored})
     except InputError as error:

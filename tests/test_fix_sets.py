@@ -161,6 +161,23 @@ def test_a_first_half_that_the_fix_rewrites_belongs_unless_it_was_released(tmp_p
     assert fix_set(ID, history.path, second).series == [first, second][released:]
 
 
+@pytest.mark.parametrize("released", [False, True])
+@pytest.mark.parametrize("days", [1, 40])
+def test_a_linked_commit_is_left_out_if_it_may_have_brought_the_flaw(tmp_path, released, days):
+    history = History(tmp_path / "crate")
+    start = history.commit("Start", label())
+    earlier = history.commit("Set a limit", label(GUARD))
+    history.clock += days * DAY
+    fix = history.commit("Refuse negative sizes", label(BETTER))
+    history.git("tag", "v1.0.0", earlier if released else start)
+    advisory = ph.Advisory(TEXT, ID, references=tuple(f"{URL}/commit/{one}" for one in (earlier, fix)))
+    whole = fix_set(advisory, history.path, fix)
+    assert whole.series == ([earlier, fix] if days == 1 else [fix])
+    assert (earlier in set(whole.possibly_also["commit"])) == (days == 40)
+    before = ph.contains(advisory, history.path, earlier)  # it has the first commit, and not the second
+    assert before.verdict == ("partial" if days == 1 else "unknown")
+
+
 def test_changelog_edits_and_version_bumps_are_no_part_of_the_series(tmp_path):
     history = History(tmp_path / "crate")
     start = history.commit("Start", label() | {"src/version.h": '#define VERSION "1.0.0"\n'})

@@ -14,11 +14,10 @@ from itertools import compress, pairwise
 from typing import Any
 from urllib.parse import unquote
 
+from .. import Advisory, InputError
 from . import values
 from .links import commit_in, longest, repository_url
 from .values import first, texts, unique, version, walk
-from ..corpus.advisory import Advisory
-from ..errors import InputError
 
 # %% ../../nbs/internals/advisories/formats.ipynb #73fc0558
 class Retracted(InputError):

@@ -12,7 +12,6 @@ import os
 import re
 import sys
 import time
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -21,13 +20,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from .. import Advisory, Settings
 from .formats import Retracted, ids_of, merge, reader_for, records_in, records_of
 from .links import repository_url
 from .values import MAX_FILE_BYTES, MAX_RECORD_BYTES, advisory_id, first, texts, walk
 from .._text import read_text, write_atomically
-from ..corpus.advisory import Advisory
-from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
-from ..settings import Settings
+from ..errors import InputError, PatchHolmesError, warn
 
 # %% ../../nbs/internals/advisories/lookup.ipynb #c67b8be3
 class Unavailable(PatchHolmesError):
@@ -131,7 +129,7 @@ def _cached(url: str, settings: Settings, fetch: Callable[[str], Reply], fresh_f
     except Unavailable as error:
         if not kept or kept.status != 200:
             raise
-        warnings.warn(f"{error} Using the copy in the cache.", PatchHolmesWarning, stacklevel=2)
+        warn(f"{error} Using the copy in the cache.")
         return kept
     head = {"format": 1, "url": public(url), "status": reply.status, "fetched": int(time.time())}
     with suppress(InputError):  # a read-only cache costs only speed
@@ -301,7 +299,7 @@ class _Lookup:
         notes = [f"{one.id} is {one.state}; the other records are used." for one in self.retracted]
         notes += [f"{problem} Dates or versions may be missing." for problem in self.problems.values()]
         for note in dict.fromkeys(notes):
-            warnings.warn(note, PatchHolmesWarning, stacklevel=4)
+            warn(note)
         return merge(self.found, self.name)
 
 # %% ../../nbs/internals/advisories/lookup.ipynb #c2f37cd2

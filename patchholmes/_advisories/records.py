@@ -13,7 +13,6 @@ import os
 import re
 import sys
 import textwrap
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -21,16 +20,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from .. import Advisory, Case, Settings
 from . import formats, values
 from .links import commit_in, linked_commits, links, repository_address, repository_url
 from .lookup import Unavailable, download, look_up, public, record_files, sources_of
 from .sheets import passed_over, read_case, split_row
 from .values import ADVISORY_ID, MAX_RECORD_BYTES
-from .._text import decode, read_bytes, read_text, suggestion
-from ..corpus.advisory import Advisory
-from ..corpus.case import Case
-from ..errors import InputError, PatchHolmesWarning
-from ..settings import Settings
+from .._text import StrPath, decode, read_bytes, read_text, suggestion
+from ..errors import InputError, warn
 
 # %% ../../nbs/internals/advisories/records.ipynb #6bbd1532
 def _go_repository(package: str) -> str | None:
@@ -97,7 +94,7 @@ def _from_metadata(advisory: Advisory, settings: Settings | None) -> list[str]:
     try:
         return [url for purl in advisory.purls[:3] for url in sources_of(purl, settings)] if settings else []
     except Unavailable as error:
-        warnings.warn(f"The package's metadata is not used. {error}", PatchHolmesWarning, stacklevel=2)
+        warn(f"The package's metadata is not used. {error}")
         return []
 
 
@@ -272,7 +269,7 @@ def _from_url(url: str, settings: Settings) -> Advisory:
 
 # %% ../../nbs/internals/advisories/records.ipynb #52d4cdde
 def load_advisory(
-    source: Advisory | Mapping[str, Any] | str | os.PathLike[str], settings: Settings | None = None
+    source: Advisory | Mapping[str, Any] | StrPath, settings: Settings | None = None
 ) -> Advisory:
     "The advisory that `source` is, holds or names. `-` is standard input."
     if isinstance(source, Advisory | Mapping):

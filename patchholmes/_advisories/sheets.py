@@ -20,14 +20,13 @@ from functools import lru_cache
 from itertools import islice, zip_longest
 from typing import Any
 
+from .. import Advisory, Case
 from . import values
 from .formats import checked, with_report
 from .links import commit_in, longest, repository_address
 from .values import quoted, unique
 from .._text import CASE_FORMAT, decode
-from ..corpus.advisory import Advisory
-from ..corpus.case import Case
-from ..errors import InputError, PatchHolmesWarning
+from ..errors import InputError, PatchHolmesWarning, warn
 
 # %% ../../nbs/internals/advisories/sheets.ipynb #e3ca0ef7
 _COLUMNS = [
@@ -136,8 +135,7 @@ def _workbook(data: bytes) -> list[Sequence[Any]]:
     if not tables:
         raise InputError(_NO_HEADER)
     if len(tables) > 1:
-        message = f"Only the sheet {tables[0].title!r} is read, and {tables[1].title!r} also lists cases."
-        warnings.warn(message, PatchHolmesWarning, stacklevel=2)
+        warn(f"Only the sheet {tables[0].title!r} is read, and {tables[1].title!r} also lists cases.")
     header = next(filter(_is_header, tables[0].values))
     width = max(place for place, cell in enumerate(header[:1_000], 1) if cell)
     return list(islice(tables[0].iter_rows(max_col=width, values_only=True), 1_048_576))

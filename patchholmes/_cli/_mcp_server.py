@@ -15,20 +15,17 @@ from typing import Annotated, Any
 import pandas as pd
 
 import patchholmes
+from .. import Advisory, Case, Selection, Settings
 from .main import settings_from
 from .._runs import engine
 from .._runs.engine import Supplied, is_supplied, origin_of, system_of
 from .._seams import described
-from ..corpus.advisory import Advisory
-from ..corpus.case import Case
 from ..errors import InputError, PatchHolmesError
 from ..evaluate.cases import load_cases
 from ..evaluate.runs import Checkpoint, _check, append_result, sole_writer
 from ..select._extended import is_extended, new_toolbox
 from ..select._prompts import Disguise, disguise_for, one_line
-from ..select.selection import Selection
 from ..select.tools import dispatch, schema
-from ..settings import Settings
 
 # %% ../../nbs/internals/cli/mcp_server.ipynb #2e854df9
 class _Assistant:

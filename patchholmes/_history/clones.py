@@ -15,7 +15,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -24,8 +23,8 @@ from pathlib import Path
 from time import monotonic
 
 from .git import GitError, cause, locate, program, read_refs, run
-from .._text import git_text, printable, suggestion
-from ..errors import InputError, PatchHolmesWarning
+from .._text import StrPath, git_text, printable, suggestion
+from ..errors import InputError, warn
 from ..settings import Settings
 
 # %% ../../nbs/internals/history/clones.ipynb #3f6e7853
@@ -269,7 +268,7 @@ def _folder_name(path: Path, subfolder: str) -> str:
 class Source:
     "Where a repository is, and where its branches and tags pointed when it was opened."
 
-    def __init__(self, given: str | os.PathLike[str], settings: Settings) -> None:
+    def __init__(self, given: StrPath, settings: Settings) -> None:
         remote = parse_remote(given) if isinstance(given, str) and not os.path.isdir(given) else None
         path, notes = fetch(remote, settings) if remote else (_local_path(given), [])
         self.ask_again = monotonic() + (math.inf if not remote else 600 if remote.host else -1)
@@ -293,7 +292,7 @@ class Source:
     def note(self, note: str) -> None:
         if note not in self.notes:
             self.notes.append(note)
-            warnings.warn(note, PatchHolmesWarning, stacklevel=3)
+            warn(note)
 
     def note_missing(self) -> None:
         self.note(

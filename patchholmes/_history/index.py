@@ -16,10 +16,12 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from .. import InputError, Settings
 from .clones import Source
 from .indexing import Folder, current_index
 from .log import INDEX, read_diffs, read_headers
@@ -27,8 +29,6 @@ from .path_kinds import KINDS, kind_of
 from .postings import FIELDS, add_up, field, holders, row_keys, strings
 from .store import Array, Arrays, Store, digest, save, sound
 from ..corpus.diff import FileDiff, read_header
-from ..errors import InputError
-from ..settings import Settings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -251,15 +251,6 @@ class Index:
         return self._loaded[key]
 
 # %% ../../nbs/internals/history/index.ipynb #867ce571
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
-from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
-
-import numpy as np
-
-from .store import Array
-
 Signals = dict[str, Array]
 DAY = 86_400
 _Value = TypeVar("_Value")

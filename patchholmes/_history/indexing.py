@@ -22,14 +22,13 @@ from pathlib import Path
 
 import numpy as np
 
+from .. import InputError, Settings
 from .clones import Source, clone_folder, locked, parse_remote
 from .git import GitError, Objects, run
 from .log import read_graph, read_headers
 from .postings import hashes, merge, read_segment, row_keys, strings
 from .store import FORMAT, Array, Arrays, digest, load, save, sound
 from .._text import git_text, printable, suggestion, write_atomically
-from ..errors import InputError
-from ..settings import Settings
 
 # %% ../../nbs/internals/history/indexing.ipynb #5efb7a83
 def _markers(folder: Path) -> dict[Path, dict[str, str]]:

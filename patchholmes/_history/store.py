@@ -18,7 +18,6 @@ import sqlite3
 import sys
 import threading
 import uuid
-import warnings
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
@@ -34,14 +33,13 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from .clones import unwritable
-from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
+from ..errors import InputError, PatchHolmesError, warn
 
 # %% ../../nbs/internals/history/store.ipynb #2fe0ed0f
 FORMAT = 1
 _FIRST_LINE = b"patchholmes arrays, format %d\n" % FORMAT
 Array = NDArray[Any]
 Arrays = dict[str, Array]
-_notice = partial(warnings.warn, category=PatchHolmesWarning, stacklevel=1)
 
 
 def digest(lines: Iterable[str]) -> str:
@@ -97,7 +95,7 @@ def sound(file: Path, name: str) -> Arrays | None:
     try:
         return load(file)
     except (ValueError, TypeError, AttributeError):
-        _notice(f"The index of {name} is damaged or from another version; rebuilding it.")
+        warn(f"The index of {name} is damaged or from another version; rebuilding it.")
         with suppress(OSError):
             file.unlink()
     except (FileNotFoundError, NotADirectoryError):
@@ -129,11 +127,11 @@ class Store:
                         if isinstance(data, bytes) and zlib.crc32(data) == crc:
                             yield key, data
                         else:
-                            _notice(f"Some {self.kind}s in {self.path} are damaged. Computing them again.")
+                            warn(f"Some {self.kind}s in {self.path} are damaged. Computing them again.")
         except sqlite3.DatabaseError as error:
             if "locked" in str(error):
                 raise PatchHolmesError(f"Another program has locked {self.path}.") from None
-            _notice(f"{self.path} is damaged. Computing its {self.kind}s again.")
+            warn(f"{self.path} is damaged. Computing its {self.kind}s again.")
             with suppress(OSError):
                 self.path.unlink()
 
@@ -147,7 +145,7 @@ class Store:
                 file.execute(f"PRAGMA user_version = {FORMAT}")
                 file.executemany(f"INSERT OR REPLACE INTO {self.kind}s VALUES (?, ?, ?)", checked)
         except sqlite3.DatabaseError as error:
-            _notice(f"Cannot save {self.kind}s in {self.path}: {error}. They will be computed again.")
+            warn(f"Cannot save {self.kind}s in {self.path}: {error}. They will be computed again.")
 
 # %% ../../nbs/internals/history/store.ipynb #b4ca9563
 _Value = TypeVar("_Value")

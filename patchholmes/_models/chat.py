@@ -15,14 +15,13 @@ import os
 import re
 import threading
 import time
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from .._text import check_output, decode, printable
-from ..errors import InputError, ModelAccessError, PatchHolmesError, PatchHolmesWarning
+from ..errors import InputError, ModelAccessError, PatchHolmesError, warn
 from ..settings import Settings
 
 # %% ../../nbs/internals/models/chat.ipynb #9813e910
@@ -179,7 +178,7 @@ def _read(path: Path, modified: int, size: int) -> list[Message]:
     if (newest := max(line["format"] for line in lines)) > _FORMAT:
         raise ReplayError(f"{path} has format {newest}; this version of PatchHolmes reads {_FORMAT}.")
     if damaged:
-        warnings.warn(f"Skipped {damaged} damaged line(s) of {path}.", PatchHolmesWarning, stacklevel=2)
+        warn(f"Skipped {damaged} damaged line(s) of {path}.")
     return lines
 
 

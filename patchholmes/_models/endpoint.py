@@ -11,7 +11,6 @@ import math
 import os
 import re
 import time
-import warnings
 from contextlib import suppress
 from functools import reduce
 from operator import attrgetter, getitem
@@ -22,7 +21,7 @@ from .._advisories.lookup import connection
 from . import chat
 from .chat import ChatModel, Message, Messages, ModelError, Reply, without_keys
 from .._text import printable, short_line
-from ..errors import InputError, ModelAccessError, PatchHolmesWarning
+from ..errors import InputError, ModelAccessError, warn
 from ..settings import Settings
 
 # %% ../../nbs/internals/models/endpoint.ipynb #197be3d4
@@ -264,4 +263,4 @@ class ChatEndpoint(ChatModel):
             self._warn(f"refused native tool calls, so they are described in text: {short_line(said, 200)}")
 
     def _warn(self, what: str) -> None:
-        warnings.warn(f"{self._server.host} {what}", PatchHolmesWarning, stacklevel=1)
+        warn(f"{self._server.host} {what}")

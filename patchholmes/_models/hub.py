@@ -27,7 +27,7 @@ from numpy.typing import NDArray
 from .._history.store import Memo, Store
 from .endpoint import Server
 from .._text import printable
-from ..errors import ModelAccessError, PatchHolmesError, PatchHolmesWarning
+from ..errors import ModelAccessError, PatchHolmesError, warn
 from ..settings import Settings
 
 # %% ../../nbs/internals/models/hub.ipynb #7c12d21a
@@ -297,8 +297,7 @@ def _request(server: Server, model: str, texts: list[str]) -> list[Any]:
         raise _failure(status, complaint, server.host, model)
     if half := len(texts) // 2:
         return _request(server, model, texts[:half]) + _request(server, model, texts[half:])
-    notice = "Some texts were too long for the embeddings endpoint and were cut. Try a lower diff_budget."
-    warnings.warn(notice, PatchHolmesWarning, stacklevel=1)
+    warn("Some texts were too long for the embeddings endpoint and were cut. Try a lower diff_budget.")
     return _request(server, model, [texts[0][: len(texts[0]) // 2]])
 
 

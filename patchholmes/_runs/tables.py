@@ -9,7 +9,6 @@ __all__ = ['Table', 'Trial', 'one_of', 'Inspection', 'Experiment', 'report', 'tr
 import csv
 import dataclasses
 import json
-import os
 import re
 from bisect import bisect
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,21 +22,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .. import Case, InputError, Settings
 from .._advisories.links import hide_links
 from .._advisories.records import load_advisory
 from .._history.clones import commit_page, parse_remote, repository_key
 from . import scoring
 from .engine import local_clone, open_repository
 from .scoring import METRICS, MISSES, Line, case_row, ranking_and_key
-from .._text import check_output, printable, suggestion, write_atomically
-from ..corpus.case import Case
+from .._text import StrPath, check_output, printable, suggestion, write_atomically
 from ..corpus.diff import Commit
-from ..errors import InputError
 from ..evaluate.recorded import are_recorded
 from ..evaluate.runs import _queries
 from ..evaluate.significance import bootstrap_interval, holm, paired_test
 from ..evidence.retriever import evidence
-from ..settings import Settings
 
 # %% ../../nbs/internals/runs/tables.ipynb #f49bf3aa
 _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
@@ -289,7 +286,7 @@ def _printed(result: Any, metrics: Sequence[str], escape: Any, bold: str, mark: 
         table[escape(metric)] = [cells.get(trial.name, "--") for trial in bench.trials]
     unit, baseline = "repository" if len(set(bench.projects)) > 1 else "case", printable(str(result.baseline))
     legend = f"Means over {len(bench.cases)} cases; the best is bold. {mark} differs from {escape(baseline)}"
-    return table, f"{legend} (p under 0.05 in a sign-flip test by {unit}, with Holm's correction)."
+    return table, f"{legend} on that metric (p < 0.05, a sign-flip test by {unit}, with Holm's correction)."
 
 # %% ../../nbs/internals/runs/tables.ipynb #150c3457
 _HEADLINE = ("recall@1", "low", "high", "same_change@1", "recall@10", "recall@100", "ndcg@10", "mrr")
@@ -410,7 +407,7 @@ class Experiment(Table):
         table, legend = _printed(self, metrics, _for_latex, r"\textbf{%s}", r"$^\dagger$")
         return table.to_latex(buf, **{"index": False, "caption": legend} | options | {"escape": False})
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
+    def save(self, folder: StrPath) -> None:
         "Write the summary in three formats, the per-CVE rows, and each run as JSON Lines and for TREC tools."
         tables = {"summary.csv": self.to_csv(), "per_case.csv": self.per_case.to_csv()}
         tables |= {"summary.md": self.to_markdown(), "summary.tex": self.to_latex()}

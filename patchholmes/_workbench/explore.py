@@ -17,19 +17,17 @@ from typing import Any
 
 import ipywidgets as w
 
+from .. import Case, Repository
 from .._advisories.links import commit_in
 from .._history.clones import repository_key
-from .._runs.scoring import warn
-from .._text import printable, short_line, write_output
+from .._text import StrPath, printable, short_line, write_output
 from . import exports, review
 from .review import QueueItem, Status, Verdict, Verdicts
-from ..corpus.case import Case
 from ..corpus.practice import practice
-from ..corpus.repository import Repository
 from ..display import _markup as html
 from ..display._controls import button, dropdown, frame, refill, reporting, row, textbox
 from ..display._markup import card, chip, code, dim, escape, plain, section, view
-from ..errors import InputError, PatchHolmesError
+from ..errors import InputError, PatchHolmesError, warn
 from ..evaluate.cases import load_cases
 from ..pipeline import find
 from ..result import Result
@@ -383,12 +381,12 @@ def _workbench(queue: _Queue, find_item: Callable[..., QueueItem], advisory: Any
 # %% ../../nbs/internals/workbench/explore.ipynb #257b4c7a
 def explore(
     source: Any = None,
-    repo: Repository | str | os.PathLike[str] | None = None,
+    repo: Repository | StrPath | None = None,
     settings: Settings | None = None,
     *,
-    cases: Iterable[Case] | str | os.PathLike[str] | None = None,
-    repos: str | os.PathLike[str] | None = None,
-    verdicts: str | os.PathLike[str] | None = None,
+    cases: Iterable[Case] | StrPath | None = None,
+    repos: StrPath | None = None,
+    verdicts: StrPath | None = None,
     **options: Any,
 ) -> Any:
     """The workbench, on an advisory, results, cases, records or a run; with nothing, on the practice project.

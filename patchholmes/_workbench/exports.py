@@ -23,12 +23,12 @@ from .._advisories.links import FORGES
 from .._history.clones import commit_page, parse_remote, repository_key
 from .._history.index import graph_of
 from .._history.path_kinds import kind_of
-from .._runs.scoring import same_commit, warn
+from .._runs.scoring import same_commit
 from .._text import first_few, write_output
 from .review import QueueItem, Verdicts
 from ..corpus.repository import Repository
 from ..display._markup import members_of
-from ..errors import InputError
+from ..errors import InputError, warn
 from ..evidence._linked import is_paperwork
 from ..evidence.families import changes_code, events_of, first_releases, judge_of
 from ..evidence.releases import parts_of, paths_of

@@ -10,9 +10,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from .. import Advisory, InputError
 from .._text import CASE_FORMAT
-from .advisory import Advisory
-from ..errors import InputError
 
 # %% ../../nbs/1_corpus/06_case.ipynb #66daff65
 def _written(instant: datetime | None) -> str | None:

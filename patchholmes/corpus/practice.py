@@ -14,12 +14,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .. import Advisory, Case, InputError, Settings
 from .._history.git import environment, run, stream
 from .._text import data_path
-from .advisory import Advisory
-from .case import Case
-from ..errors import InputError
-from ..settings import Settings
 
 if TYPE_CHECKING:
     from patchholmes.corpus.repository import Repository

@@ -18,15 +18,14 @@ from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
+from .. import InputError, Settings
 from .._history.clones import Source, commit_page
 from .._history.git import entries, export, resolve, text_files
 from .._history.index import Index
 from .._history.log import BATCH, SINGLE, Caps, read_diffs, read_headers
 from .._history.store import Array
-from .._text import git_text, suggestion
+from .._text import StrPath, git_text, suggestion
 from .diff import Commit
-from ..errors import InputError
-from ..settings import Settings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,7 +45,7 @@ class Repository:
 
     has_history = True  # a stand-in for a recorded search has none
 
-    def __init__(self, source: str | os.PathLike[str], settings: Settings | None = None) -> None:
+    def __init__(self, source: StrPath, settings: Settings | None = None) -> None:
         settings = settings or Settings.load()
         opened = Source(source, settings)
         self.index = Index(opened, settings)
@@ -54,7 +53,7 @@ class Repository:
         self.tags, self.branches, self.state = self.index.tags, self.index.branches, self.index.folder.state
 
     @staticmethod
-    def open(source: "Repository | str | os.PathLike[str]", settings: Settings | None = None) -> "Repository":
+    def open(source: "Repository | StrPath", settings: Settings | None = None) -> "Repository":
         "The repository itself, one that is already open and still current, or a new one."
         return source if isinstance(source, Repository) else _reused(source, settings or Settings.load())
 
@@ -109,7 +108,7 @@ class Repository:
             raise InputError(f"This copy of {self.name} lacks the content of {path!r} at {revision}.")
         return git_text(content)
 
-    def export(self, revision: str, folder: str | os.PathLike[str]) -> None:
+    def export(self, revision: str, folder: StrPath) -> None:
         "Write the files of a revision into a new or empty folder."
         if export(self.index.objects, self.resolve(revision), Path(folder)):
             self.index.source.note_missing()
@@ -132,7 +131,7 @@ _live: LRUCache[tuple[object, ...], Repository] = LRUCache(3)
 _live_lock = threading.Lock()
 
 
-def _reused(source: str | os.PathLike[str], settings: Settings) -> Repository:
+def _reused(source: StrPath, settings: Settings) -> Repository:
     key = (str(source), os.getcwd(), settings.cache_dir, settings.offline, settings.workers)
     with _live_lock:
         known = _live.pop(key, None)

@@ -17,11 +17,10 @@ from typing import Any
 
 import ipywidgets as w
 
+from .. import Case, Repository, Selection, Settings
 from .._text import short_line
-from ..corpus.case import Case
 from ..corpus.diff import Commit
 from ..corpus.practice import practice
-from ..corpus.repository import Repository
 from . import _markup
 from ._markup import bar, card, chip, code, dim, escape, plain, section, table, view
 from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
@@ -31,9 +30,7 @@ from ..pipeline import find
 from ..result import Result
 from ..select.listwise import question
 from ..select.real_runs import practice_run
-from ..select.selection import Selection
 from ..select.tools import Toolbox
-from ..settings import Settings
 
 # %% ../../nbs/internals/display/controls.ipynb #b2ec5a56
 _STYLE = (

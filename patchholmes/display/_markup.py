@@ -276,7 +276,7 @@ def fix_set_html(data: Data, candidate: Data) -> str:
         url = str(candidate.get("url")).replace(candidate["commit"], commit)
         role = chip(member["role"], tones.get(member["role"], "grey")) + " " + escape(member.get("judged"))
         why = escape(subject) * (subject not in subjects) + small(member.get("reason"))
-        release, branches = member.get("release") or "none", first_few(member.get("branches") or [])
+        release, branches = member.get("release") or "none", first_few(member.get("branches") or [], 1)
         rows.append([role, link(url, code(commit[:12])), why, escape(release), escape(branches[:60])])
         subjects.add(subject)  # a copy's would only repeat its original's
     heads = ["Role", "Commit", "Why", "First release", "Branches"]

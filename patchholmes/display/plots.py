@@ -14,11 +14,11 @@ import pandas as pd
 import seaborn
 from matplotlib.lines import Line2D
 
-from .._runs.scoring import METRICS, warn
+from .._runs.scoring import METRICS
 from .._runs.tables import Experiment, Trial, one_of, trials_of
 from .._text import plot_label
 from . import theme
-from ..errors import InputError
+from ..errors import InputError, warn
 
 # %% ../../nbs/8_display/10_plots.ipynb #9cb9acdf
 def _ran(result: Experiment) -> list[Trial]:

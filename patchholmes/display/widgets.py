@@ -16,19 +16,26 @@ import ipywidgets as w
 import numpy as np
 import pandas as pd
 
+from .. import Advisory, Case, InputError, Settings
 from .._text import short_line
-from ..corpus.advisory import Advisory
-from ..corpus.case import Case
 from ..corpus.diff import Commit
-from ._controls import Examples, button, frame, live, row, slider
+from patchholmes.display._controls import (
+    Examples,
+    ask_an_assistant,
+    be_the_agent,
+    button,
+    frame,
+    live,
+    row,
+    slider,
+    trace_player,
+)
 from ._markup import TONES, bar, chip, code, dim, escape, fold, plain, table
-from ..errors import InputError
 from ..retrieve.fusion import rrf
 from ..retrieve.retrievers import bm25_time, dense
 from ..retrieve.truncation import BUCKETS, Line, explain
 from ..select.priority import file_tag, priority_terms, shared_words
 from ..select.render import fates, render_commit
-from ..settings import Settings
 
 # %% ../../nbs/8_display/02_widgets.ipynb #4b36da62
 def _svg(height: float, shapes: Iterable[str], title: str) -> str:
@@ -299,6 +306,4 @@ def priority(case: Case | None = None, *, settings: Settings | None = None) -> A
     return frame(row(examples.menu), words, row(budget), live(draw, words, budget))
 
 # %% ../../nbs/8_display/02_widgets.ipynb #98b98860
-from ._controls import ask_an_assistant, be_the_agent, trace_player
-
 _all_ = ["trace_player", "be_the_agent", "ask_an_assistant"]

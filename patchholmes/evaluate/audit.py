@@ -7,7 +7,6 @@ __all__ = ['Findings', 'build_cases', 'check_clones', 'audit']
 
 # %% ../../nbs/internals/runs/audit.ipynb #b873c8c6
 import os
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -20,6 +19,7 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
+from .. import Advisory, Case, Repository, Settings
 from .._advisories.links import commit_in, linked_commits, links, longest, repository_url
 from .._advisories.lookup import public
 from patchholmes._advisories.records import (
@@ -30,14 +30,11 @@ from patchholmes._advisories.records import (
     skipped_lines,
 )
 from .._history.log import read_graph
-from ..corpus.advisory import Advisory
-from ..corpus.case import Case
-from ..corpus.repository import Repository
-from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
+from .._text import StrPath
+from ..errors import InputError, PatchHolmesError, warn
 from .cases import clone_path, hidden
 from ..evidence.families import changes_code, with_copies
 from ..evidence.releases import parts_of
-from ..settings import Settings
 from ..trust._checks import check_link, unlinked_ranking
 from ..trust.fix_sets import fix_set
 
@@ -207,11 +204,7 @@ def _rows(
         yield {"missing": [], "missing_backports": []} | row
 
 # %% ../../nbs/internals/runs/audit.ipynb #ae8a72e5
-def audit(
-    records: str | os.PathLike[str],
-    repos: str | os.PathLike[str] | None = None,
-    settings: Settings | None = None,
-) -> pd.DataFrame:
+def audit(records: StrPath, repos: StrPath | None = None, settings: Settings | None = None) -> pd.DataFrame:
     "A row for each fix link in a folder or file of records. `repos` holds the clones, as OWNER/NAME."
     source, settings = Path(records).expanduser(), settings or Settings.load()
     if not source.exists():
@@ -222,7 +215,7 @@ def audit(
     if not (found := list(read_records(source, skipped))):
         raise InputError("\n".join([f"Found no usable record in {records}.", *skipped_lines(skipped)]))
     for line in skipped_lines(skipped):
-        warnings.warn(line, PatchHolmesWarning, stacklevel=2)
+        warn(line)
     rows = []
     jobs = [(homes, commits, *record) for record in found for homes, commits in _homes(record[1]).items()]
     jobs.sort(key=lambda job: " ".join(job[0]).lower())

@@ -8,7 +8,6 @@ __all__ = ['PatchScoutStyle', 'patchfinder_style', 'SPFinderStyle', 'cross_valid
 # %% ../../nbs/7_evaluate/20_baselines.ipynb #5ccae930
 import copy
 import dataclasses
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
@@ -16,27 +15,23 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from .. import Advisory, Case, InputError, Repository, Settings
 from .._advisories.values import describe
 from .._history.store import PER_REPOSITORY, Array
 from .._models.hub import cross_encode, load_lightgbm
-from ..corpus.advisory import Advisory
-from ..corpus.case import Case
+from .._text import StrPath
 from ..corpus.diff import Commit
-from ..corpus.repository import Repository
 from ..corpus.tokens import code_words, words
-from ..errors import InputError
 from .cases import clone_path, load_cases
 from ..retrieve._legs import Ranking, best, signals, table
 from ..retrieve.dense import commit_text, commit_vectors, embed_once
 from ..retrieve.retrievers import hybrid
-from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/20_baselines.ipynb #096a09db
 _Example = tuple[Array, Array]  # the features of one case's candidates, and which of them are fixes
 _ByProject = dict[str, list[_Example]]
 _Scorer = Callable[[Array], Any]
-_Cases = Iterable[Case] | str | os.PathLike[str]
-_Folder = str | os.PathLike[str] | None
+_Cases = Iterable[Case] | StrPath
 
 
 class _Learned:
@@ -44,7 +39,7 @@ class _Learned:
     _learn: Callable[..., _Scorer]
     _scorer: _Scorer | None = None
 
-    def _examples(self, cases: _Cases, repos: _Folder, track: str, settings: Settings) -> _ByProject:
+    def _examples(self, cases: _Cases, repos: StrPath | None, track: str, settings: Settings) -> _ByProject:
         "By project, the cases that have both a fix and another commit among their candidates."
         examples: _ByProject = {}
         for case in load_cases(cases, settings=settings, clone=not repos):
@@ -62,7 +57,12 @@ class _Learned:
         return self
 
     def fit(
-        self, cases: _Cases, *, repos: _Folder = None, track: str = "full", settings: Settings | None = None
+        self,
+        cases: _Cases,
+        *,
+        repos: StrPath | None = None,
+        track: str = "full",
+        settings: Settings | None = None,
     ) -> Self:
         "Learn from `cases`, whose clones are under `repos`."
         settings = settings or Settings.load()
@@ -212,7 +212,7 @@ def cross_validated(
     learner: PatchScoutStyle | SPFinderStyle,
     cases: _Cases,
     *,
-    repos: _Folder = None,
+    repos: StrPath | None = None,
     track: str = "full",
     settings: Settings | None = None,
 ) -> Callable[..., pd.DataFrame]:

@@ -20,6 +20,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .. import Advisory, Case, Settings
 from .._advisories import sheets
 from .._advisories.formats import with_report
 from .._advisories.links import longest, without_links
@@ -28,18 +29,11 @@ from .._advisories.records import folder_cases, skipped_lines
 from .._advisories.sheets import FIELDS, squashed
 from .._advisories.values import MAX_FILE_BYTES, any_id, is_blank, quoted, readings, trimmed, unique
 from .._history.clones import clone_folder, parse_remote
-from .._text import data_path, printable, read_bytes, suggestion, write_output
-from ..corpus.advisory import Advisory
-from ..corpus.case import Case
-from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
-from ..settings import Settings
+from .._text import StrPath, data_path, printable, read_bytes, suggestion, write_output
+from ..errors import InputError, PatchHolmesError, PatchHolmesWarning, warn
 
 # %% ../../nbs/7_evaluate/07_cases.ipynb #6c66a1f9
 _Placed = tuple[str, Case]
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, PatchHolmesWarning, stacklevel=3)
 
 
 def _date_orders(rows: list[dict[str, Any]]) -> set[str]:
@@ -48,7 +42,7 @@ def _date_orders(rows: list[dict[str, Any]]) -> set[str]:
     orders = {"dmy", "mdy", "ymd"}.intersection(*doubtful.values())
     settled = [text for text, found in doubtful.items() if len(set(found.values())) > 1]
     if len(orders) == 1 and settled:
-        _warn(f"Reading {settled[0]} as {doubtful[settled[0]][min(orders)]:%Y-%m-%d}, like the other dates.")
+        warn(f"Reading {settled[0]} as {doubtful[settled[0]][min(orders)]:%Y-%m-%d}, like the other dates.")
     return orders
 
 
@@ -58,10 +52,10 @@ def _read(rows: list[sheets.Row], unused: set[str]) -> Iterator[_Placed]:
     absent = [name for name, field in FIELDS.items() if field not in map(FIELDS.get, headings)]
     for name in sorted(headings.keys() - FIELDS.keys()):
         if close := difflib.get_close_matches(name, absent, n=1, cutoff=0.86):
-            _warn(f"The column {headings[name]!r} is not used. Did you mean {FIELDS[close[0]]!r}?")
+            warn(f"The column {headings[name]!r} is not used. Did you mean {FIELDS[close[0]]!r}?")
     keyless = [name for _, known, extra in halves if "fix_commits" not in known for name in extra]
     for heading in sheets.headings_of("fix_commits", set(keyless)):
-        _warn(f"The column {heading!r} is not used, though the answer key is empty in some of its rows.")
+        warn(f"The column {heading!r} is not used, though the answer key is empty in some of its rows.")
     orders = _date_orders([known for _, known, _ in halves])
     for place, known, extra in (half for half in halves if any(half[1:])):
         try:
@@ -181,7 +175,7 @@ def _from_folders(folders: list[Path], key_only: bool) -> list[Case]:
     if not cases:
         raise InputError("\n".join([f"Found no usable record in {', '.join(map(str, folders))}.", *lines]))
     for line in lines:
-        _warn(line)
+        warn(line)
     return cases
 
 # %% ../../nbs/7_evaluate/07_cases.ipynb #01f93405
@@ -194,7 +188,7 @@ def _child(folder: Path | None, name: str) -> Path | None:
     return None
 
 
-def clone_path(case: Case, repos: str | os.PathLike[str] | None = None, settings: Any = None) -> str:
+def clone_path(case: Case, repos: StrPath | None = None, settings: Any = None) -> str:
     "What to give `Repository` for `case`: its clone under `repos`, or with no `repos` its own path or URL."
     remote = parse_remote(case.repo)
     if repos is None or (not remote and os.path.isdir(case.repo)):
@@ -223,7 +217,7 @@ def clone_cases(cases: Iterable[Case], *, settings: Settings | None = None) -> d
             Repository(repo, settings)
         except PatchHolmesError as error:
             errors[repo] = str(error)
-            _warn(str(error))
+            warn(str(error))
     return errors
 
 # %% ../../nbs/7_evaluate/07_cases.ipynb #d2fe5db3
@@ -264,7 +258,7 @@ def _live(listed: list[Case], settings: Settings, clone: bool) -> list[Case]:
     if cause := next(iter(failed.values()), None):
         if not cases:
             raise type(cause)(f'These cases need a network once; "recorded" needs none. {cause}')
-        _warn(f"Leaving out {', '.join(failed)}, so figures are not comparable. {cause}")
+        warn(f"Leaving out {', '.join(failed)}, so figures are not comparable. {cause}")
     clone_cases([case for case in cases if clone and not _is_cloned(case, settings)], settings=settings)
     return cases
 
@@ -297,7 +291,7 @@ def _complete(placed: list[_Placed], published: bool = False) -> list[Case]:
             if not (published or case.pool):
                 advice = "Add one, or join a file that has it: `patchholmes cases THIS THAT --out NEW`."
                 raise InputError(f"{place}: {case.id} has no description. {advice}")
-            _warn(f"{place}: {case.id} has no description.")
+            warn(f"{place}: {case.id} has no description.")
     return [case for _, case in placed]
 
 
@@ -344,7 +338,7 @@ def load_cases(
     return [case for _, case in placed] if key_only else _complete(placed)
 
 
-def save_cases(cases: Iterable[Case], path: str | os.PathLike[str]) -> None:
+def save_cases(cases: Iterable[Case], path: StrPath) -> None:
     "Write `cases` as JSON Lines."
     lines = [json.dumps(case.to_dict(), default=str) + "\n" for case in cases]
     write_output(path, "list of cases", "".join(lines))

@@ -16,12 +16,12 @@ from typing import Any
 import pandas as pd
 
 from .._runs import engine
-from .._runs.scoring import require_key, warn
+from .._runs.scoring import require_key
 from .._runs.tables import Experiment, Trial, one_of, report
 from .._seams import System, arguments_of, takes
-from .._text import first_few
+from .._text import StrPath, first_few
 from ..corpus.case import Case
-from ..errors import InputError
+from ..errors import InputError, warn
 from .cases import load_cases
 from .recorded import are_recorded
 from .runs import _check, _lines_for, _warn_of_overlap
@@ -205,7 +205,7 @@ def experiment(
     *,
     grid: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     baseline: str | None = None,
-    repos: str | os.PathLike[str] | None = None,
+    repos: StrPath | None = None,
     track: str = "full",
     settings: Settings | None = None,
     model: Any = None,

@@ -6,19 +6,16 @@
 __all__ = ['file_recall']
 
 # %% ../../nbs/7_evaluate/21_file_recall.ipynb #65c6bf9f
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from ..corpus.case import Case
-from ..corpus.repository import Repository
+from .. import Case, InputError, Repository, Settings
+from .._text import StrPath
 from ..corpus.tokens import code_words
-from ..errors import InputError
 from .cases import clone_path, load_cases
 from ..retrieve.files import blend, file_words, history_scores, word_scores
-from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/21_file_recall.ipynb #36db1dad
 def _by_tfidf(text: str, documents: Mapping[str, list[str]]) -> dict[str, float]:
@@ -53,9 +50,9 @@ def _replay(
 
 # %% ../../nbs/7_evaluate/21_file_recall.ipynb #f04dc3a1
 def file_recall(
-    cases: Iterable[Case] | str | os.PathLike[str],
+    cases: Iterable[Case] | StrPath,
     *,
-    repos: str | os.PathLike[str] | None = None,
+    repos: StrPath | None = None,
     settings: Settings | None = None,
     alphas: Sequence[float] = (0.2, 0.4, 0.6, 0.8),
     ks: Sequence[int] = (1, 3, 5, 10, 20),

@@ -6,7 +6,6 @@
 __all__ = ['funnel', 'precision_coverage', 'reliability', 'calibration_error', 'outcomes']
 
 # %% ../../nbs/7_evaluate/10_funnel.ipynb #39e1b704
-import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from numbers import Integral, Real
@@ -16,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from .._runs import scoring
-from .._text import suggestion
+from .._text import StrPath, suggestion
 from ..errors import InputError
 from .cases import load_cases
 from .runs import _lines_for
@@ -103,7 +102,7 @@ def _fraction(value: Any, line: scoring.Line) -> float:
     return np.nan if value is None else float(value)
 
 # %% ../../nbs/7_evaluate/10_funnel.ipynb #7c57ed12
-def outcomes(run: str | os.PathLike[str] | Iterable[dict[str, Any]], cases: Any) -> pd.DataFrame:
+def outcomes(run: StrPath | Iterable[dict[str, Any]], cases: Any) -> pd.DataFrame:
     "For each case: the rank of its fix, whether it was answered, and the three scores. An error is a miss."
     listed = load_cases(cases, key_only=True)
     scoring.require_key(listed)

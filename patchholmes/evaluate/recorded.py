@@ -24,16 +24,14 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
+from .. import Advisory, Case, Settings
 from .._history.store import Array
 from .._seams import System, arguments_of, call, choose, takes
 from .._text import data_path
-from ..corpus.advisory import Advisory
-from ..corpus.case import Case
 from ..errors import InputError, PatchHolmesError
 from ..evidence.signals import SIGNALS
 from ..retrieve import _legs
 from ..retrieve._legs import Ranking, lexical_leg
-from ..settings import Settings
 
 # %% ../../nbs/internals/recorded/stand_ins.ipynb #9395dfdb
 _TEXT = re.compile(r"'(subject|message|diff|body|author|author_\w+|committer\w*|parents|date|url)'")

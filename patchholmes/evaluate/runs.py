@@ -20,19 +20,16 @@ from typing import Any, BinaryIO
 import filelock
 import pandas as pd
 
+from .. import Case, Repository, Settings
 from .._advisories.links import hide_links
 from .._history.clones import repository_key
 from .._runs import engine, scoring
-from .._runs.engine import Folder
-from .._runs.scoring import Line, line_key, read_lines, read_run, warn
+from .._runs.scoring import Line, line_key, read_lines, read_run
 from .._seams import System
-from .._text import check_output, first_few, printable, write_atomically
-from ..corpus.case import Case
-from ..corpus.repository import Repository
-from ..errors import InputError, ModelAccessError, PatchHolmesError
+from .._text import StrPath, check_output, first_few, printable, write_atomically
+from ..errors import InputError, ModelAccessError, PatchHolmesError, warn
 from .cases import load_cases
 from .significance import bootstrap_interval
-from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/04_runs.ipynb #98f49c1a
 def _mend(file: BinaryIO) -> None:
@@ -50,7 +47,7 @@ def _mend(file: BinaryIO) -> None:
             file.truncate(file.tell() - len(last))
 
 
-def sole_writer(out: str | os.PathLike[str]) -> Any:
+def sole_writer(out: StrPath) -> Any:
     "Check that a run may be written at `out`, and keep other writers away until the `with` block ends."
     path = check_output(out, "run")
     try:
@@ -61,12 +58,12 @@ def sole_writer(out: str | os.PathLike[str]) -> Any:
         raise InputError(f"Cannot write {out}: {error.strerror}.") from None
 
 # %% ../../nbs/7_evaluate/04_runs.ipynb #969a97d5
-def load_run(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
+def load_run(path: StrPath) -> list[dict[str, Any]]:
     "The lines of a run."
     return list(read_lines(path))
 
 
-def append_result(path: str | os.PathLike[str], line: dict[str, Any]) -> None:
+def append_result(path: StrPath, line: dict[str, Any]) -> None:
     "Add one line, such as `Result.to_dict()`, to the run at `path`."
     text = json.dumps(line, allow_nan=False) + "\n"
     path = check_output(path, "run", "result")
@@ -122,7 +119,13 @@ class Checkpoint:
     "A run seen from a list of cases: the tallies of those that are `done`, and the cases `left`."
 
     def __init__(
-        self, out: Path, cases: list[Case], run: Line, repos: Folder, settings: Settings, retry: bool = False
+        self,
+        out: Path,
+        cases: list[Case],
+        run: Line,
+        repos: StrPath | None,
+        settings: Settings,
+        retry: bool = False,
     ) -> None:
         self._out, self._moved, lines = out, dict[Any, str](), _stored(out, run, retry)
         self.done, self._retried, stale, elsewhere = dict[Any, Line](), dict[Any, Line](), [], []
@@ -222,7 +225,7 @@ def _on_cluster(address: str, run: Line, cases: list[Case], *how: Any) -> Iterat
                 raise ModelAccessError(refusal)
 
 # %% ../../nbs/7_evaluate/04_runs.ipynb #14c93720
-def _check(cases: Sequence[Case], repos: Folder, track: str, concurrency: int | None) -> None:
+def _check(cases: Sequence[Case], repos: StrPath | None, track: str, concurrency: int | None) -> None:
     "Refuse at once what would otherwise fail for every case."
     if not cases:
         raise InputError("There are no cases.")
@@ -246,10 +249,10 @@ def _warn_of_overlap(runs: Sequence[Line], cases: Sequence[Case]) -> None:
 # %% ../../nbs/7_evaluate/04_runs.ipynb #3a696b21
 def batch(
     cases: Any,
-    out: str | os.PathLike[str],
+    out: StrPath,
     settings: Settings | None = None,
     *,
-    repos: Folder = None,
+    repos: StrPath | None = None,
     track: str = "full",
     concurrency: int | None = None,
     scheduler: str | None = None,
@@ -293,7 +296,7 @@ def _lines_for(run: Any, cases: Sequence[Case]) -> list[Line]:
     return lines
 
 # %% ../../nbs/7_evaluate/04_runs.ipynb #330609fc
-def score(run: str | os.PathLike[str] | Iterable[dict[str, Any]], cases: Any) -> dict[str, Any]:
+def score(run: StrPath | Iterable[dict[str, Any]], cases: Any) -> dict[str, Any]:
     "The mean of each metric over every case, as fractions, with 95% intervals and counts."
     listed = load_cases(cases, key_only=True)
     scoring.require_key(listed)
@@ -317,7 +320,7 @@ def topics(cases: Any) -> pd.DataFrame:
     return pd.DataFrame({"qid": _queries(listed), "query": words, "repo": [case.repo for case in listed]})
 
 
-def documents(repo: Repository | str | os.PathLike[str]) -> Iterator[dict[str, str]]:
+def documents(repo: Repository | StrPath) -> Iterator[dict[str, str]]:
     "The `docno` and the `text` of each commit: its id, and its message followed by its diff."
     repository = Repository.open(repo)
     for commit in repository.read(repository.commits["commit"]):

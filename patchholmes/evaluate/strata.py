@@ -6,7 +6,6 @@
 __all__ = ['strata']
 
 # %% ../../nbs/7_evaluate/08_strata.ipynb #2b6ce68d
-import os
 import re
 import sys
 from collections import Counter
@@ -16,13 +15,11 @@ from pathlib import PurePosixPath
 
 import pandas as pd
 
+from .. import Case, InputError, Repository, Settings
 from .._advisories.values import family
-from ..corpus.case import Case
-from ..corpus.repository import Repository
-from ..errors import InputError
+from .._text import StrPath
 from .cases import clone_path
 from ..retrieve.retrievers import bm25_time
-from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/08_strata.ipynb #01ff096a
 _OTHERS = "rb rs cc cpp cxx hpp cs kt scala swift pl pm lua ex erl hs"
@@ -50,7 +47,7 @@ def _measure(name: str, case: Case, repository: Repository, settings: Settings) 
 
 # %% ../../nbs/7_evaluate/08_strata.ipynb #6456dc75
 def strata(
-    cases: Iterable[Case], *, repos: str | os.PathLike[str] | None = None, settings: Settings | None = None
+    cases: Iterable[Case], *, repos: StrPath | None = None, settings: Settings | None = None
 ) -> pd.DataFrame:
     "For each case: `id, repo, commit_count, language, diff_tokens, ranker_rank, year, cwe_family`."
     settings, listed, rows = settings or Settings.load(), list(cases), []

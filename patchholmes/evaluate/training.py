@@ -6,7 +6,6 @@
 __all__ = ['examples_of', 'Training', 'cross_validated', 'packaged_outcomes', 'train']
 
 # %% ../../nbs/7_evaluate/11_training.ipynb #f1c70a70
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,25 +13,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .. import Case, Repository, Settings
 from .._history.store import Array
-from .._runs.scoring import project_of, warn
-from .._text import data_path
-from ..corpus.case import Case
-from ..corpus.repository import Repository
-from ..errors import InputError, PatchHolmesError
+from .._runs.scoring import project_of
+from .._text import StrPath, data_path
+from ..errors import InputError, PatchHolmesError, warn
 from . import ablation
-from .ablation import Example, Folder, fixes_in, folds_of, live_example, outcome
+from .ablation import Example, fixes_in, folds_of, live_example, outcome
 from .cases import load_cases
 from .funnel import calibration_error
 from .recorded import are_recorded
 from .significance import bootstrap_interval
 from ..evidence.ranker import Ranker, Weights, calibrated
 from ..evidence.signals import SIGNALS, SignalFunction, named
-from ..settings import Settings
 
 # %% ../../nbs/7_evaluate/11_training.ipynb #c1bd44c9
 def examples_of(
-    cases: Sequence[Case], repos: Folder, settings: Settings, own: dict[str, SignalFunction], needed: bool
+    cases: Sequence[Case],
+    repos: StrPath | None,
+    settings: Settings,
+    own: dict[str, SignalFunction],
+    needed: bool,
 ) -> Iterator[Example]:
     "The searches of some cases. Unless `needed`, those without a clone that has the fix are left out."
     if are_recorded(list(cases)):
@@ -105,7 +106,7 @@ class Training:
     ranker: Ranker = field(repr=False)
     by_fold: dict[int, Ranker] = field(repr=False)  # each was fitted without its fold
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: StrPath) -> None:
         "Write the ranker as JSON, for the `ranker` setting."
         self.ranker.save(path)
 
@@ -164,7 +165,7 @@ def packaged_outcomes() -> pd.DataFrame:
 def train(
     cases: Any,
     *,
-    repos: str | os.PathLike[str] | None = None,
+    repos: StrPath | None = None,
     extra: Sequence[Case] = (),
     signals: Sequence[SignalFunction] = (),
     settings: Settings | None = None,

@@ -10,13 +10,11 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from .. import Advisory, InputError, Repository
 from .._advisories.links import linked_commits, mentioned_commits
 from .._history.index import Graph, graph_of
 from .._history.path_kinds import is_code, kind_of
-from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff
-from ..corpus.repository import Repository
-from ..errors import InputError
 from .releases import parts_of, paths_of
 from .versions import PSEUDO_VERSION
 

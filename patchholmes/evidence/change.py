@@ -15,11 +15,10 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
+from .. import Advisory, Repository
 from .._history.index import graph_of
 from .._history.path_kinds import KINDS, kind_of
 from .._history.store import Array
-from ..corpus.advisory import Advisory
-from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
 from .candidates import Change, at, changes, file_counts, lifted, pooled
 from .families import kin

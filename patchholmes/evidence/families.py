@@ -18,12 +18,11 @@ import numpy as np
 import pandas as pd
 from cachetools import LRUCache
 
+from .. import Advisory, Repository
 from .._history.index import DAY, Graph, Index, Signals, graph_of
 from .._history.path_kinds import KINDS, kind_of
 from .._history.store import Array
-from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff
-from ..corpus.repository import Repository
 from ._linked import advisory_ids, is_paperwork, naming, own_ids
 from .releases import Tag, match_releases, package_tags, parts_of, paths_of, version_tags
 

@@ -14,13 +14,12 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
+from .. import Advisory, Repository
 from .._advisories.links import linked_commits
 from .._history.index import graph_of
 from .._history.path_kinds import KINDS
 from .._history.store import Array
-from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff
-from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
 from patchholmes.evidence.candidates import (
     MOST_FILES,

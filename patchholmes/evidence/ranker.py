@@ -8,7 +8,6 @@ __all__ = ['Weights', 'totals', 'softmax', 'loss', 'squash', 'fit', 'columns_of'
 
 # %% ../../nbs/3_evidence/10_ranker.ipynb #77ba45ca
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -18,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from .._history.store import Array
-from .._text import data_path, decode, read_bytes, write_output
+from .._text import StrPath, data_path, decode, read_bytes, write_output
 from ..errors import InputError
 
 # %% ../../nbs/3_evidence/10_ranker.ipynb #1a545e4c
@@ -122,7 +121,7 @@ class Ranker:
         "The chance that the best candidate is a recorded fix, or `None` if that was not calibrated."
         return calibrated(self.calibration, summary(scores, table))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: StrPath) -> None:
         stored = {"ranking": self.weights, "calibration": self.calibration, "repositories": self.repositories}
         write_output(path, "ranker", json.dumps({"format": 3} | stored, indent=1) + "\n")
 

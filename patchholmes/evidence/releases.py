@@ -18,12 +18,10 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from .. import Advisory, InputError, Repository
 from .._history.index import DAY, Graph, graph_of
 from .._history.path_kinds import kind_of
 from .._history.store import Array
-from ..corpus.advisory import Advisory
-from ..corpus.repository import Repository
-from ..errors import InputError
 from .versions import DATE, Version, parse_tag, versions_in
 
 # %% ../../nbs/internals/evidence/releases.ipynb #1322a6e4

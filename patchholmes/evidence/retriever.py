@@ -15,17 +15,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .. import Advisory, InputError, Repository, Settings
 from .._history.store import Array
 from .._text import read_bytes
-from ..corpus.advisory import Advisory
-from ..corpus.repository import Repository
-from ..errors import InputError
 from ._linked import Links, read_links
 from .families import kin
 from .ranker import Weights, load_ranker
 from .signals import SIGNALS, SignalFunction, named, shortlist, with_signals
 from .timing import windows
-from ..settings import Settings
 
 # %% ../../nbs/3_evidence/12_retriever.ipynb #98b2694e
 _REGISTERED: dict[str, SignalFunction] = {}

@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from .. import Advisory, Repository
 from .._history.index import graph_of
 from .._history.store import Array
-from ..corpus.advisory import Advisory
-from ..corpus.repository import Repository
 from ..errors import InputError, PatchHolmesError
 from . import change, ids, timing, wording
 from .candidates import MOST_FILES, file_counts, history

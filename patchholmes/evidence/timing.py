@@ -18,20 +18,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from .. import Advisory, Repository
 from .._history.index import DAY, graph_of
 from .._history.store import Array
-from ..corpus.advisory import Advisory
-from ..corpus.repository import Repository
+from . import releases
 from .candidates import at, pooled
 from .families import kin
-from patchholmes.evidence.releases import (
-    Claims,
-    Matches,
-    earlier_tags,
-    match_releases,
-    releases_before,
-    version_tags,
-)
 from .versions import DATE
 
 # %% ../../nbs/3_evidence/02_releases.ipynb #8521a841
@@ -43,7 +35,7 @@ class Window(NamedTuple):
     words: str
 
 
-def _around_days(claims: Claims, time: Array) -> Iterator[Window]:
+def _around_days(claims: releases.Claims, time: Array) -> Iterator[Window]:
     role = "fixed" if any(re.match(DATE, text) for text in claims["fixed"].values()) else "last"
     for text in claims[role].values():
         if re.match(DATE, text) and pd.notna(day := pd.to_datetime(text[:10], errors="coerce", utc=True)):
@@ -56,12 +48,14 @@ def _around_days(claims: Claims, time: Array) -> Iterator[Window]:
 
 
 @lru_cache(maxsize=2)
-def windows(advisory: Advisory, repository: Repository) -> tuple[list[Window], Matches]:
+def windows(advisory: Advisory, repository: Repository) -> tuple[list[Window], releases.Matches]:
     "A window for each fixed release, lowest first, and how the advisory's versions were matched to tags."
-    graph, matches = graph_of(repository.index), match_releases(advisory, repository)
+    graph, matches = graph_of(repository.index), releases.match_releases(advisory, repository)
     found = [] if matches.fixed else list(_around_days(matches.claims, graph.time))[:3]
     for tag, trust, words in matches.fixed:
-        before = releases_before(tag, earlier_tags(tag, version_tags(graph), graph), graph)
+        before = releases.releases_before(
+            tag, releases.earlier_tags(tag, releases.version_tags(graph), graph), graph
+        )
         end = graph.time[tag.position]
         found.append(Window(before == 0, before >= 0, end, trust == 4, f"new in {tag.name}, {words}"))
     return found, matches

@@ -19,10 +19,9 @@ from math import fsum, log
 import numpy as np
 import pandas as pd
 
+from .. import Advisory, Repository
 from .._history.store import Array
 from .._text import data_path, spaced
-from ..corpus.advisory import Advisory
-from ..corpus.repository import Repository
 from ..corpus.tokens import code_words, words
 from .candidates import at, changed_lines, changes, file_counts, lifted, pooled, relative
 

@@ -13,15 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from .. import Advisory, InputError, Repository, Settings
 from .._history.store import PER_ADVISORY, Array
-from ..corpus.advisory import Advisory
-from ..corpus.repository import Repository
-from ..errors import InputError
 from .dense import Truncation, commit_vectors, embed_once, nearest, recipe
 from .fusion import rrf
 from .lexical import bm25_scores, top_hits
 from .time_rank import Instant, min_max, time_rank, weighted_sum
-from ..settings import Settings
 
 
 class Ranking(NamedTuple):

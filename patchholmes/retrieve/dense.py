@@ -15,14 +15,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import Repository, Settings
 from .._history.store import PER_REPOSITORY, fingerprint
 from .._models import hub
 from .._models.hub import Vectors, encode, prompt, stored
 from ..corpus.diff import Commit
-from ..corpus.repository import Repository
 from ..errors import InputError, ModelAccessError, PatchHolmesError
 from .truncation import truncate as by_bucket
-from ..settings import Settings
 
 # %% ../../nbs/2_retrieve/04_dense.ipynb #86bf2dbe
 def embed(texts: Sequence[str], settings: Settings | None = None, *, query: bool = False) -> Vectors:

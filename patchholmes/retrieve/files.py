@@ -7,9 +7,7 @@ __all__ = ['file_words', 'word_scores', 'votes', 'history_scores', 'blend', 'lik
 
 # %% ../../nbs/2_retrieve/07_files.ipynb #7695d786
 import functools
-import os
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -19,15 +17,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from .. import Advisory, Case, Repository, Settings
 from .._advisories.records import load_advisory
-from ..corpus.advisory import Advisory
-from ..corpus.case import Case
-from ..corpus.repository import Repository
+from .._text import StrPath
 from ..corpus.tokens import code_words
-from ..errors import InputError, PatchHolmesWarning
+from ..errors import InputError, warn
 from .dense import embed_once
 from .time_rank import min_max
-from ..settings import Settings
 
 # %% ../../nbs/2_retrieve/07_files.ipynb #d4cd73d5
 def file_words(repository: Repository, revision: str) -> dict[str, list[str]]:
@@ -94,8 +90,7 @@ def _solved_cases(repository: Repository, earlier: set[int], cases: Iterable[Cas
         if commits := list(repository.read(one for one in ids if position.get(one) in earlier)):
             fixes.append((case.advisory.description, [file.path for one in commits for file in one.files]))
     if not fixes:
-        notice = "No case of the history has a fix that this revision contains, so only BM25 ranks the files."
-        warnings.warn(notice, PatchHolmesWarning, stacklevel=1)
+        warn("No case of the history has a fix that this revision contains, so only BM25 ranks the files.")
     return fixes
 
 # %% ../../nbs/2_retrieve/07_files.ipynb #0ae59a69
@@ -131,8 +126,8 @@ def blend(bm25: Mapping[str, float], history: Mapping[str, float], *, alpha: flo
 
 # %% ../../nbs/2_retrieve/07_files.ipynb #062630cf
 def likely_files(
-    advisory: Advisory | str | os.PathLike[str] | dict[str, Any],
-    repo: Repository | str | os.PathLike[str],
+    advisory: Advisory | StrPath | dict[str, Any],
+    repo: Repository | StrPath,
     settings: Settings | None = None,
     *,
     revision: str | None = None,

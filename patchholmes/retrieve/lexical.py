@@ -13,11 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .. import InputError, Repository, Settings
 from .._history.store import PER_REPOSITORY
-from ..corpus.repository import Repository
 from ..corpus.tokens import words
-from ..errors import InputError
-from ..settings import Settings
 
 # %% ../../nbs/2_retrieve/01_lexical.ipynb #7fdf8960
 def _reference(repository: Repository, field: str) -> Callable[[list[str]], Any]:

@@ -8,12 +8,10 @@ __all__ = ['bm25', 'bm25_time', 'dense', 'hybrid']
 # %% ../../nbs/2_retrieve/06_retrievers.ipynb #1cdf7ac6
 import pandas as pd
 
-from ..corpus.advisory import Advisory
-from ..corpus.repository import Repository
+from .. import Advisory, Repository, Settings
 from . import _legs
 from ._legs import fused, lexical_leg, padded
 from .dense import Truncation
-from ..settings import Settings
 
 # %% ../../nbs/2_retrieve/06_retrievers.ipynb #c514f3fa
 def _lexical(

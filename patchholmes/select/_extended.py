@@ -14,10 +14,9 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from .. import Advisory, Repository, Settings
 from .._history.index import graph_of
-from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit
-from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
 from ..errors import PatchHolmesError
 from ..evidence.families import kin
@@ -26,7 +25,6 @@ from ._prompts import DATA_RULE, as_data, introduce, key_facts, one_line
 from .priority import Priority, by_priority
 from .render import render_hunks
 from .tools import Reasoning, Tool, Toolbox, with_tools
-from ..settings import Settings
 
 # %% ../../nbs/4_select/10_extended_tools.ipynb #72626a41
 INSTRUCTIONS = f"""Find the one commit that fixed a vulnerability. Make one tool call a turn. Your steps are

@@ -18,13 +18,11 @@ from typing import Any
 
 import pandas as pd
 
+from .. import Advisory, Selection, Settings
 from .._advisories.links import linked_commits, without_links
 from .._advisories.values import describe
 from .._models.chat import ChatModel, Messages, Reply
 from .._text import printable
-from ..corpus.advisory import Advisory
-from .selection import Selection
-from ..settings import Settings
 
 # %% ../../nbs/internals/select/prompts.ipynb #be58d6cf
 _OPEN, _CLOSE, _CUT = "<data>\n", "</data>", "\n[cut]"

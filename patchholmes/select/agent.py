@@ -12,13 +12,10 @@ from typing import Any
 
 import pandas as pd
 
+from .. import Advisory, Repository, Selection, Settings
 from .._models.conversation import model_calls
-from ..corpus.advisory import Advisory
-from ..corpus.repository import Repository
 from ._extended import new_toolbox
-from .selection import Selection
 from .tools import Toolbox, ToolRunner
-from ..settings import Settings
 
 # %% ../../nbs/4_select/05_agent.ipynb #96f91686
 def play(toolbox: ToolRunner, calls: Iterable[dict[str, Any]]) -> None:

@@ -14,14 +14,11 @@ from typing import Any
 
 import pandas as pd
 
-from ..corpus.advisory import Advisory
-from ..corpus.repository import Repository
+from .. import Advisory, Repository, Selection, Settings
 from ._prompts import DATA_RULE, without_tools
 from .priority import Priority
 from .render import render_commit
-from .selection import Selection
 from .tools import Toolbox
-from ..settings import Settings
 
 # %% ../../nbs/4_select/08_ircot.ipynb #75639800
 _PASSAGE = 1_500

@@ -13,15 +13,13 @@ from typing import Any
 
 import pandas as pd
 
+from .. import Advisory, Repository, Settings
 from .._models.chat import Message
-from ..corpus.advisory import Advisory
-from ..corpus.repository import Repository
 from ._extended import ExtendedToolbox
 from ._prompts import DATA_RULE, without_tools
 from .priority import Priority
 from .render import render_hunks
 from .selection import Selection, final_ranking
-from ..settings import Settings
 
 # %% ../../nbs/4_select/12_listwise.ipynb #2963aeb7
 PROMPT = f"""You are shown a vulnerability and a few commits. Say which commit fixed it.

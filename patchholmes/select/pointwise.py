@@ -11,15 +11,12 @@ from typing import Annotated, Any
 
 import pandas as pd
 
+from .. import Advisory, Repository, Selection, Settings
 from .._models.conversation import model_calls
-from ..corpus.advisory import Advisory
-from ..corpus.repository import Repository
 from ._prompts import DATA_RULE, cve_report, cwe_report, introduce, without_tools
 from .agent import play
 from .priority import Priority
-from .selection import Selection
 from .tools import Toolbox, ToolRunner
-from ..settings import Settings
 
 # %% ../../nbs/4_select/07_pointwise.ipynb #7cfcdba2
 _Verdict = tuple[bool, int]  # is it the fix, and how sure from 1 to 5

@@ -15,10 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from .. import Advisory, InputError
 from .._history.path_kinds import tag_of
-from ..corpus.advisory import Advisory
 from ..corpus.diff import FileDiff
-from ..errors import InputError
 
 # %% ../../nbs/4_select/02_priority.ipynb #8d9f2cba
 BASE = {"source": 100, "test": 40, "config": 30, "other": 20, "doc": 10, "fixture": 0, "binary": 0}

@@ -10,9 +10,8 @@ import json
 
 import pandas as pd
 
+from .. import InputError, Selection
 from .._text import data_path
-from ..errors import InputError
-from .selection import Selection
 
 _FORMAT = 1  # of all three files
 

@@ -9,7 +9,6 @@ __all__ = ['Tool', 'Reasoning', 'SYSTEM_PROMPT', 'find_file', 'schema', 'dispatc
 import difflib
 import inspect
 import json
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from types import MethodType
@@ -17,17 +16,15 @@ from typing import Annotated, Any, get_args, get_origin
 
 import pandas as pd
 
+from .. import Advisory, Repository, Settings
 from .._models.chat import Messages, Meter, ModelError, digest, load_model, read_recording
-from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit, FileDiff
-from ..corpus.repository import Repository
-from ..errors import InputError, PatchHolmesError, PatchHolmesWarning
+from ..errors import InputError, PatchHolmesError, warn
 from . import _prompts
 from ._prompts import DATA_RULE, as_data, introduce, key_facts, one_line
 from .priority import BASE, Priority, by_priority, file_tag
 from .render import render_commit, render_file, render_overview
 from .selection import Selection, final_ranking
-from ..settings import Settings
 
 # %% ../../nbs/4_select/04_tools.ipynb #51d206dd
 def _tally(files: Sequence[FileDiff]) -> str:
@@ -195,8 +192,7 @@ def _as_recorded(toolbox: "Toolbox", path: str) -> pd.DataFrame:
     systems = {tuple(one["commit"]) for one in then}  # with several, we cannot tell which this one was
     if now["shown"] in then or len(systems) != 1:
         return toolbox.candidates
-    notice = f"Phase 1 has changed since {path} was made, so its recorded candidates are replayed too."
-    warnings.warn(notice, PatchHolmesWarning, stacklevel=1)
+    warn(f"Phase 1 has changed since {path} was made, so its recorded candidates are replayed too.")
     return pd.DataFrame(toolbox.disguise.reveal_values(then[-1]) if toolbox.disguise else then[-1])
 
 # %% ../../nbs/4_select/04_tools.ipynb #c80b323c

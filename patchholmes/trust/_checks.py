@@ -15,19 +15,17 @@ from typing import Literal
 
 import pandas as pd
 
+from .. import Advisory, Repository, Settings
 from .._history.git import Objects
 from .._history.index import DAY, Graph, graph_of
 from .._history.path_kinds import kind_of, tag_of
 from .._text import first_few, git_text, short_line
-from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit, FileDiff
-from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
 from ..evidence._linked import advisory_ids, naming, own_ids
 from ..evidence.families import carriers, events_of, first_releases, touching
 from ..evidence.releases import Tag, earlier_tags, match_releases, package_of, version_tags
 from ..evidence.retriever import evidence
-from ..settings import Settings
 from ._content import Edit, changed_files, deciding
 
 # %% ../../nbs/5_trust/03_checks.ipynb #88363142
@@ -157,7 +155,7 @@ def in_fixed_release(releases: Releases, repository: Repository, position: int) 
     if not releases.fixed:
         return "unknown", "no tag matches a fixed version"
     if having := [tag.name for tag in releases.fixed if carries[tag.ref]]:
-        return "pass", f"it is in {first_few(having)}"
+        return "pass", f"it or a copy is in {first_few(having)}"
     names = first_few([tag.name for tag in releases.fixed])
     if releases.guessed or not releases.exact:
         return "unknown", f"it is not in {names}, but another release may be the fixed one"

@@ -17,16 +17,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+from .. import Advisory, InputError, Repository
 from .._advisories.links import commit_in
 from .._history.clones import parse_remote
 from .._history.git import GitError, entries
 from .._history.index import graph_of
 from .._history.path_kinds import is_code
-from .._text import decode, first_few, git_text, printable, read_bytes
-from ..corpus.advisory import Advisory
+from .._text import StrPath, decode, first_few, git_text, printable, read_bytes
 from ..corpus.diff import Commit, parse_diff
-from ..corpus.repository import Repository
-from ..errors import InputError
 from ..evidence._linked import read_links
 from ..evidence.releases import version_tags
 from ..evidence.versions import parse_tag
@@ -282,11 +280,11 @@ def _commit(fix: Any, repository: Repository | None) -> list[Commit]:
     return [repository.commit(name)]
 
 # %% ../../nbs/internals/trust/contains.ipynb #d8f7ac28
-def _series(result: Any, notes: list[str]) -> tuple[list[Commit], float]:
-    "The commits of the fix that `find` found, and how sure we are of them."
+def _series(result: Any, notes: list[str]) -> tuple[list[Commit], float, set[str]]:
+    "The commits of the fix that `find` found, how sure we are of them, and those that may not belong."
     if not result.commit:
         notes.append(f"No fix was found, because {result.reason}.")
-        return [], 1.0
+        return [], 1.0, set()
     repository, index = result.repository, result.repository.index
     links = [index.ids[one] for one in read_links(result.advisory, repository).stated]
     linked, known = result.commit in links, fix_set(result.advisory, repository, result.commit)
@@ -299,7 +297,7 @@ def _series(result: Any, notes: list[str]) -> tuple[list[Commit], float]:
     notes += result.doubts
     disputed = any(" is doubtful: " in one or "does not seem to be here" in one for one in result.doubts)
     sure = 0.0 if disputed else 1.0 if linked else result.confidence or 0.0
-    return [repository.commit(one) for one in series], sure
+    return [repository.commit(one) for one in series], sure, set(known.possibly_also["commit"])
 
 
 def _withheld(verdict: Verdict, commits: Sequence[Commit], sure: float, unread: list[str]) -> str | None:
@@ -390,8 +388,8 @@ def _needs(commits: Sequence[Commit], answer: Containment, repository: Repositor
 # %% ../../nbs/internals/trust/contains.ipynb #4317e242
 def contains(
     fix: str | bytes | os.PathLike[str] | Commit | Advisory | dict[str, Any],
-    repo: Repository | str | os.PathLike[str] | None = None,
-    target: Repository | str | os.PathLike[str] = "HEAD",
+    repo: Repository | StrPath | None = None,
+    target: Repository | StrPath = "HEAD",
     settings: Settings | None = None,
     **changes: Any,
 ) -> Containment:
@@ -401,18 +399,21 @@ def contains(
     """
     from patchholmes.pipeline import find
 
-    settings, notes, sure = with_changes(settings, changes), list[str](), 1.0
+    settings, notes, sure, doubtful = with_changes(settings, changes), list[str](), 1.0, set[str]()
     repository, introduced = None if repo is None else Repository.open(repo, settings), tuple[str, ...]()
     mails = _patch(fix, repository)
     commits = [] if mails else _commit(fix, repository)
     if not mails and not commits:
         result = find(cast(Any, fix), repository, settings)
         repository, introduced = result.repository, result.advisory.introduced
-        commits, sure = _series(result, notes)
+        commits, sure, doubtful = _series(result, notes)
     tree = _target(target, repository, settings, notes)
     answer = summary(mails or commits, judge(mails or commits, repository, tree))
     if why := _withheld(answer.verdict, commits, sure, tree.unread):
         answer = replace(answer, verdict="unknown", explanation=why, series=())
+    elif answer.verdict == "partial" and (odd := doubtful & {one["commit"] for one in answer.series}):
+        why = f"{answer.explanation}; but {min(odd)[:12]} may be no part of the fix, so name one commit"
+        answer = replace(answer, verdict="unknown", explanation=why)
     elif repository and answer.verdict != "present":
         answer = replace(answer, builds_on=(*_needs(mails or commits, answer, repository, tree),))
         notes += needs_note(answer.builds_on, repository)

@@ -18,16 +18,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from .. import Advisory, InputError, Repository, Settings
 from .._advisories.links import commit_in
 from .._history import git
 from .._history.git import GitError, export
 from .._models.chat import without_keys
 from .._text import decode, git_text, printable, read_bytes, short_line
-from ..corpus.advisory import Advisory
 from ..corpus.diff import Commit, FileDiff, parse_diff
-from ..corpus.repository import Repository
-from ..errors import InputError
-from ..settings import Settings
 from ._checks import Check, Finding, check_link, run_checks, unlinked_ranking
 from ._content import changed_files, files_at, in_place, verdict_of
 
@@ -130,7 +127,7 @@ def builds_on(change: Commit, repository: Repository, theirs: dict[str, Any], ba
 
 def needs_note(needed: Sequence[str], repository: Repository) -> list[str]:
     names = [f"{one.id[:12]} ({short_line(one.subject, 60)})" for one in repository.read(needed[-8:])]
-    names = [f"{len(needed) - 8} earlier ones", *names] if len(needed) > 8 else names
+    names = [*names, f"and {len(needed) - 8} older commits"] if len(needed) > 8 else names
     return [f"The fix does not apply as it is. It builds on {', '.join(names)}."] if needed else []
 
 # %% ../../nbs/internals/trust/patches.ipynb #0f5c1472

@@ -15,15 +15,13 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from .. import Advisory, InputError, Settings
 from .._advisories.links import linked_commits
 from .._models.chat import ModelError, Reply, load_model
 from .._text import data_path, printable
-from ..corpus.advisory import Advisory
-from ..errors import InputError
 from ..evidence.versions import versions_in
 from ..evidence.wording import names_in, query
 from ..select._prompts import DATA_RULE, as_data, blindfold, introduce
-from ..settings import Settings
 
 # %% ../../nbs/5_trust/02_abstention.ipynb #33d8e326
 def report_features(advisory: Advisory) -> dict[str, float]:

@@ -7,7 +7,6 @@ __all__ = ['POINTS', 'SURE', 'POSSIBLE', 'Clues', 'Changes', 'Found', 'COLUMNS',
            'grow', 'FixSet', 'fix_set']
 
 # %% ../../nbs/5_trust/07_fix_sets.ipynb #64a7ddf3
-import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -17,24 +16,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from .. import Advisory, InputError, Repository
 from .._advisories.values import any_id
 from .._history.index import DAY, Graph, graph_of
 from .._history.path_kinds import kind_of
 from .._history.store import Array
-from ..corpus.advisory import Advisory
-from ..corpus.repository import Repository
-from ..errors import InputError
+from .._text import StrPath
+from ..evidence import families
 from ..evidence._linked import advisory_ids, is_paperwork, naming, own_ids, read_links
-from patchholmes.evidence.families import (
-    carriers,
-    changes_code,
-    cited,
-    events_of,
-    family,
-    judge_of,
-    kin,
-    touching,
-)
+from ..evidence.families import events_of, kin
 from ..evidence.releases import parts_of, version_tags
 
 # %% ../../nbs/5_trust/07_fix_sets.ipynb #9630eed1
@@ -62,6 +52,7 @@ POINTS = {
     "another ticket": -3,  # it names tickets, and none of the fix's
     "blamed": -4,  # the fix names it as the cause of the flaw
     "another flaw": -4,
+    "origin": -6,  # it is linked, but it is old and the fix builds on it: advisories link the cause too
 }
 SURE, POSSIBLE = 6, 3
 Clues = dict[str, str]  # each clue's name, with its words for the reader
@@ -99,7 +90,7 @@ _BLAMES = r"(?i)\b(?:fixes|introduc\w+|caused by|regress\w+|broken?)\b[^\n]{0,40
 def _citations(repository: Repository, known: Collection[int]) -> Found:
     graph, ids = graph_of(repository.index), repository.index.ids
     among = set(known).union(*(graph.saying(ids[one][:7]) for one in known))
-    for one, other in cited(graph, r"\b([0-9a-f]{7,64})\b", sorted(among)):
+    for one, other in families.cited(graph, r"\b([0-9a-f]{7,64})\b", sorted(among)):
         message = graph.commits["message"][one]
         blames, completes = re.search(_BLAMES + ids[other][:7], message), re.search(_COMPLETES, message)
         if other in known:
@@ -195,7 +186,9 @@ def _circumstances(advisory: Advisory, graph: Graph, one: int, known: list[int],
 def _neighbours(repository: Repository, known: list[int], days: Array) -> list[int]:
     graph, reverted = graph_of(repository.index), not all(events_of(repository, known[0]).values())
     paths = {path for content in _contents(repository, known).values() for path in content.paths}
-    near = sorted(set(touching(repository, paths).tolist()) - set(known), key=lambda one: days[one])[:300]
+    near = sorted(set(families.touching(repository, paths).tolist()) - set(known), key=lambda one: days[one])[
+        :300
+    ]
     late = [one for one in near if on_other_lines(graph, one, known[0]) or (reverted and one > known[0])]
     return [one for one in near if days[one] < 60][:20] + [one for one in late if days[one] < 400][:10]
 
@@ -225,6 +218,9 @@ def clues_for(advisory: Advisory, repository: Repository, known: list[int]) -> C
     for one, clues in found.items():
         if beside.count(copy[one]) > 1 and "files" in clues:
             clues["together"] = "was backported together with the fix"
+        precedes = clues.keys() & {"builds on", "released before"}
+        if "link" in clues and precedes and not clues.keys() & {"id", "ticket", "soon"}:
+            clues["origin"] = "it may have brought the flaw"
     return dict(found)
 
 # %% ../../nbs/5_trust/07_fix_sets.ipynb #b133cd96
@@ -280,9 +276,9 @@ def _lacking(repository: Repository, series: list[int], ports: list[int]) -> Ite
     verdicts: dict[int, dict[str, str]] = {ref: {} for ref in _maintained(repository, graph.time[series[0]])}
     for one in series:
         later = [port for port in ports if graph.time[port] > graph.author_time[one] - 2 * DAY]
-        has = np.any([carriers(repository, each) for each in [one, *later]], axis=0)
+        has = np.any([families.carriers(repository, each) for each in [one, *later]], axis=0)
         for ref, found in verdicts.items():
-            if not has[ref] and (verdict := judge_of(repository, one)(graph.tips[ref])) != "present":
+            if not has[ref] and (verdict := families.judge_of(repository, one)(graph.tips[ref])) != "present":
                 found[ids[one]] = verdict
     for ref, found in verdicts.items():
         if found:
@@ -323,7 +319,7 @@ class FixSet:
 
 # %% ../../nbs/5_trust/07_fix_sets.ipynb #65f30747
 def _start(advisory: Advisory, repository: Repository, given: int) -> list[int]:
-    parts = [one for one in parts_of(repository, given) if changes_code(repository, one)]
+    parts = [one for one in parts_of(repository, given) if families.changes_code(repository, one)]
     named = {one: advisory_ids(repository.commits["message"][one]) for one in parts}
     ours = [one for one in parts if named[one] & own_ids(advisory)]
     return ours or [one for one in parts if not named[one]] or parts or [given]
@@ -391,7 +387,7 @@ def _rows(repository: Repository, changes: list[_Change]) -> Iterator[tuple[int,
     for change in reversed(changes):  # of two rows for one commit, the last counts
         first, role = change.original, _role(repository, change, changes)
         commit = repository.index.ids[first]
-        releases = family(repository, commit).set_index("commit")["release"].to_dict()
+        releases = families.family(repository, commit).set_index("commit")["release"].to_dict()
         for one in change.copies:
             yield one, _row(repository, one, "backport", f"a copy of {commit[:12]}", releases)
         yield first, _row(repository, first, role, change.reason, releases)
@@ -401,14 +397,14 @@ def _merge_rows(repository: Repository, rows: dict[int, Row], given: int) -> Ite
     graph = graph_of(repository.index)
     for merge in sorted({*graph.brought_by[list(rows)].tolist(), given} - {*rows, -1}):
         parts = parts_of(repository, merge)
-        only_ours = parts and all(one in rows or not changes_code(repository, one) for one in parts)
+        only_ours = parts and all(one in rows or not families.changes_code(repository, one) for one in parts)
         request = re.search(r"[#!]\d", graph.commits["subject"][merge])
         if graph.is_merge[merge] and (merge == given or (request and only_ours)):
             release = next((rows[one]["release"] for one in reversed(parts) if one in rows), None)
             yield merge, _row(repository, merge, "merge", "merged the fix", {}) | {"release": release}
 
 # %% ../../nbs/5_trust/07_fix_sets.ipynb #e0090fd9
-def fix_set(advisory: Advisory | str, repo: Repository | str | os.PathLike[str], commit: str) -> FixSet:
+def fix_set(advisory: Advisory | str, repo: Repository | StrPath, commit: str) -> FixSet:
     "Every commit of the fix that `commit` is part of. `advisory` may be just an id, which is not looked up."
     if isinstance(advisory, str) and re.fullmatch(r"\w+(?:[-:]\w+)+", advisory.strip()):
         advisory = Advisory("", any_id(advisory.strip()))
@@ -424,7 +420,7 @@ def fix_set(advisory: Advisory | str, repo: Repository | str | os.PathLike[str],
     joined, doubtful = grow(advisory, repository, start)
     found = [_Change(repository, one, joined.get(one, {})) for one in [*start, *joined]]
     sound = [change for change in found if change.sound]
-    if not found[0].sound and not any(changes_code(repository, change.original) for change in sound):
+    if not found[0].sound and not any(families.changes_code(repository, change.original) for change in sound):
         sound.insert(0, found[0])
     rows = dict(_rows(repository, sound))
     rows |= dict(_merge_rows(repository, rows, given))

@@ -13,11 +13,10 @@ from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from .. import Advisory, Repository
 from .._models.chat import ModelError, configured, load_model
-from .._text import printable
-from ..corpus.advisory import Advisory
+from .._text import StrPath, printable
 from ..corpus.diff import Commit
-from ..corpus.repository import Repository
 from ..corpus.tokens import code_words
 from ..evidence.wording import query
 from ..select._prompts import DATA_RULE, NOT_SHOWN, as_data, blindfold, fit, introduce
@@ -144,8 +143,8 @@ def _by_model(
 # %% ../../nbs/5_trust/04_validation.ipynb #86b05c43
 def validate(
     fix: str | bytes | os.PathLike[str] | Commit,
-    advisory: Advisory | str | os.PathLike[str] | dict[str, Any],
-    repo: Repository | str | os.PathLike[str] | None = None,
+    advisory: Advisory | StrPath | dict[str, Any],
+    repo: Repository | StrPath | None = None,
     settings: Settings | None = None,
     *,
     base: str | None = None,
