@@ -18,6 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import patchholmes
 from .errors import InputError, warn
 
 # %% ../nbs/internals/base/text.ipynb #abad8b1a
@@ -114,8 +115,6 @@ def read_text(path: StrPath, limit: int) -> str:
 
 def data_path(name: str) -> Path:
     "A file or folder of the project's `data` folder."
-    import patchholmes
-
     package = Path(patchholmes.__file__).parent
     return (package if (package / "data").is_dir() else package.parent) / "data" / name
 

@@ -15,10 +15,12 @@ import pandas as pd
 
 from . import Advisory, Repository, Selection, Settings, _seams
 from ._advisories.links import hide_links
+from ._advisories.records import given_or_chosen, load_advisory
 from ._seams import System
 from ._text import StrPath
 from .errors import InputError, ModelAccessError
 from .result import Result
+from .trust._checks import doubt
 
 # %% ../nbs/6_pipeline/01_pipeline.ipynb #b137636f
 def _phase_one(advisory: Advisory, repository: Repository, system: System) -> Result:
@@ -95,8 +97,6 @@ def _after(result: Result, model: Any) -> Result:
 def _doubted(result: Result) -> Result:
     if not result.commit or not result.repository.has_history:
         return result
-    from patchholmes.trust._checks import doubt
-
     doubts, confidence = doubt(
         result.advisory, result.candidates, result.confidence, result.repository, result.settings
     )
@@ -127,8 +127,6 @@ def find(
     **changes: Any,
 ) -> Result:
     "The commit of `repo` that fixed `advisory`. Any other keyword changes the setting of that name."
-    from patchholmes._advisories.records import given_or_chosen, load_advisory
-
     parts = {"model": model, "priority": priority, "tools": tools, "truncate": truncate}
     system = System.of(settings, retriever=retriever, selector=selector, **parts, **changes)
     advisory = load_advisory(advisory, system.settings)

@@ -22,7 +22,9 @@ from . import Advisory, Repository, Selection, Settings
 from ._text import StrPath, _content_of, printable, result_kind, write_output
 from .corpus.diff import Commit
 from .errors import InputError, ModelAccessError
+from .evidence.families import FAMILY_COLUMNS, family, first_releases
 from .select.priority import by_priority
+from .trust.fix_sets import FixSet, fix_set
 
 # %% ../nbs/6_pipeline/02_result.ipynb #55327d02
 _FORMAT = 1
@@ -97,23 +99,17 @@ class Result:
     @property
     def family(self) -> pd.DataFrame:
         "The first candidate with its backports, merges and reverts."
-        from patchholmes.evidence.families import FAMILY_COLUMNS, family
-
         first = self._in_history
         return family(self.repository, first) if first else pd.DataFrame(columns=FAMILY_COLUMNS)
 
     @property
     def releases(self) -> list[str]:
         "The first release of each line that carries the first candidate."
-        from patchholmes.evidence.families import first_releases
-
         first = self._in_history
         return first_releases(self.repository, first, advisory=self.advisory) if first else []
 
     @cached_property
     def _whole(self) -> Any:
-        from patchholmes.trust.fix_sets import FixSet, fix_set
-
         first = self._in_history if self.commit else None
         return fix_set(self.advisory, self.repository, first) if first else FixSet(self.repository, [], [])
 

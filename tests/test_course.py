@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import expect
 
 from patchholmes._cli.main import main
-from patchholmes._course import course_files
+from patchholmes.labs import course_files
 
 START = "00_start_here.ipynb"
 
@@ -139,7 +139,7 @@ def test_jupyterlab_opens_the_links_of_the_front_page(course, notebooks):
 
         def follow(start, link):
             lab.command("docmanager:open", path=start)
-            shown.locator(f'a[href*="{link}"]').first.click()
+            shown.locator(f'a[href*="{link}"]').first.dispatch_event("click")  # it may be off the screen
             title = re.sub(r"[#`]", "", notebooks[course / link].cells[0].source.splitlines()[0]).strip()
             expect(shown.locator("h1", has_text=title)).to_be_visible()
 

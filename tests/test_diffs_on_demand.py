@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from histories import project
 
-from patchholmes._history.postings import DiffSearch
+from patchholmes._history.indexing import DiffSearch
 from patchholmes.corpus.repository import Repository
 from patchholmes.corpus.tokens import code_words
 from patchholmes.errors import PatchHolmesWarning

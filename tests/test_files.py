@@ -88,7 +88,8 @@ def test_the_command_reads_an_issue(project, server, tmp_path, capsys, name, con
 
 
 @pytest.mark.parametrize(
-    ("options", "message"), [(["--alpha", "2"], "history_weight cannot be"), (["--revision", "nope"], "not a commit")]
+    ("options", "message"),
+    [(["--alpha", "2"], "history_weight cannot be"), (["--revision", "nope"], "not a commit")],
 )
 def test_the_command_names_bad_input(project, capsys, options, message):
     assert main(["files", REPORT, "--repo", project.source, *options]) == 2

@@ -10,7 +10,7 @@ import patchholmes as ph
 PACKAGE = Path(ph.__file__).parent
 NBS = Path(__file__).parents[1] / "nbs"
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
-FRONT = ("display", "labs", "_course", "_workbench", "_cli")  # what people see
+FRONT = ("display", "labs", "_workbench", "_cli")  # what people see
 
 
 def imports(module):

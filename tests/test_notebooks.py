@@ -20,8 +20,8 @@ import nbformat
 import pytest
 from execnb.shell import CaptureShell
 
-from patchholmes._course import pages, prose
 from patchholmes.errors import ModelAccessError
+from patchholmes.labs import pages, prose
 
 NBS = Path(__file__).parents[1] / "nbs"
 NOTEBOOKS = sorted(path.relative_to(NBS).as_posix() for path in NBS.rglob("*.ipynb"))

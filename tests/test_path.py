@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from patchholmes._course import main_path, pages, prose
+from patchholmes.labs import main_path, pages, prose
 
 NBS = Path(__file__).parents[1] / "nbs"
 PATH, PAGES = main_path(), pages()
@@ -54,7 +54,7 @@ def test_the_lessons_are_numbered_in_order():
     assert not [page for page in FURTHER if title(page).startswith("Lesson ")]
 
 
-@pytest.mark.parametrize(("page", "following"), pairwise(PATH[1:]))
+@pytest.mark.parametrize(("page", "following"), list(pairwise(PATH[1:])))
 def test_a_page_of_the_path_ends_by_naming_the_next(page, following):
     assert next_links(page) == [(title(following), following)]
     assert prose(page).splitlines()[-1].startswith("Next: [")

@@ -12,9 +12,8 @@ from patchholmes.corpus.advisory import Advisory
 from patchholmes.corpus.practice import practice
 from patchholmes.corpus.repository import Repository
 from patchholmes.errors import InputError
-from patchholmes.retrieve._legs import Ranking, fused
 from patchholmes.retrieve.fusion import rrf
-from patchholmes.retrieve.retrievers import bm25, bm25_time
+from patchholmes.retrieve.retrievers import Ranking, bm25, bm25_time, fused
 from patchholmes.retrieve.time_rank import min_max, time_rank
 from patchholmes.retrieve.truncation import BUCKETS, explain, truncate
 from patchholmes.settings import Settings

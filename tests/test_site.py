@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 import patchholmes as ph
-from patchholmes._course import main_path, read_page
 from patchholmes.display import widgets
+from patchholmes.labs import main_path, read_page
 
 ROOT = Path(__file__).parents[1]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from patchholmes._course import course_files
+from patchholmes.labs import course_files
 
 ROOT = Path(__file__).parents[1]
 

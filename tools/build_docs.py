@@ -23,8 +23,8 @@ from urllib.parse import unquote, urlsplit
 import yaml
 
 import patchholmes as ph
-from patchholmes._course import Cell, blank, main_path, pages
 from patchholmes.display import widgets
+from patchholmes.labs import Cell, blank, main_path, pages
 
 ROOT = Path(__file__).resolve().parents[1]
 STAGE, SITE = ROOT / "_proc", ROOT / "_docs"

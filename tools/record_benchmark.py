@@ -22,9 +22,9 @@ from patchholmes.evaluate.ablation import Example, live_example
 from patchholmes.evaluate.cases import clone_path
 from patchholmes.evaluate.recorded import DIGITS, FORMAT, LOWEST, SMALL, STEPS, Arrays, Recording
 from patchholmes.evidence.signals import LABELS, SIGNALS
-from patchholmes.retrieve import _legs
-from patchholmes.retrieve._legs import best, lexical_leg, lexical_signals
+from patchholmes.retrieve import retrievers
 from patchholmes.retrieve.lexical import bm25_scores, top_hits
+from patchholmes.retrieve.retrievers import best, lexical_leg, lexical_signals
 from patchholmes.settings import Settings
 
 PARTS = ("history", "lexical", "dense", "signals", "held-out")
@@ -127,7 +127,7 @@ class Recorder:
             mixes += [near for near in (signals.reserve, signals.publish) if near.any()]
             depth = settings.keep if len(repository) <= SMALL else LEADERS  # fusion reads the whole leg
             exact = np.zeros(len(repository), bool)
-            exact[lexical_leg(signals, _legs.weights(settings), depth).positions] = True
+            exact[lexical_leg(signals, retrievers.weights(settings), depth).positions] = True
             for mix in mixes:
                 exact[signals.positions[best(mix, LEADERS)]] = True
             coded = [to_levels(row, exact) for row in fields]
@@ -140,7 +140,9 @@ class Recorder:
     def dense(self, recording: Recording, most: int) -> Arrays:
         positions, cosines = [], []
         for number, (advisory, repository) in enumerate(self.searches()):
-            leg = _legs.dense_leg(advisory, repository, self.settings) if len(repository) <= most else None
+            leg = (
+                retrievers.dense_leg(advisory, repository, self.settings) if len(repository) <= most else None
+            )
             commits = repository.commits["commit"].iloc[leg.positions] if leg else []
             positions.append(self._places(recording, number, commits))
             cosines.append(np.array(leg.scores if leg else [], np.float32))

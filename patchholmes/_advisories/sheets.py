@@ -13,6 +13,7 @@ import io
 import os
 import re
 import warnings
+import zipfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
@@ -121,8 +122,6 @@ def _delimited(text: str) -> Iterator[list[str]]:
 
 # %% ../../nbs/internals/advisories/sheets.ipynb #36b4ccd2
 def _workbook(data: bytes) -> list[Sequence[Any]]:
-    import zipfile
-
     import openpyxl
 
     if sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()) > 100_000_000:

@@ -52,10 +52,11 @@ def _batch(args: argparse.Namespace) -> int:
 
 
 def _score(args: argparse.Namespace) -> None:
-    from patchholmes.evaluate.cases import load_cases
     from patchholmes.evaluate.runs import score
 
-    scores = score(args.run_file, load_cases(args.cases, settings=settings_from(args), key_only=True))
+    scores = score(
+        args.run_file, patchholmes.load_cases(args.cases, settings=settings_from(args), key_only=True)
+    )
     if args.json:
         return print(json.dumps(scores))
     print(f"{'metric':<14}{'%':>6}   95% interval")
@@ -78,10 +79,10 @@ def _holds_records(source: str) -> bool:
 
 def _gather(args: argparse.Namespace, settings: Any, findings: Any) -> list[Any]:
     from patchholmes.evaluate.audit import build_cases
-    from patchholmes.evaluate.cases import hidden, load_cases
+    from patchholmes.evaluate.cases import hidden
 
     listed = data_path("dev-cases.csv") if args.only == "dev" and not os.path.isfile("dev") else args.only
-    only = load_cases(listed, settings=settings, key_only=True) if listed else []
+    only = patchholmes.load_cases(listed, settings=settings, key_only=True) if listed else []
     others = [source for source in args.sources if not _holds_records(source)]
     if not others:
         return build_cases(args.sources, findings, only)
@@ -89,7 +90,7 @@ def _gather(args: argparse.Namespace, settings: Any, findings: Any) -> list[Any]
         cause = "is not a record" if os.path.exists(others[0]) else "does not exist"
         raise InputError(f"{others[0]} {cause}. Give folders or files of records, or else lists of cases.")
     wanted = {case.id for case in only}
-    cases = load_cases(others if len(others) > 1 else others[0], settings=settings, clone=False)
+    cases = patchholmes.load_cases(others if len(others) > 1 else others[0], settings=settings, clone=False)
     return [hidden(case) if args.hide_links else case for case in cases if not only or case.id in wanted]
 
 
@@ -171,7 +172,6 @@ def _audit(args: argparse.Namespace) -> int:
 
 # %% ../../nbs/internals/cli/batch.ipynb #ef351ce3
 def _train(args: argparse.Namespace) -> None:
-    from patchholmes.evaluate.cases import load_cases
     from patchholmes.evaluate.training import train
 
     check_output(args.out, "ranker", inputs=[args.cases, *args.extra])
@@ -179,7 +179,9 @@ def _train(args: argparse.Namespace) -> None:
         check_output(args.outcomes, "list of outcomes", inputs=[args.cases, *args.extra, args.out])
     settings = settings_from(args)
     sources = [args.cases, *args.extra]
-    cases, *others = (load_cases(source, settings=settings, clone=not args.repos) for source in sources)
+    cases, *others = (
+        patchholmes.load_cases(source, settings=settings, clone=not args.repos) for source in sources
+    )
     options = {"repos": args.repos, "settings": settings, "folds": args.folds, "ablate": args.ablate}
     training = train(cases, extra=[case for some in others for case in some], **options)
     training.save(args.out)

@@ -326,7 +326,7 @@ def _clear(args: argparse.Namespace) -> None:
 
 # %% ../../nbs/internals/cli/main.ipynb #0c27ac7e
 def _course(args: argparse.Namespace) -> None:
-    from patchholmes._course import course_files, write_files
+    from patchholmes.labs import course_files, write_files
 
     written = write_files(args.folder, course_files(teacher=args.teacher, install=args.install))
     start, kept = next(iter(written)), list(written.values()).count(False)

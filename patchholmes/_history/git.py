@@ -11,6 +11,7 @@ import os
 import re
 import shutil
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -57,13 +58,18 @@ def cause(stderr: bytes) -> str:
     return next((line for line in lines if line.startswith("fatal: ")), lines[-1]).removeprefix("fatal: ")
 
 # %% ../../nbs/internals/history/git.ipynb #f102170d
+def _feed(pipe: int, data: bytes) -> None:
+    with suppress(OSError), open(pipe, "wb") as file:  # git may stop before it has read everything
+        file.write(data)
+
+
 @contextmanager
 def stream(args: Sequence[str], env: Mapping[str, str], lines: Iterable[str] = ()) -> Iterator[IO[bytes]]:
     "The output of git, given `lines` as input. Read it to its end; a failure is raised on leaving."
-    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:
-        given.write("".join(line + "\n" for line in lines).encode("utf-8", "replace"))
-        given.seek(0)
-        command = [program(), *args]
+    data = "".join(line + "\n" for line in lines).encode("utf-8", "replace")
+    command, (reading, writing) = [program(), *args], os.pipe()
+    threading.Thread(target=_feed, args=(writing, data), daemon=True).start()
+    with open(reading, "rb") as given, tempfile.TemporaryFile() as errors:
         with Popen(command, 1 << 16, stdin=given, stdout=PIPE, stderr=errors, env=env) as git:
             assert git.stdout
             try:

@@ -23,10 +23,18 @@ import numpy as np
 
 from .. import InputError, Settings
 from .clones import Source
-from .indexing import Folder, current_index
+from patchholmes._history.indexing import (
+    FIELDS,
+    Folder,
+    add_up,
+    current_index,
+    field,
+    holders,
+    row_keys,
+    strings,
+)
 from .log import INDEX, read_diffs, read_headers
 from .path_kinds import KINDS, kind_of
-from .postings import FIELDS, add_up, field, holders, row_keys, strings
 from .store import Array, Arrays, Store, digest, save, sound
 from ..corpus.diff import FileDiff, read_header
 

@@ -12,14 +12,10 @@ import tempfile
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from .. import Advisory, Case, InputError, Settings
+from .. import Advisory, Case, InputError, Repository, Settings
 from .._history.git import environment, run, stream
 from .._text import data_path
-
-if TYPE_CHECKING:
-    from patchholmes.corpus.repository import Repository
 
 # %% ../../nbs/1_corpus/04_practice.ipynb #f0e13446
 @dataclass(frozen=True)
@@ -31,10 +27,8 @@ class Practice:
     _settings: Settings = field(compare=False)
 
     @property
-    def repository(self) -> "Repository":
+    def repository(self) -> Repository:
         "The history, ready to search."
-        from patchholmes.corpus.repository import Repository
-
         return Repository.open(self.path, self._settings)
 
     @property

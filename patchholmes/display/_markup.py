@@ -17,7 +17,7 @@ from itertools import groupby
 from pathlib import PureWindowsPath
 from typing import Any
 
-from .._text import first_few, printable
+from .._text import data_path, first_few, printable
 
 Data = Mapping[str, Any]
 
@@ -38,42 +38,7 @@ def link(url: Any, inner: str) -> str:
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#8c8c8c")
 TONES = dict(zip(("blue", "orange", "green", "pink", "sky", "red", "yellow", "grey"), PALETTE, strict=True))
 
-STYLE = """
-.ph{font:14px/1.45 system-ui,sans-serif;color:var(--jp-content-font-color1,inherit);overflow-wrap:anywhere}
-div.ph p,div.ph ul{margin:.35em 0}div.ph ul{padding-left:1.3em}
-div.ph a{color:inherit;text-decoration:underline #56b4e9;text-underline-offset:3px}
-div.ph.ph code,div.ph.ph pre{font:12.5px/1.5 ui-monospace,Menlo,Consolas,monospace;
-color:inherit;background:none}
-div.ph.ph small code{font-size:inherit}div.ph.ph code{padding:0;white-space:pre-wrap}
-div.ph.ph pre{margin:0;padding:.4em 0;border:0;white-space:pre-wrap;word-break:normal;tab-size:4}
-div.ph.ph pre>span{display:block;padding:0 .7em 0 1.7em;text-indent:-1em each-line;line-height:inherit}
-div.ph.ph table{width:100%;margin:.3em 0;border-collapse:collapse;table-layout:auto;
-font-size:13px;color:inherit}
-div.ph.ph tr,div.ph.ph tbody tr:hover{background:none}div.ph.ph thead{border:0}
-div.ph.ph td,div.ph.ph th{padding:.3em .6em;text-align:left;vertical-align:top;border-bottom:1px solid #8884}
-div.ph.ph th{font-weight:500;opacity:.75;white-space:nowrap}
-div.ph.ph td{white-space:nowrap}div.ph.ph td code{white-space:inherit}
-div.ph.ph td.ph-wide{width:100%;white-space:normal}div.ph.ph tbody tr.ph-on{background:#56b4e930}
-div.ph details{margin:.4em 0;border:1px solid #8885;border-radius:6px;overflow:hidden}
-div.ph summary{display:list-item;margin:0;padding:.3em .7em;background:#8882;color:inherit;cursor:pointer}
-.ph-title{font-size:17px;font-weight:600}.ph-dim{opacity:.75}.ph-pad{padding:.3em .7em}
-.ph-head{margin:1em 0 .2em;font-size:11.5px;font-weight:600;letter-spacing:.06em;
-text-transform:uppercase;opacity:.75}
-.ph-card{margin:.6em 0;padding:.5em .9em;border-left:4px solid;border-radius:4px}
-.ph-card ul{columns:26em;column-gap:2.5em}.ph-card li{break-inside:avoid}
-.ph-why{display:grid;grid-template-columns:4.8em 1fr;align-items:baseline;justify-items:start}
-.ph-why ul{justify-self:stretch}
-.ph-chip{padding:.1em .6em;border-radius:1em;font-size:12px;font-weight:500;white-space:nowrap}
-.ph-bar{display:inline-flex;height:.7em;border-radius:3px;overflow:hidden;background:#8883}
-.ph-scroll{max-height:30em;overflow:auto}
-.ph-columns{display:grid;grid-template-columns:repeat(auto-fit,minmax(18em,1fr));gap:0 1.2em}
-.ph-columns>div{min-width:0;container-type:inline-size}
-@container(max-width:640px){div.ph.ph table,div.ph.ph thead,div.ph.ph tbody{display:block}
-div.ph.ph tr{display:flex;flex-wrap:wrap;gap:.1em .8em;padding:.4em .3em;border-bottom:1px solid #8884}
-div.ph.ph td,div.ph.ph th{padding:0;border:0;white-space:normal}.ph td:empty{display:none}
-.ph td.ph-wide,.ph th:nth-child(3){order:1}.ph-chip{display:inline-block;white-space:normal}
-.ph-pad{padding:.3em .4em}div.ph.ph pre{font-size:11.5px;tab-size:2}}
-""".replace("\n", "")
+STYLE = re.sub(r"\n *| (?=\{)|(?<=[:,]) ", "", data_path("style.css").read_text("utf-8"))
 
 
 def view(*parts: str) -> str:

@@ -143,6 +143,7 @@ def outcome(one: Example, ranker: Ranker) -> dict[str, Any]:
         "hit": bool(credit[0] == 1),
         "right_change": bool(credit[0] > 0),
         "family_hit": bool(family[0] in family[credit == 1]),
+        "right": commits[credit > 0].tolist(),
         "leaders": dict(zip(commits[:100], final[best][:100].round(3).tolist(), strict=True)),
         "facts": summary(final - lower["demoted.copy"], one.table),
     }

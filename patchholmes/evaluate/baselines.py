@@ -23,9 +23,8 @@ from .._text import StrPath
 from ..corpus.diff import Commit
 from ..corpus.tokens import code_words, words
 from .cases import clone_path, load_cases
-from ..retrieve._legs import Ranking, best, signals, table
 from ..retrieve.dense import commit_text, commit_vectors, embed_once
-from ..retrieve.retrievers import hybrid
+from ..retrieve.retrievers import Ranking, best, hybrid, signals, table
 
 # %% ../../nbs/7_evaluate/20_baselines.ipynb #096a09db
 _Example = tuple[Array, Array]  # the features of one case's candidates, and which of them are fixes

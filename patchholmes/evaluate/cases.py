@@ -20,7 +20,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .. import Advisory, Case, Settings
+from tqdm.auto import tqdm
+
+from .. import Advisory, Case, Repository, Settings
 from .._advisories import sheets
 from .._advisories.formats import with_report
 from .._advisories.links import longest, without_links
@@ -208,8 +210,6 @@ def clone_path(case: Case, repos: StrPath | None = None, settings: Any = None) -
 # %% ../../nbs/7_evaluate/07_cases.ipynb #faa67f05
 def clone_cases(cases: Iterable[Case], *, settings: Settings | None = None) -> dict[str, str | None]:
     "Clone or update each repository once, with progress. Gives the error for each address, or None."
-    from patchholmes.corpus.repository import Repository
-
     errors: dict[str, str | None] = dict.fromkeys(case.repo for case in cases)
     for number, repo in enumerate(errors, 1):
         print(printable(f"[{number}/{len(errors)}] {public(repo)}"), file=sys.stderr)
@@ -245,8 +245,6 @@ def _with_text(case: Case, settings: Settings) -> Case:
 
 # %% ../../nbs/7_evaluate/07_cases.ipynb #e0f8315e
 def _live(listed: list[Case], settings: Settings, clone: bool) -> list[Case]:
-    from tqdm.auto import tqdm
-
     cases, failed = list[Case](), dict[str, PatchHolmesError]()
     for case in tqdm(listed, "Looking up", unit=" records", leave=False, delay=1):
         try:

@@ -30,8 +30,8 @@ from .._seams import System, arguments_of, call, choose, takes
 from .._text import data_path
 from ..errors import InputError, PatchHolmesError
 from ..evidence.signals import SIGNALS
-from ..retrieve import _legs
-from ..retrieve._legs import Ranking, lexical_leg
+from ..retrieve import retrievers
+from ..retrieve.retrievers import Ranking, lexical_leg
 
 # %% ../../nbs/internals/recorded/stand_ins.ipynb #9395dfdb
 _TEXT = re.compile(r"'(subject|message|diff|body|author|author_\w+|committer\w*|parents|date|url)'")
@@ -273,7 +273,10 @@ class RecordedRepository:
 # %% ../../nbs/internals/recorded/stand_ins.ipynb #7068d33b
 def _table(repository: Any, settings: Settings, rows: Any = None) -> pd.DataFrame:
     "Every recorded column, for the commits at `rows` or else for all the candidates, oldest first."
-    signals, weights = _legs.signals(repository.advisory, repository, settings), _legs.weights(settings)
+    signals, weights = (
+        retrievers.signals(repository.advisory, repository, settings),
+        retrievers.weights(settings),
+    )
     held_out, (exact,) = repository.held_out()[0], repository.recorded("lexical", "exact")
     legs = {"dense": repository.recorded("dense", "positions", "cosines"), "evidence": held_out[:2]}
     shortlist, evidence = repository.shortlist() if repository.advisory.track == "full" else ([], {})
@@ -331,7 +334,7 @@ def _on_recording(system: System) -> System:
     def held_out(advisory: Any, repository: Any, settings: Settings) -> pd.DataFrame:
         require_recorded(settings, "ranker", "signals")
         ranking, confidence = repository.held_out()
-        table = _legs.table(repository, ranking)
+        table = retrievers.table(repository, ranking)
         table.attrs["confidence"] = confidence
         return table
 

@@ -121,7 +121,8 @@ class Training:
         return pd.DataFrame({track: _trust(some) for track, some in rows.groupby("track", sort=False)})
 
 # %% ../../nbs/7_evaluate/11_training.ipynb #c81f5bc9
-_COLUMNS = "id repo track setting top rank hit right_change family_hit leaders confidence without extra fold"
+_COLUMNS = """id repo track setting top rank hit right_change family_hit leaders right confidence without
+    extra fold"""
 
 
 def cross_validated(measured: list[Example], extra: list[Example], folds: int, ablate: bool) -> Training:

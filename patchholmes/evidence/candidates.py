@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 from .._history.index import graph_of
+from .._history.indexing import DiffSearch
 from .._history.path_kinds import kind_of
-from .._history.postings import DiffSearch
 from .._history.store import Array
 from ..corpus.diff import FileDiff
 from ..corpus.repository import Repository

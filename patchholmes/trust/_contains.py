@@ -29,21 +29,8 @@ from ..evidence._linked import read_links
 from ..evidence.releases import version_tags
 from ..evidence.versions import parse_tag
 from ..settings import Settings, with_changes
-from patchholmes.trust._content import (
-    SCRIPTS,
-    ChangedFile,
-    Edit,
-    State,
-    Verdict,
-    changed_files,
-    deciding,
-    extension_of,
-    likeness,
-    lines_of,
-    lingers,
-    states,
-    verdict_of,
-)
+from . import _content
+from ._content import ChangedFile
 from ._patches import LARGEST, builds_on, needs_note, read_patch
 from .fix_sets import fix_set
 
@@ -113,8 +100,8 @@ class Sighting(NamedTuple):
     "What became of one edit in one place."
 
     file: ChangedFile
-    edit: Edit | None  # None for a file that is judged as a whole
-    state: State
+    edit: _content.Edit | None  # None for a file that is judged as a whole
+    state: _content.State
     path: str | None = None  # in the target
     line: int | None = None
 
@@ -126,9 +113,9 @@ def _ends(path: str) -> list[str]:
 
 
 def _language(path: str) -> str:
-    extension = extension_of(path)
+    extension = _content.extension_of(path)
     is_c = extension in ("h", "cc", "cpp", "cxx", "hpp")
-    return "js" if extension in SCRIPTS else "c" if is_c else extension
+    return "js" if extension in _content.SCRIPTS else "c" if is_c else extension
 
 
 def _in_file(
@@ -150,8 +137,8 @@ def _in_file(
         return
     for edit in file.edits:
         code = codes[edit.exact]
-        if copy or (len(edit.after.letters) >= 20 and likeness(edit, code) >= 0.8):
-            for state, at in states(edit, code, taken).items():
+        if copy or (len(edit.after.letters) >= 20 and _content.likeness(edit, code) >= 0.8):
+            for state, at in _content.states(edit, code, taken).items():
                 telling = not (edit.imports or file.diff.status == "A") and (state == "absent" or not sibling)
                 if copy or telling or state == "present":
                     yield Sighting(file, edit, state, path, at and bisect_right(code.starts, at))
@@ -162,15 +149,17 @@ def _rewritten(one: Sighting, later: Sequence[Sighting], content: bytes) -> bool
     later = [other for other in later if path in other.file.paths and other.file is not one.file]
     if not (edit := one.edit) or {other.state for other in later} != {"present"}:
         return False
-    code, lines = one.file.read(path, content)[edit.exact], set(lines_of(edit.after, edit.new))
-    clean, rewritten = one.state != "absent" and not lingers(edit, code, 0), False
+    code, lines = one.file.read(path, content)[edit.exact], set(_content.lines_of(edit.after, edit.new))
+    clean, rewritten = one.state != "absent" and not _content.lingers(edit, code, 0), False
     for file in {other.file for other in later}:
         was, now = (one.file.read(path, text.encode())[edit.exact] for text in file.texts)
         gone = {line for line in lines if line in was.letters and line not in now.letters}
-        found = states(edit, now, set())
-        if gone or ("present" in states(edit, was, set()) and "present" not in found):
+        found = _content.states(edit, now, set())
+        if gone or ("present" in _content.states(edit, was, set()) and "present" not in found):
             lines, rewritten = lines - gone, True
-            clean = clean or "absent" in found or lingers(edit, now, 0)  # the old code may have come back
+            clean = (
+                clean or "absent" in found or _content.lingers(edit, now, 0)
+            )  # the old code may have come back
     return rewritten and clean and all(line in code.letters for line in lines)
 
 
@@ -217,10 +206,10 @@ def _look_for(files: dict[ChangedFile, str], target: Target, upstream: set[str])
     found, located = {one.edit or one.file for one in seen}, any(one.state != "unknown" for one in seen)
     for file in files:
         folder = "/" + file.diff.path.rpartition("/")[0] + "/"
-        state: State = "unknown"
+        state: _content.State = "unknown"
         if file.diff.status in "AD" and (located or any(folder in f"/{path}" for path in target.paths)):
             state = "present" if file.diff.status == "D" else "no trace"
-        edits: Sequence[Edit | None] = file.edits or [None]
+        edits: Sequence[_content.Edit | None] = file.edits or [None]
         seen += [Sighting(file, edit, state) for edit in edits if (edit or file) not in found]
     if all(_GENERATED.search(file.diff.path) for file in files):
         return seen
@@ -229,12 +218,14 @@ def _look_for(files: dict[ChangedFile, str], target: Target, upstream: set[str])
 
 def judge(commits: Sequence[Commit], repository: Repository | None, target: Target) -> list[dict[str, Any]]:
     "A row for each edit in each place, in the order of the commits."
-    decide = deciding([file for one in commits for file in one.files])
+    decide = _content.deciding([file for one in commits for file in one.files])
     files, upstream = dict[ChangedFile, str](), set[str]()
     objects = repository.index.objects if repository else None
     for commit in commits:
         diffs = [file for file in commit.files if file in decide]
-        files |= dict.fromkeys(changed_files(diffs, objects, ChangedFile), commit.id)  # none is shared
+        files |= dict.fromkeys(
+            _content.changed_files(diffs, objects, ChangedFile), commit.id
+        )  # none is shared
     if repository and commits and commits[0].parents:
         upstream = set(map(str.lower, revision(repository, commits[0].parents[0]).paths))
     rows = []
@@ -300,7 +291,9 @@ def _series(result: Any, notes: list[str]) -> tuple[list[Commit], float, set[str
     return [repository.commit(one) for one in series], sure, set(known.possibly_also["commit"])
 
 
-def _withheld(verdict: Verdict, commits: Sequence[Commit], sure: float, unread: list[str]) -> str | None:
+def _withheld(
+    verdict: _content.Verdict, commits: Sequence[Commit], sure: float, unread: list[str]
+) -> str | None:
     "Why there can be no such verdict, if there cannot."
     if sure < 0.5:
         return "the commit that was looked for is only a guess, and may not be the fix"
@@ -328,7 +321,7 @@ def _older(introduced: Sequence[str], repository: Repository, commit: str | None
 class Containment:
     "Whether a tree has a fix: `present`, `absent`, `partial` or `unknown`."
 
-    verdict: Verdict
+    verdict: _content.Verdict
     explanation: str
     target: str = ""
     commits: tuple[str, ...] = ()  # what was looked for; empty for a patch
@@ -363,7 +356,9 @@ def summary(commits: Sequence[Commit], rows: list[dict[str, Any]]) -> Containmen
     series = []
     for commit in commits:
         if own := [row for row in rows if row["commit"] == commit.id]:
-            series.append({"commit": commit.id, "verdict": verdict_of([row["state"] for row in own])})
+            series.append(
+                {"commit": commit.id, "verdict": _content.verdict_of([row["state"] for row in own])}
+            )
         for row in (row for row in own if row["state"] == "no trace"):
             row["state"] = "absent" if series[-1]["verdict"] == "absent" else "unknown"
     rows.sort(key=lambda row: (list(_WORDS).index(row["state"]), row["path"] or "", row["line"] or 0))
@@ -374,7 +369,9 @@ def summary(commits: Sequence[Commit], rows: list[dict[str, Any]]) -> Containmen
         said = "the target has no file like those that the fix changes"
     elif series[1:]:
         said += ": " + ", then ".join(f"{one['commit'][:12]} is {one['verdict']}" for one in series)
-    return Containment(verdict=verdict_of(counts), explanation=said, edits=(*rows,), series=(*series,))
+    return Containment(
+        verdict=_content.verdict_of(counts), explanation=said, edits=(*rows,), series=(*series,)
+    )
 
 
 def _needs(commits: Sequence[Commit], answer: Containment, repository: Repository, tree: Target) -> list[str]:
