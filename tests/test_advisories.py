@@ -9,9 +9,16 @@ import pytest
 import yaml
 from invented_records import CVE, FIX, GHSA, REPO, TEXT, cve_record, nvd_reply, osv_record
 
-from patchholmes._advisories.links import commit_in, linked_commits, repository_url, without_links
 from patchholmes._advisories.records import choose_repository, load_advisory
-from patchholmes._advisories.values import describe, family, instant
+from patchholmes._advisories.values import (
+    commit_in,
+    describe,
+    family,
+    instant,
+    linked_commits,
+    repository_url,
+    without_links,
+)
 from patchholmes.corpus.advisory import Advisory
 from patchholmes.errors import InputError
 

@@ -47,7 +47,8 @@ def test_diffs_equal_the_full_index_and_are_read_once(history, monkeypatch):
         ("src/parse.c", 1, ["+\tcheckBounds(length);"])
     ]
     assert first[1] == ()  # a merge
-    assert index.change_ids(order) == index.arrays("code")["patch_ids.data"].view("<u8")[order].tolist()
+    ids = index.change_ids(order)
+    assert ids[0] == ids[3] != 0 and ids[1] == 0  # one commit twice, and a merge
     assert ["".join(file.text for file in files) for files in first] == index.patches(order)
     query = code_words("checkBounds hello")
     assert DiffSearch(index.patches(range(5))).bm25(query) == pytest.approx(index.bm25("code_diff", query))

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from mock_llm import MockLLM, fail, picks
 
 import patchholmes as ph
-from patchholmes import _seams
+from patchholmes import pipeline
 from patchholmes._runs.tables import Table
 from patchholmes.corpus.case import Case
 from patchholmes.display import plots
@@ -95,8 +95,8 @@ def test_a_sweep_of_the_weights_searches_once_for_each_case(cases, monkeypatch):
 
 
 def test_systems_that_differ_only_in_phase_two_share_phase_one(cases, monkeypatch):
-    calls, real = [], _seams.retrieve
-    monkeypatch.setattr(_seams, "retrieve", lambda *a: calls.append(1) or real(*a))
+    calls, real = [], pipeline.retrieve
+    monkeypatch.setattr(pipeline, "retrieve", lambda *a: calls.append(1) or real(*a))
     systems = {n: lambda advisory, candidates, repository, n=n: candidates.commit[n] for n in range(3)}
     assert ph.experiment(systems, cases[:2], settings=LEXICAL).errors.sum() == 0
     assert len(calls) == 2

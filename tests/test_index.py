@@ -20,8 +20,8 @@ from rank_bm25 import BM25Okapi
 from patchholmes._cli.benchmark import generate
 from patchholmes._cli.main import main
 from patchholmes._history import indexing, store
+from patchholmes._history.git import in_order
 from patchholmes._history.indexing import add_up, count_terms, holders, weights
-from patchholmes._history.log import in_order
 from patchholmes.corpus.practice import practice
 from patchholmes.corpus.repository import Repository
 from patchholmes.corpus.tokens import code_words, words

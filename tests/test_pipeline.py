@@ -9,10 +9,10 @@ import pytest
 from mock_llm import MockLLM, picks
 
 import patchholmes as ph
-from patchholmes._seams import System, retrievers, selectors
 from patchholmes.errors import InputError, PatchHolmesWarning
 from patchholmes.evaluate.runs import batch, load_run
 from patchholmes.evidence.retriever import evidence
+from patchholmes.pipeline import System, retrievers, selectors
 from patchholmes.retrieve.retrievers import bm25
 from patchholmes.select.agent import agent
 

@@ -4,8 +4,8 @@ import pytest
 from invented_records import FIX, GHSA, REPO, TEXT, serving
 
 import patchholmes as ph
-from patchholmes._advisories.links import commit_in, repository_url
 from patchholmes._advisories.records import choose_repository
+from patchholmes._advisories.values import commit_in, repository_url
 from patchholmes._history.clones import commit_page
 from patchholmes.errors import InputError, PatchHolmesWarning
 

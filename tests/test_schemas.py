@@ -8,8 +8,8 @@ from invented_records import CVE, FIX, GHSA, REPO, TEXT, cve_record, osv_record
 
 import patchholmes as ph
 from patchholmes._advisories.formats import case_id
-from patchholmes._advisories.links import linked_commits, mentioned_commits
 from patchholmes._advisories.records import choose_repository
+from patchholmes._advisories.values import linked_commits, mentioned_commits
 from patchholmes.errors import PatchHolmesWarning
 
 pytestmark = pytest.mark.filterwarnings("error::patchholmes.errors.PatchHolmesWarning")

@@ -17,7 +17,7 @@ from pathlib import Path
 import pandas as pd
 
 import patchholmes as ph
-from patchholmes._advisories.links import hide_links
+from patchholmes._advisories.values import hide_links
 from patchholmes._runs.scoring import case_row, same_change
 from patchholmes.evaluate.cases import clone_path, save_cases
 from patchholmes.evaluate.runs import load_run

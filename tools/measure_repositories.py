@@ -13,9 +13,9 @@ from pathlib import Path
 import pandas as pd
 
 from patchholmes._advisories.formats import reader_for
-from patchholmes._advisories.links import commit_in, links, repository_url
 from patchholmes._advisories.lookup import record_files, records_of
 from patchholmes._advisories.records import choose_repository
+from patchholmes._advisories.values import commit_in, links, repository_url
 from patchholmes._history.clones import repository_key
 from patchholmes.corpus.advisory import Advisory
 from patchholmes.errors import InputError

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import patchholmes as ph
-from patchholmes._advisories.links import hide_links
+from patchholmes._advisories.values import hide_links
 from patchholmes._history.store import Array
 from patchholmes._runs.engine import origin_of
 from patchholmes._text import data_path, write_atomically

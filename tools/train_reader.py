@@ -19,7 +19,7 @@ from sentence_transformers import CrossEncoder
 from tqdm.auto import tqdm
 
 import patchholmes as ph
-from patchholmes._advisories.links import hide_links
+from patchholmes._advisories.values import hide_links
 from patchholmes._text import data_path
 from patchholmes.corpus.case import Case
 from patchholmes.evaluate.ablation import by_clone

@@ -16,8 +16,7 @@ from urllib.parse import unquote
 
 from .. import Advisory, InputError
 from . import values
-from .links import commit_in, longest, repository_url
-from .values import first, texts, unique, version, walk
+from .values import commit_in, first, repository_url, texts, unique, version, walk
 
 # %% ../../nbs/internals/advisories/formats.ipynb #73fc0558
 class Retracted(InputError):
@@ -409,7 +408,7 @@ def merge(advisories: list[Advisory], name: str) -> Advisory:
         given = [getattr(advisory, field) for advisory in ordered]
         fields[field] = unique(walk(given)) if isinstance(value, tuple) else next(filter(None, given), value)
     fields["aliases"] = unique(one for a in ordered for one in (a.id, *a.aliases) if one != name)
-    fields |= {"id": name, "commits": tuple(longest(fields["commits"]))}
+    fields |= {"id": name, "commits": tuple(values.longest(fields["commits"]))}
     reports = "\n".join(advisory.report for advisory in ordered)
     titles, severity = (re.findall(rf"^{field}: (.*)", reports, re.M) for field in ("Title", "Severity"))
     return with_report(Advisory(**fields), first(titles), ", ".join(severity).split(", "))

@@ -21,8 +21,8 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from .. import Advisory, Settings
+from . import values
 from .formats import Retracted, ids_of, merge, reader_for, records_in, records_of
-from .links import repository_url
 from .values import MAX_FILE_BYTES, MAX_RECORD_BYTES, advisory_id, first, texts, walk
 from .._text import read_text, write_atomically
 from ..errors import InputError, PatchHolmesError, warn
@@ -219,7 +219,9 @@ def sources_of(purl: str, settings: Settings) -> list[str]:
     about = _ask(f"{package}/versions/{quote(version, safe='')}", settings)[1]
     projects = [one for one in walk(about, "relatedProjects") if first(one, "relationType") == "SOURCE_REPO"]
     pages = [one for one in walk(about, "links") if first(one, "label") == "SOURCE_REPO"]
-    return list(filter(None, map(repository_url, texts(projects, "projectKey", "id") + texts(pages, "url"))))
+    return list(
+        filter(None, map(values.repository_url, texts(projects, "projectKey", "id") + texts(pages, "url")))
+    )
 
 # %% ../../nbs/internals/advisories/lookup.ipynb #713d20f1
 def record_files(folder: Path, skipped: dict[str, str] | None = None) -> list[str]:

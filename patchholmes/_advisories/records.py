@@ -22,10 +22,9 @@ from urllib.parse import unquote
 
 from .. import Advisory, Case, Settings
 from . import formats, values
-from .links import commit_in, linked_commits, links, repository_address, repository_url
 from .lookup import Unavailable, download, look_up, public, record_files, sources_of
 from .sheets import passed_over, read_case, split_row
-from .values import ADVISORY_ID, MAX_RECORD_BYTES
+from .values import ADVISORY_ID, MAX_RECORD_BYTES, commit_in, links, repository_url
 from .._text import StrPath, decode, read_bytes, read_text, suggestion
 from ..errors import InputError, warn
 
@@ -51,11 +50,7 @@ _GERRIT_PAGE = re.compile(r"-review\.googlesource\.com|://.*/(c/.+/\+/\d|#/[cq]/
 def _usable(field: str) -> str | None:
     if _GERRIT_PAGE.search(field) or (commit_in(field) and "://" in field):
         return repository_url(field)
-    return None if _NO_REPOSITORY.match(field.strip()) else repository_address(field)
-
-
-def _is_vague(url: str) -> bool:
-    return url.startswith("http") and "git" not in url and not repository_url(url)
+    return None if _NO_REPOSITORY.match(field.strip()) else values.repository_address(field)
 
 # %% ../../nbs/internals/advisories/records.ipynb #90c2ae2f
 _DATABASE = re.compile(r"advisor|vuln|[-_/]cves?(?![a-z])|[-_/]pocs?\b|exploit|disclosure", re.I)
@@ -107,7 +102,8 @@ def _evidence(advisory: Advisory, prose: str, settings: Settings | None) -> Iter
         return others or any(_is_named(word, [*advisory.packages, prose]) for word in [url, *words])
 
     fields = _distinct(map(_usable, advisory.repositories))
-    yield "the record names it as the repository", [url for url in fields if not _is_vague(url)]
+    plain = [url for url in fields if not url.startswith("http") or "git" in url or repository_url(url)]
+    yield "the record names it as the repository", plain
     commits = [url for link, url in linked if commit_in(link)]
     yield "the record links a commit in it", [url for url in commits if curated or agrees(url)]
     yield "it holds the affected Go module", _distinct(map(_go_repository, advisory.packages))
@@ -354,10 +350,12 @@ def case_of(name: str, records: list[Advisory], repo: str = "") -> Case:
     homes: dict[str, set[str]] = defaultdict(set)
     for record in records:
         for commit in record.commits:
-            homes[commit[:7]] |= {repository_address(url).lower() for url in record.repositories}
+            homes[commit[:7]] |= {values.repository_address(url).lower() for url in record.repositories}
         for link in links(record):
             homes[(commit_in(link) or "")[:7]].add((repository_url(link) or repo).lower())
-    fixes = [fix for fix in linked_commits(advisory) if not homes[fix[:7]] or repo.lower() in homes[fix[:7]]]
+    fixes = [
+        fix for fix in values.linked_commits(advisory) if not homes[fix[:7]] or repo.lower() in homes[fix[:7]]
+    ]
     return Case(name, repo, advisory, tuple(fixes))
 
 

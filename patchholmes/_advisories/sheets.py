@@ -24,8 +24,7 @@ from typing import Any
 from .. import Advisory, Case
 from . import values
 from .formats import checked, with_report
-from .links import commit_in, longest, repository_address
-from .values import quoted, unique
+from .values import commit_in, longest, quoted, repository_address, unique
 from .._text import CASE_FORMAT, decode
 from ..errors import InputError, PatchHolmesWarning, warn
 

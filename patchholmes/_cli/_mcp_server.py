@@ -19,10 +19,10 @@ from .. import Advisory, Case, Selection, Settings
 from .main import settings_from
 from .._runs import engine
 from .._runs.engine import Supplied, is_supplied, origin_of, system_of
-from .._seams import described
 from ..errors import InputError, PatchHolmesError
 from ..evaluate.cases import load_cases
 from ..evaluate.runs import Checkpoint, _check, append_result, sole_writer
+from ..pipeline import described
 from ..select._extended import is_extended, new_toolbox
 from ..select._prompts import Disguise, disguise_for, one_line
 from ..select.tools import dispatch, schema

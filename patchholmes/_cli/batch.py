@@ -38,8 +38,8 @@ def _counts(counts: dict[str, Any]) -> str:
 
 
 def _batch(args: argparse.Namespace) -> int:
-    from patchholmes._seams import System
     from patchholmes.evaluate.runs import batch
+    from patchholmes.pipeline import System
 
     settings, options = settings_from(args), ("repos", "track", "concurrency", "scheduler", "retry_errors")
     counts = batch(args.cases, args.out, settings, **{name: getattr(args, name) for name in options})

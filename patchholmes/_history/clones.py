@@ -259,11 +259,6 @@ def _local_path(source: object) -> Path:
     hint = suggestion(path.name, os.listdir(path.parent)) if os.path.isdir(path.parent) else ""
     raise InputError(f"There is no repository at {source}.{hint}")
 
-
-def _folder_name(path: Path, subfolder: str) -> str:
-    top = path.resolve().parents[subfolder.count("/") - 1] if subfolder else path
-    return (top.parent if top.name == ".git" else top).name.removesuffix(".git")
-
 # %% ../../nbs/internals/history/clones.ipynb #9305d656
 class Source:
     "Where a repository is, and where its branches and tags pointed when it was opened."
@@ -277,7 +272,9 @@ class Source:
         origin = remote or parse_remote(self.location.ask("config", "--local", "--get", "remote.origin.url"))
         self.address = remote.public if remote else str(path)
         self.url = origin.web if origin else None
-        folder_name = _folder_name(path, self.location.subfolder)
+        depth = self.location.subfolder.count("/")
+        top = path.resolve().parents[depth - 1] if depth else path
+        folder_name = (top.parent if top.name == ".git" else top).name.removesuffix(".git")
         self.name = origin.name if origin and (remote or self.url) else folder_name
         if not self.refs:
             raise InputError(f"The repository {self.address} is empty: it has no commits.")

@@ -22,18 +22,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from .. import InputError, Settings
+from . import indexing
 from .clones import Source
-from patchholmes._history.indexing import (
-    FIELDS,
-    Folder,
-    add_up,
-    current_index,
-    field,
-    holders,
-    row_keys,
-    strings,
-)
-from .log import INDEX, read_diffs, read_headers
+from .git import INDEX, read_diffs, read_headers
+from .indexing import FIELDS, Folder, add_up, current_index, field, holders, strings
 from .path_kinds import KINDS, kind_of
 from .store import Array, Arrays, Store, digest, save, sound
 from ..corpus.diff import FileDiff, read_header
@@ -50,15 +42,10 @@ class _Row(NamedTuple):
     change_id: int = 0
 
 
-def _unpack(data: bytes) -> _Row:
-    head, _, text = zlib.decompress(data).decode().partition("\n")
-    return _Row(text, *json.loads(head))
-
-
 def _kept_diffs(source: Source, ids: list[str], store: Store, workers: int) -> list[_Row]:
     "The diff of each of these commits, which are distinct and not merges. Git is fastest from new to old."
     objects = source.location.objects
-    keys = dict(zip(ids, map(bytes.decode, row_keys(ids, objects.boundary())), strict=True))
+    keys = dict(zip(ids, map(bytes.decode, indexing.row_keys(ids, objects.boundary())), strict=True))
     found, whole = dict(store.read(list(keys.values()))), []
     lacking = [commit for commit in ids if keys[commit] not in found]
     size = max(15, len(lacking) // workers + 1)
@@ -75,7 +62,8 @@ def _kept_diffs(source: Source, ids: list[str], store: Store, workers: int) -> l
                 whole.append(keys[commit])
     if whole and os.access(store.path.parent, os.W_OK):
         store.write((key, found[key]) for key in whole)
-    return [_unpack(found[key]) for key in keys.values()]
+    rows = (zlib.decompress(found[key]).decode().partition("\n") for key in keys.values())
+    return [_Row(text, *json.loads(head)) for head, _, text in rows]
 
 # %% ../../nbs/internals/history/index.ipynb #26abb358
 def _files(text: str, counts: Sequence[tuple[str, int, int]]) -> Iterable[FileDiff]:

@@ -28,9 +28,9 @@ from pathlib import Path
 import numpy as np
 
 from .. import InputError, Settings
+from . import git
 from .clones import Source, clone_folder, locked, parse_remote
-from .git import GitError, Objects, run
-from .log import BATCH, INDEX, Header, read_diffs, read_graph, read_headers, read_touches
+from .git import BATCH, INDEX, GitError, Header, Objects, read_diffs, read_graph, run
 from .store import FORMAT, Array, Arrays, digest, load, save, sound
 from .._text import git_text, printable, suggestion, write_atomically
 from ..corpus.tokens import code_words, words
@@ -197,7 +197,7 @@ def _commits_rows(objects: Objects, headers: list[Header]) -> Iterator[_Row]:
 
 
 def _outline_rows(objects: Objects, headers: list[Header]) -> Iterator[_Row]:
-    touches = read_touches(objects, [header for header in headers if len(header.parents) < 2])
+    touches = git.read_touches(objects, [header for header in headers if len(header.parents) < 2])
     for header in headers:
         own = touches.get(header.id, [])
         paths = git_text(b"".join([one.path + b"\0" for one in own])).encode()
@@ -216,14 +216,13 @@ def _outline_rows(objects: Objects, headers: list[Header]) -> Iterator[_Row]:
 def _code_rows(objects: Objects, headers: list[Header]) -> Iterator[_Row]:
     diffs = read_diffs(objects, [header for header in headers if len(header.parents) < 2], INDEX)
     for header in headers:
-        files, change_id, missing = next(diffs) if len(header.parents) < 2 else ((), 0, [])
+        files, _, missing = next(diffs) if len(header.parents) < 2 else ((), 0, [])
         diff, paths = "".join(file.text for file in files), _ended(*(file.path for file in files))
         yield {
             "code_paths": paths,
             "code_diff": _changed_text(diff),
             "paths": paths,
             "changes": np.array([(f.added, f.deleted, ord(f.status)) for f in files], "<i4").tobytes(),
-            "patch_ids": change_id.to_bytes(8, "little"),
             "missing": _ended(*missing),
         }
 
@@ -348,7 +347,7 @@ def cores() -> int:
 
 def _save_segments(objects: Objects, folder: Path, kinds: list[str], ids: list[str]) -> Path:
     "Save a segment of each kind for these commits, and name the first."
-    headers, name = read_headers(objects, ids), uuid.uuid4().hex
+    headers, name = git.read_headers(objects, ids), uuid.uuid4().hex
     for kind in kinds:
         save(folder / f"{kind}-{name}.segment", read_segment(objects, kind, headers).items())
     return folder / f"{kinds[0]}-{name}.segment"

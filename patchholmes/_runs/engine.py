@@ -37,7 +37,6 @@ from .._history.store import PER_ADVISORY, fingerprint
 from .._models import hub
 from .._models.chat import ReplayError, without_keys
 from .scoring import RUN_FORMAT, Line, project_of, same_change
-from .._seams import System
 from .._text import StrPath, data_path
 from ..corpus.diff import Commit, parse_diff
 from ..errors import InputError, ModelAccessError, PatchHolmesError
@@ -45,6 +44,7 @@ from ..evaluate.cases import clone_path
 from ..evaluate.recorded import NotRecordedError, RecordedRepository, _on_recording, are_recorded
 from ..evidence.ranker import load_ranker
 from ..evidence.retriever import own_signals
+from ..pipeline import System
 from ..result import Result, _plain
 
 # %% ../../nbs/internals/runs/engine.ipynb #e6acd05b

@@ -23,8 +23,8 @@ import numpy as np
 import pandas as pd
 
 from .. import Case, InputError, Settings
-from .._advisories.links import hide_links
 from .._advisories.records import load_advisory
+from .._advisories.values import hide_links
 from .._history.clones import commit_page, parse_remote, repository_key
 from . import scoring
 from .engine import local_clone, open_repository
@@ -73,7 +73,7 @@ class Table(pd.DataFrame):  # type: ignore[misc]
         def cell(value: Any) -> Any:
             if pd.api.types.is_scalar(value) and pd.isna(value):
                 return ""
-            if isinstance(value, float | np.floating):
+            if pd.api.types.is_float(value):
                 usual = "%.1e" if 0 < abs(value) < 0.001 else "%.3f" if abs(value) < 1000 else "%.0f"
                 return style(value) if callable(style) else (style or usual) % value
             return label(value)

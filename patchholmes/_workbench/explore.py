@@ -18,15 +18,15 @@ from typing import Any
 import ipywidgets as w
 
 from .. import Case, Repository
-from .._advisories.links import commit_in
+from .._advisories.values import commit_in
 from .._history.clones import repository_key
 from .._text import StrPath, printable, short_line, write_output
 from . import exports, review
 from .review import QueueItem, Status, Verdict, Verdicts
 from ..corpus.practice import practice
 from ..display import _markup as html
-from ..display._controls import button, dropdown, frame, refill, reporting, row, textbox
 from ..display._markup import card, chip, code, dim, escape, plain, section, view
+from ..display.widgets import button, dropdown, frame, refill, reporting, row, textbox
 from ..errors import InputError, PatchHolmesError, warn
 from ..evaluate.cases import load_cases
 from ..pipeline import find

@@ -19,7 +19,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from .._advisories.links import FORGES
+from .._advisories.values import FORGES
 from .._history.clones import commit_page, parse_remote, repository_key
 from .._history.index import graph_of
 from .._history.path_kinds import kind_of

@@ -19,10 +19,10 @@ from typing import TYPE_CHECKING
 from cachetools import LRUCache
 
 from .. import InputError, Settings
+from .._history import git
 from .._history.clones import Source, commit_page
-from .._history.git import entries, export, resolve, text_files
+from .._history.git import BATCH, SINGLE, Caps, entries, export, read_diffs, read_headers, resolve
 from .._history.index import Index
-from .._history.log import BATCH, SINGLE, Caps, read_diffs, read_headers
 from .._history.store import Array
 from .._text import StrPath, git_text, suggestion
 from .diff import Commit
@@ -95,7 +95,7 @@ class Repository:
 
     def files(self, revision: str) -> Iterator[tuple[str, str]]:
         "The path and content of each text file of up to 1 MB, at a revision."
-        return text_files(self.index.objects, self.resolve(revision), self.index.source.note_missing)
+        return git.text_files(self.index.objects, self.resolve(revision), self.index.source.note_missing)
 
     def file(self, revision: str, path: str) -> str:
         "The content of one file at a revision."

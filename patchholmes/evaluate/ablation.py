@@ -17,7 +17,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from .. import Case, Repository, Settings
-from .._advisories.links import hide_links
+from .._advisories.values import hide_links
 from .._history.index import graph_of
 from .._history.store import PER_ADVISORY, Array
 from .._runs.scoring import project_of, require_key, same_change

@@ -20,16 +20,11 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from .. import Advisory, Case, Repository, Settings
-from .._advisories.links import commit_in, linked_commits, links, longest, repository_url
+from .._advisories import records as reading
 from .._advisories.lookup import public
-from patchholmes._advisories.records import (
-    by_vulnerability,
-    case_of,
-    choose_repository,
-    read_records,
-    skipped_lines,
-)
-from .._history.log import read_graph
+from .._advisories.records import by_vulnerability, case_of, read_records, skipped_lines
+from .._advisories.values import commit_in, linked_commits, links, longest, repository_url
+from .._history.git import read_graph
 from .._text import StrPath
 from ..errors import InputError, PatchHolmesError, warn
 from .cases import clone_path, hidden
@@ -117,7 +112,7 @@ def _homes(advisory: Advisory) -> dict[tuple[str, ...], list[str]]:
     "The record's links, grouped by the repositories to try."
     own, groups = [], defaultdict(list)
     with suppress(InputError):
-        own = [choose_repository(advisory).url]
+        own = [reading.choose_repository(advisory).url]
     shown = [(commit, repository_url(link)) for link in links(advisory) if (commit := commit_in(link))]
     for link in linked_commits(advisory):
         theirs = [url for commit, url in shown if url and link.startswith(commit)]

@@ -23,13 +23,12 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from .. import Advisory, Case, Repository, Settings
-from .._advisories import sheets
+from .._advisories import sheets, values
 from .._advisories.formats import with_report
-from .._advisories.links import longest, without_links
 from .._advisories.lookup import download, look_up, public
 from .._advisories.records import folder_cases, skipped_lines
 from .._advisories.sheets import FIELDS, squashed
-from .._advisories.values import MAX_FILE_BYTES, any_id, is_blank, quoted, readings, trimmed, unique
+from .._advisories.values import MAX_FILE_BYTES, any_id, is_blank, longest, quoted, readings, unique
 from .._history.clones import clone_folder, parse_remote
 from .._text import StrPath, data_path, printable, read_bytes, suggestion, write_output
 from ..errors import InputError, PatchHolmesError, PatchHolmesWarning, warn
@@ -157,7 +156,7 @@ def _from_files(sources: list[str], settings: Settings | None) -> list[_Placed]:
         try:
             rows = [(place, _located(row, folder)) for place, row in sheets.read_rows(data, name)]
             unused = sheets.passed_over([row for _, row in rows])
-            ids = (any_id(trimmed(sheets.split_row(row, unused)[0].get("id"))) for _, row in rows)
+            ids = (any_id(values.trimmed(sheets.split_row(row, unused)[0].get("id"))) for _, row in rows)
             wanted = [row for row, id in zip(rows, ids, strict=True) if id in places] if places else []
             for place, case in _read(wanted, unused) if places else _grouped(rows):
                 places.setdefault(case.id, f"{name}, {place}")
@@ -223,7 +222,7 @@ def clone_cases(cases: Iterable[Case], *, settings: Settings | None = None) -> d
 # %% ../../nbs/7_evaluate/07_cases.ipynb #d2fe5db3
 def hidden(case: Case) -> Case:
     "The case, with nothing in its advisory that gives a fix away."
-    advisory = without_links(case.advisory, case.fix_commits)
+    advisory = values.without_links(case.advisory, case.fix_commits)
     return dataclasses.replace(case, advisory=with_report(advisory) if case.advisory.report else advisory)
 
 

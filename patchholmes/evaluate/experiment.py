@@ -18,7 +18,6 @@ import pandas as pd
 from .._runs import engine
 from .._runs.scoring import require_key
 from .._runs.tables import Experiment, Trial, one_of, report
-from .._seams import System, arguments_of, takes
 from .._text import StrPath, first_few
 from ..corpus.case import Case
 from ..errors import InputError, warn
@@ -26,6 +25,7 @@ from .cases import load_cases
 from .recorded import are_recorded
 from .runs import _check, _lines_for, _warn_of_overlap
 from .studies import _STUDIES, study
+from ..pipeline import System, arguments_of, takes
 from ..settings import CHOICES, Settings
 
 # %% ../../nbs/7_evaluate/03_experiment.ipynb #ed365179
@@ -163,7 +163,7 @@ def _ready(planned: _Planned, cases: list[Case]) -> _Planned:
     return ready
 
 
-def _carry_out(ready: _Planned, cases: list[Case], repos: engine.Folder, track: str) -> None:
+def _carry_out(ready: _Planned, cases: list[Case], repos: StrPath | None, track: str) -> None:
     "Give each trial its lines, in the cases' order."
     plans = [engine.Plan(system, track, are_recorded(cases)) for _, system in ready]
     lines, notices = {}, defaultdict[str, list[str]](list)

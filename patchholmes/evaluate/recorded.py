@@ -26,10 +26,10 @@ import pandas as pd
 
 from .. import Advisory, Case, Settings
 from .._history.store import Array
-from .._seams import System, arguments_of, call, choose, takes
 from .._text import data_path
 from ..errors import InputError, PatchHolmesError
 from ..evidence.signals import SIGNALS
+from ..pipeline import System, arguments_of, call, choose, takes
 from ..retrieve import retrievers
 from ..retrieve.retrievers import Ranking, lexical_leg
 
@@ -135,9 +135,6 @@ class Recording:
                 fixes = tuple(fix[:DIGITS] for fix in row["fix_commits"].split())
                 cases.append(RecordedCase(row["id"], repo, advisory, fixes, extra={"source": row["source"]}))
         return cases
-
-    def __repr__(self) -> str:
-        return f"<Recording of {len(self.rows)} cases>"
 
 
 @cache
@@ -273,10 +270,8 @@ class RecordedRepository:
 # %% ../../nbs/internals/recorded/stand_ins.ipynb #7068d33b
 def _table(repository: Any, settings: Settings, rows: Any = None) -> pd.DataFrame:
     "Every recorded column, for the commits at `rows` or else for all the candidates, oldest first."
-    signals, weights = (
-        retrievers.signals(repository.advisory, repository, settings),
-        retrievers.weights(settings),
-    )
+    signals = retrievers.signals(repository.advisory, repository, settings)
+    weights = retrievers.weights(settings)
     held_out, (exact,) = repository.held_out()[0], repository.recorded("lexical", "exact")
     legs = {"dense": repository.recorded("dense", "positions", "cosines"), "evidence": held_out[:2]}
     shortlist, evidence = repository.shortlist() if repository.advisory.track == "full" else ([], {})

@@ -21,15 +21,15 @@ import filelock
 import pandas as pd
 
 from .. import Case, Repository, Settings
-from .._advisories.links import hide_links
+from .._advisories.values import hide_links
 from .._history.clones import repository_key
 from .._runs import engine, scoring
 from .._runs.scoring import Line, line_key, read_lines, read_run
-from .._seams import System
 from .._text import StrPath, check_output, first_few, printable, write_atomically
 from ..errors import InputError, ModelAccessError, PatchHolmesError, warn
 from .cases import load_cases
 from .significance import bootstrap_interval
+from ..pipeline import System
 
 # %% ../../nbs/7_evaluate/04_runs.ipynb #98f49c1a
 def _mend(file: BinaryIO) -> None:

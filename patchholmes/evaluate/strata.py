@@ -7,13 +7,13 @@ __all__ = ['strata']
 
 # %% ../../nbs/7_evaluate/08_strata.ipynb #2b6ce68d
 import re
-import sys
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import PurePosixPath
 
 import pandas as pd
+from tqdm.auto import tqdm
 
 from .. import Case, InputError, Repository, Settings
 from .._advisories.values import family
@@ -50,8 +50,8 @@ def strata(
     cases: Iterable[Case], *, repos: StrPath | None = None, settings: Settings | None = None
 ) -> pd.DataFrame:
     "For each case: `id, repo, commit_count, language, diff_tokens, ranker_rank, year, cwe_family`."
-    settings, listed, rows = settings or Settings.load(), list(cases), []
-    for number, case in enumerate(listed, 1):
+    settings, rows = settings or Settings.load(), []
+    for case in tqdm(cases, "Measuring", unit=" cases", leave=False, delay=5):
         row = case.extra | {"id": case.id, "repo": case.repo}
         for name in (name for name in _MEASURED if name not in case.extra):
             row[name] = _measure(name, case, Repository.open(clone_path(case, repos), settings), settings)
@@ -59,8 +59,6 @@ def strata(
         row["year"] = row.get("year") or (year[1] if year else published and published.year)
         families = (pillar for cwe in case.advisory.cwes if (pillar := family(cwe)))
         rows.append(row | {"cwe_family": row.get("cwe_family") or next(families, "Unknown")})
-        if number % 100 == 0 and not case.extra.keys() >= set(_MEASURED):
-            print(f"Measured {number:,} of {len(listed):,} cases.", file=sys.stderr)
     table = pd.DataFrame(rows, columns=["id", "repo", *_MEASURED, "year", "cwe_family"])
     for name in ("commit_count", "diff_tokens", "ranker_rank", "year"):
         try:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .. import Advisory, InputError, Repository
-from .._advisories.links import linked_commits, mentioned_commits
+from .._advisories.values import linked_commits, mentioned_commits
 from .._history.index import Graph, graph_of
 from .._history.path_kinds import is_code, kind_of
 from ..corpus.diff import FileDiff

@@ -15,22 +15,14 @@ import numpy as np
 import pandas as pd
 
 from .. import Advisory, Repository
-from .._advisories.links import linked_commits
+from .._advisories.values import linked_commits
 from .._history.index import graph_of
 from .._history.path_kinds import KINDS
 from .._history.store import Array
 from ..corpus.diff import FileDiff
 from ..corpus.tokens import code_words
-from patchholmes.evidence.candidates import (
-    MOST_FILES,
-    at,
-    changes,
-    file_counts,
-    lifted,
-    marked,
-    pooled,
-    relative,
-)
+from . import candidates as shortlist
+from .candidates import MOST_FILES, at, changes, file_counts, lifted, marked, pooled
 from .change import files_of_kind
 from .families import kin
 from .timing import before_a_date, days_from_release, in_the_year, near_a_date
@@ -209,7 +201,7 @@ def announces(advisory: Advisory, repository: Repository, candidates: pd.DataFra
 
 def like_the_lead(advisory: Advisory, repository: Repository, candidates: pd.DataFrame) -> Array:
     scores = repository.bm25("code_message", query(lead(advisory, repository)[0]))
-    return at(lifted(relative(scores), repository), candidates)
+    return at(lifted(shortlist.relative(scores), repository), candidates)
 
 
 def id_with_code(advisory: Advisory, repository: Repository, candidates: pd.DataFrame) -> Array:

@@ -103,9 +103,8 @@ def history_scores(
 ) -> dict[str, float]:
     "The votes of the earlier fixes that are most like `text`."
     earlier = _ancestors(repository, revision)
-    fixes = (
-        _own_commits(repository, earlier) if history is None else _solved_cases(repository, earlier, history)
-    )
+    own = history is None
+    fixes = _own_commits(repository, earlier) if own else _solved_cases(repository, earlier, history or ())
     if not fixes:
         return {}
     reports, patches = zip(*fixes, strict=True)

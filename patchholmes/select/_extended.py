@@ -8,7 +8,7 @@ __all__ = ['INSTRUCTIONS', 'History', 'ExtendedToolbox', 'is_extended', 'new_too
 # %% ../../nbs/4_select/10_extended_tools.ipynb #68ea9ed1
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, reduce
 from typing import Annotated, Any
 
@@ -293,5 +293,5 @@ def is_extended(settings: Settings) -> bool:
 
 def new_toolbox(*case: Any, settings: Settings, **parts: Any) -> Toolbox:
     "The toolbox that the settings ask for, over an advisory, its candidates and their repository."
-    kind: Any = ExtendedToolbox if is_extended(settings) else Toolbox
+    kind: Callable[..., Toolbox] = ExtendedToolbox if is_extended(settings) else Toolbox
     return kind(*case, settings=settings, **parts)

@@ -19,8 +19,7 @@ from typing import Any
 import pandas as pd
 
 from .. import Advisory, Selection, Settings
-from .._advisories.links import linked_commits, without_links
-from .._advisories.values import describe
+from .._advisories.values import describe, linked_commits, without_links
 from .._models.chat import ChatModel, Messages, Reply
 from .._text import printable
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from .. import Advisory, InputError, Repository
-from .._advisories.links import commit_in
+from .._advisories.values import commit_in
 from .._history.clones import parse_remote
 from .._history.git import GitError, entries
 from .._history.index import graph_of

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from .. import Advisory, InputError, Repository, Settings
-from .._advisories.links import commit_in
+from .._advisories.values import commit_in
 from .._history import git
 from .._history.git import GitError, export
 from .._models.chat import without_keys

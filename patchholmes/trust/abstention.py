@@ -16,7 +16,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from .. import Advisory, InputError, Settings
-from .._advisories.links import linked_commits
+from .._advisories.values import linked_commits
 from .._models.chat import ModelError, Reply, load_model
 from .._text import data_path, printable
 from ..evidence.versions import versions_in
