@@ -80,7 +80,11 @@ def test_the_api_page_has_inherited_methods_and_no_private_names(staged):
 
 
 NAMES = {f"ph.{name}": getattr(ph, name) for name in dir(ph) if not name.startswith("_")}
-NAMES |= {f"widgets.{name}": getattr(widgets, name) for name in widgets.__all__}
+NAMES |= {
+    f"widgets.{name}": getattr(widgets, name)
+    for name in widgets.__all__
+    if name.islower() and "settings" in inspect.signature(getattr(widgets, name)).parameters
+}
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -16,7 +16,7 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -365,8 +365,7 @@ class Graph:
         "Build something once for this state of the repository."
         if name not in self._kept:
             self._kept[name] = build()
-        kept: _Value = self._kept[name]
-        return kept
+        return cast(_Value, self._kept[name])
 
     @cached_property
     def sorted_ids(self) -> tuple[Array, Array]:

@@ -154,8 +154,9 @@ def in_fixed_release(releases: Releases, repository: Repository, position: int) 
     carries = carriers(repository, position, releases.names)
     if not releases.fixed:
         return "unknown", "no tag matches a fixed version"
-    if having := [tag.name for tag in releases.fixed if carries[tag.ref]]:
-        return "pass", f"it or a copy is in {first_few(having)}"
+    if having := {tag.ref: tag.name for tag in releases.fixed if carries[tag.ref]}:
+        itself = graph_of(repository.index).holders(position)[list(having)].all()
+        return "pass", f"{'it' if itself else 'it or a copy'} is in {first_few(list(having.values()))}"
     names = first_few([tag.name for tag in releases.fixed])
     if releases.guessed or not releases.exact:
         return "unknown", f"it is not in {names}, but another release may be the fixed one"
