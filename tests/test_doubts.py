@@ -232,7 +232,7 @@ def test_a_fix_in_a_submodule(crate):
 
 def test_a_sweep_runs_no_checks(monkeypatch):
     asked, project = [], ph.practice()
-    monkeypatch.setattr("patchholmes.trust._checks.doubt", lambda *given: asked.append(given) or ((), None))
+    monkeypatch.setattr("patchholmes.pipeline.doubt", lambda *given: asked.append(given) or ((), None))
     ph.experiment({"gated": ph.Settings(min_confidence=1e-9)}, project.cases[:1])
     assert not asked
     ph.find(project.cases[0].advisory, project.repository)

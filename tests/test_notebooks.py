@@ -157,4 +157,5 @@ def test_the_jquery_tutorial_quotes_what_it_prints(real_repo, tmp_path):
     real_repo("jquery/jquery")
     printed = run(NBS / "tutorials" / "02_jquery.ipynb", tmp_path).splitlines()
     quoted = re.findall(r"```text\n(.*?)```", prose("tutorials/02_jquery.ipynb"), re.S)
+    printed = [line for line in printed if not line.startswith("Indexing")]  # only with an empty cache
     assert [line.rstrip() for line in printed] == "".join(quoted).splitlines() != []

@@ -35,11 +35,11 @@ POINTS = {
     "relands": 7,  # the fix was reverted, and this is much the same change
     "first half": 6,  # the fix rewrites lines that it added, and one merge brought both
     "ticket": 4,
+    "together": 4,  # it changes the same files, next to the fix on several branches
     "port": 3,  # much the same change, on another branch
     "small request": 3,  # the same pull request, of up to three commits
     "cites": 3,  # one of the two names the other
     "builds on": 3,  # the fix rewrites lines that it added, and no release came between
-    "together": 3,  # it changes the same files, next to the fix on several branches
     "rewrites": 2,  # it rewrites lines that the fix added
     "request": 1,  # the same larger pull request
     "files": 1,
